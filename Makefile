@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint e2e setup lock
+
+demo: setup  ## A refusal and a pass, on simulated GPUs
+	$(BIN)/python -m sandbox demo
+
+test: setup lint  ## Linters, then every test that needs no container engine
+	$(BIN)/pytest
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: setup  ## The rendered pods and the chart, on kind
+	$(BIN)/pytest tests/e2e
+
+setup: .venv/ready  ## The virtual environment, and the cluster's programs in the user's cache
+	$(BIN)/python -m sandbox setup
+
+.venv/ready: pyproject.toml requirements.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+UV ?= uv
+COMPILE := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
+lock:  ## Pin the dependencies again after a change to pyproject.toml; needs uv
+	$(COMPILE) --output-file requirements.txt
+	$(COMPILE) --group dev --constraints requirements.txt --output-file requirements-dev.txt

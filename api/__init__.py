@@ -1,0 +1,1 @@
+"""The Certification, its status and its results, as data."""

@@ -1,0 +1,83 @@
+"""What the judge is told to expect, and what it answers."""
+
+from enum import StrEnum
+from typing import Literal
+
+from nvcre.api.base import Stored
+
+Tool = Literal["nccl", "dcgm", "training", "command"]
+"""Whose output is read. `command` is a site's own test, judged by a line that it must print."""
+
+MEASURED: dict[Tool, tuple[str, ...]] = {
+    "nccl": ("busBandwidthGBps", "algBandwidthGBps"),
+    "dcgm": (),
+    "training": ("goodputRatio", "avgTFLOPsPerGPU", "avgStepTimeSec"),
+    "command": (),
+}
+"""The threshold keys of each tool."""
+
+EXIT_MARK = "NVCRE_EXIT"
+"""The workload's last line is this word, a space and its exit code."""
+
+
+class Outcome(StrEnum):
+    PASSED = "Passed"
+    FAILED = "Failed"
+    INCOMPLETE = "Incomplete"
+    """Nothing failed, but part of the test was skipped."""
+    NO_RESULT = "NoResult"
+    """There is no evidence either way. It neither passes nor blames."""
+
+
+class Fault(StrEnum):
+    """What a failure is evidence against."""
+
+    CONFIGURATION = "configuration"
+    TOOL = "tool"
+    FABRIC = "fabric"
+    NODE = "node"
+
+
+class Expectation(Stored):
+    """The plan that output is held to. What is unset is not checked."""
+
+    tool: Tool
+    thresholds: dict[str, str] = {}
+    nodes: int | None = None
+    """Nodes in the group."""
+    ranks_per_node: int | None = None
+    """GPUs under test on each node."""
+    node_rank: int | None = None
+    """Which of a training group's pods this is. Only the last logs steps."""
+    require_rdma: bool = False
+    max_bytes: int | None = None
+    """Where the sweep of message sizes ends."""
+    dcgm_level: int | None = None
+    steps: int | None = None
+    time_limit_seconds: int | None = None
+    startup_stall_seconds: int | None = None
+    pass_line: str | None = None
+    """Text that a `command` must print, besides exiting 0."""
+
+
+class Result(Stored):
+    """The judgement of one run of one group."""
+
+    version: Literal[1] = 1
+    verdict: Outcome
+    reason: str
+    message: str = ""
+    fault: Fault | None = None
+    remedy: str | None = None
+    metrics: dict[str, float] = {}
+    """Under the threshold keys, and further keys for what is only reported."""
+    speed_judged: bool = False
+    corrupt: bool = False
+    """Wrong values were seen."""
+    transport: str | None = None
+    gpu_direct: bool | None = None
+    data_checked: bool | None = None
+    curve: list[tuple[int, float]] = []
+    """Bus bandwidth in GB/s by message size in bytes."""
+    versions: dict[str, str] = {}
+    """Of the tool, its libraries and the driver, as far as the output names them."""

@@ -1,0 +1,1 @@
+"""Categories and platforms as data, and the Argo Workflows built from them."""

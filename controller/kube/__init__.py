@@ -1,0 +1,1 @@
+"""The only package that knows kubernetes-asyncio. Its errors stop here."""

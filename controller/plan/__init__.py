@@ -1,0 +1,1 @@
+"""Every decision about a run. Nothing here writes, or knows the Kubernetes client."""

@@ -1,0 +1,1 @@
+"""Turns the output of a test tool into measurements and a result."""

@@ -1,0 +1,3 @@
+from nvcre.cli.main import main
+
+main()
