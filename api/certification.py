@@ -1,0 +1,74 @@
+"""The Certification: what to test, and on which nodes."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nvcre.api.base import Model
+from nvcre.api.fields import Duration, LabelValue, NamespaceName, ObjectName, OwnLabelKey
+from nvcre.api.names import API_VERSION
+from nvcre.api.options import Options
+from nvcre.api.target import Target
+
+Fabric = Literal["efa", "ib", "roce", "tcpxo"]
+
+
+class Category(Model):
+    domain: Annotated[str, Field(max_length=63)]
+    """Such as `communication`; `nvcre categories` lists them."""
+    variant: Annotated[str, Field(max_length=63)]
+    """Such as `nccl-all-reduce`."""
+    options: Options | None = None
+    """Options for this category alone. They beat those under `spec`."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.domain}/{self.variant}"
+
+
+class GangScheduler(Model):
+    scheduler_name: ObjectName
+    """The scheduler of every pod."""
+    queue: LabelValue | None = None
+    """Default: `default-queue`."""
+    queue_label_key: OwnLabelKey | None = None
+    """Default: `kai.scheduler/queue`."""
+
+
+class CertificationSpec(Options):
+    target: Target
+    categories: Annotated[list[Category], Field(min_length=1, max_length=64)]
+    """The tests, which run one at a time in this order."""
+    gang_scheduler: GangScheduler | None = None
+    """A scheduler that starts a group's pods together."""
+    fabric: Fabric | None = None
+    """The network fabric, checked against the nodes. Default: by platform, or detected."""
+    deadline: Duration | None = None
+    """Stop the run this long after the Certification was created."""
+    on_node_failure: Literal["Continue", "Exclude"] | None = None
+    """`Exclude` keeps a blamed node out of later categories. Default: `Continue`."""
+    stop_on_failure: bool | None = None
+    """Start no category after one has failed. Default: false."""
+    ttl_after_finished: Duration | None = None
+    """Delete the Certification and its results this long after the verdict."""
+
+    def options_for(self, index: int) -> Options:
+        """The options of one category, with those that it inherits."""
+        return (self.categories[index].options or Options()).over(self)
+
+
+class Metadata(Model):
+    name: ObjectName | None = None
+    generate_name: str | None = None
+    namespace: NamespaceName | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Certification(Model):
+    """A manifest as its author wrote it, without what the API server adds."""
+
+    api_version: str = API_VERSION
+    kind: Literal["Certification"] = "Certification"
+    metadata: Metadata
+    spec: CertificationSpec

@@ -1,0 +1,51 @@
+"""What can go wrong with a request, by what the caller should do about it."""
+
+
+class ApiError(Exception):
+    """The API server's own words, with its HTTP status; 0 if there was no answer."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class NoCluster(ApiError):
+    """There is no usable kubeconfig, or its credential plugin failed."""
+
+
+class Unavailable(ApiError):
+    """A passing error. A write may have gone through all the same."""
+
+
+class Unauthorized(ApiError):
+    pass
+
+
+class Forbidden(ApiError):
+    """Refused by RBAC, or by admission: Pod Security, a quota, a webhook."""
+
+    @property
+    def lacks_right(self) -> bool:
+        return " cannot " in str(self) and " resource " in str(self)
+
+
+class NotFound(ApiError):
+    """There is no such object, or its whole API is not served."""
+
+
+class Conflict(ApiError):
+    """The name is taken, or the object changed since it was read."""
+
+
+class Expired(ApiError):
+    """A resource version is too old. List again."""
+
+
+class Invalid(ApiError):
+    """The object itself is refused."""
+
+
+def error_for(status: int, message: str) -> ApiError:
+    known = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}
+    passing = status in (408, 429) or not 400 <= status < 500
+    return known.get(status, Unavailable if passing else Invalid)(message, status)

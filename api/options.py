@@ -1,0 +1,246 @@
+"""The options of a test. Each is valid under `spec` and under a category's `options`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from nvcre.api.base import Model, Object
+from nvcre.api.fields import (
+    Count,
+    Duration,
+    HostPort,
+    LabelKey,
+    LabelValue,
+    NetworkName,
+    ObjectName,
+    OptionalName,
+    OwnLabelKey,
+    Positive,
+    Quantity,
+    ResourceName,
+    Verbatim,
+    Whole,
+    integer,
+    matching,
+    rule,
+)
+
+TestScale = Literal["intra-node", "intra-rack", "diagnose", "full-scale"]
+
+_MPI_ENV = [
+    "OMPI_MCA_orte_default_hostfile",
+    "OMPI_MCA_plm_rsh_args",
+    "OMPI_MCA_orte_keep_fqdn_hostnames",
+    "OMPI_MCA_orte_set_default_slots",
+]
+_RESERVED_ENV = f"must not start with PET_ or ARGO_, nor be one of {', '.join(_MPI_ENV)}"
+_NO_VALUE_FROM = "valueFrom is not supported; give the value itself"
+_ONE_NETWORK_SOURCE = (
+    "networkAttachments cannot be combined with nicResourceName or rdmaDeviceAccess: hostPath"
+)
+
+
+class EnvVar(Model):
+    model_config = ConfigDict(json_schema_extra=rule("!has(self.valueFrom)", _NO_VALUE_FROM))
+
+    name: Annotated[
+        str,
+        matching(r"^[-._a-zA-Z][-._a-zA-Z0-9]*$", "a variable name such as NCCL_DEBUG", 253),
+        Field(
+            json_schema_extra=rule(
+                f"!self.startsWith('PET_') && !self.startsWith('ARGO_') && !(self in {_MPI_ENV})",
+                _RESERVED_ENV,
+            )
+        ),
+    ]
+    value: Annotated[str, Field(max_length=8192), Verbatim] = ""
+    value_from: Object | None = None
+    """Refused: MPI ranks do not inherit a container's environment."""
+
+    @model_validator(mode="after")
+    def _is_the_users_to_set(self) -> Self:
+        if self.name.startswith(("PET_", "ARGO_")) or self.name in _MPI_ENV:
+            raise ValueError(f"{self.name} is set by nvcre: a name {_RESERVED_ENV}")
+        if self.value_from is not None:
+            raise ValueError(f"{self.name}: {_NO_VALUE_FROM}")
+        return self
+
+
+class NetworkAttachment(Model):
+    network: NetworkName
+    """A NetworkAttachmentDefinition, as `name` or `namespace/name`."""
+    resource_name: ResourceName
+    """The resource that it declares. One unit is requested."""
+
+
+class Amounts(Model):
+    cpu: Quantity | None = None
+    memory: Quantity | None = None
+
+
+class Resources(Model):
+    limits: Amounts | None = None
+    requests: Amounts | None = None
+
+
+class SecretName(Model):
+    name: ObjectName
+
+
+class WorkloadMetadata(Model):
+    labels: Annotated[dict[OwnLabelKey, LabelValue], Field(max_length=32)] | None = None
+    """Labels for the Workflows and their pods, such as a Kueue queue name."""
+
+
+class Options(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rule(
+            "!has(self.networkAttachments) || (!has(self.nicResourceName) && "
+            "(!has(self.rdmaDeviceAccess) || self.rdmaDeviceAccess != 'hostPath'))",
+            _ONE_NETWORK_SOURCE,
+        )
+    )
+
+    nodes_per_job: Positive | None = None
+    """Nodes in a group. Default: all usable nodes."""
+    gpus_per_node: Positive | None = None
+    """GPUs requested, and ranks started, on each node. Default: by architecture."""
+    test_scale: TestScale | None = None
+    """How nodes are grouped. Default: `full-scale`."""
+    repeat_count: Positive | None = None
+    """Passes over all groups. Default: 1."""
+    max_concurrent: Count | None = None
+    """Groups that run at once. Default: 0, no limit."""
+    min_group_size: Positive | None = None
+    """Bisection stops at groups of this size. Default: 2."""
+    timeout_per_job: Duration | None = None
+    """Running time allowed to a group. Default: the category's own."""
+    start_timeout: Duration | None = None
+    """Time allowed for a group's pods to start. Default: 10m."""
+    thresholds: dict[str, Annotated[str, Field(max_length=1024)]] | None = None
+    """A CEL expression over `value` for each metric, such as `busBandwidthGBps: value >= 300`."""
+    measurement_timeout: Duration | None = None
+    """Never reached: measurements arrive together with the result."""
+    diagnose_on_failure: bool | None = None
+    """After a collective fails, search for the nodes and switches at fault. Default: false."""
+    topology_keys: Annotated[list[LabelKey], Field(max_length=4)] | None = None
+    """Node labels that name switches or racks, narrowest first. Default: by platform."""
+    max_below_median_percent: Annotated[int, integer(1, 99), Whole] | None = None
+    """Fail a group this far below the median of its peers. Default: 20 under `diagnose`."""
+
+    max_bytes: (
+        Annotated[str, matching(r"^[0-9]+(K|M|G|T)?$", "a size such as 512M or 16G", 20)] | None
+    ) = None
+    """The largest NCCL message. Default: 16G."""
+    num_iterations: Positive | None = None
+    """NCCL iterations at each size. Default: 100, or 5 while isolating a fault."""
+    num_cycles: Positive | None = None
+    """NCCL sweeps over all sizes. Default: 10, or 1 while isolating a fault."""
+    enable_mnnvl: bool | None = Field(default=None, alias="enableMNNVL")
+    """Use multi-node NVLink. Default: true on GB200 and GB300."""
+
+    mlnx_per_node: Count | None = None
+    """NICs requested on each node; 0 for none. Default: by platform and architecture."""
+    nic_resource_name: ResourceName | None = None
+    """The extended resource of the NICs. Default: by platform, or detected."""
+    network_attachments: (
+        Annotated[list[NetworkAttachment], Field(min_length=1, max_length=16)] | None
+    ) = None
+    """Multus networks to attach, in order, in place of detection."""
+    rdma_device_access: Literal["devicePlugin", "hostPath"] | None = None
+    """`hostPath` mounts /dev/infiniband into a privileged container. Default: `devicePlugin`."""
+
+    max_steps: Annotated[int, integer(-1), Whole] | None = None
+    """Training steps. Default: 50."""
+    exit_duration_mins: Positive | None = None
+    """Minutes after which training ends, steps done or not. Default: 30."""
+    startup_stall_timeout_seconds: Positive | None = None
+    """Time allowed until the first training step. Default: 1200."""
+    resources: Resources | None = None
+    """CPU and memory of a training pod. Default: 64 and 500Gi, limited to 128 and 800Gi."""
+    enable_checkpoint: bool | None = None
+    """Save checkpoints to a volume, and restart from them. Default: false."""
+    storage_class_name: OptionalName | None = None
+    """The class of the checkpoint volume. Default: the cluster's."""
+    storage_size: (
+        Annotated[
+            str, matching(r"^([0-9]+(\.[0-9]+)?)(Ki|Mi|Gi|Ti|Pi|Ei)?$", "a size such as 10Ti", 32)
+        ]
+        | None
+    ) = None
+    """The size of the checkpoint volume. Default: 10Ti."""
+    save_interval: Positive | None = None
+    """Steps between checkpoints. Default: 250."""
+    save_retain_interval: Positive | None = None
+    """Checkpoints at multiples of this are kept. Default: 1000."""
+    save_top_k: Positive | None = None
+    """For NeMo categories, of which the catalog has none."""
+    max_restarts: Count | None = None
+    """Restarts from a checkpoint. Default: 3."""
+    source_repo: (
+        Annotated[
+            str,
+            matching(
+                r"^(https|ssh)://[A-Za-z0-9._~:/@%+-]+$", "a plain https:// or ssh:// URL", 2048
+            ),
+        ]
+        | None
+    ) = None
+    """Where to clone Megatron-LM from, if the image lacks it."""
+    gemm_floor_tflops: Positive | None = Field(default=None, alias="gemmFloorTFLOPS")
+    """Refused: it belongs to `cutlass-gemm`, which nvcre does not have."""
+
+    image: (
+        Annotated[
+            str,
+            matching(r"^[A-Za-z0-9\[][-A-Za-z0-9._:/@+\[\]]*$", "an image reference", 512),
+        ]
+        | None
+    ) = None
+    """Replaces the workload's image. Under `spec` it replaces DCGM's too."""
+    image_pull_secrets: Annotated[list[SecretName], Field(max_length=64)] | None = None
+    """Pull secrets for every pod."""
+    env: Annotated[list[EnvVar], Field(max_length=32)] | None = None
+    """Variables for the test's processes. They beat the catalog's."""
+    workload_metadata: WorkloadMetadata | None = None
+    priority_class_name: OptionalName | None = None
+    """The priority class of every pod."""
+    dcgm_host: HostPort | None = None
+    """The DCGM host engine of the pod's own node. Default: the GPU Operator's Service."""
+
+    @field_validator("storage_class_name", "priority_class_name")
+    @classmethod
+    def _empty_is_unset(cls, name: str | None) -> str | None:
+        return name or None
+
+    @model_validator(mode="after")
+    def _has_one_network_source(self) -> Self:
+        host_path = self.rdma_device_access == "hostPath"
+        if self.network_attachments and (self.nic_resource_name or host_path):
+            raise ValueError(_ONE_NETWORK_SOURCE)
+        return self
+
+    def over(self, base: "Options") -> "Options":
+        """These options where they are set, and `base` elsewhere.
+
+        The result is not validated again: the planner reports a conflict between the levels.
+        """
+        merged = {name: getattr(base, name) for name in Options.model_fields}
+        if self.network_attachments or self.nic_resource_name:
+            merged |= {"network_attachments": None, "nic_resource_name": None}
+        for name in Options.model_fields:
+            if (value := getattr(self, name)) not in (None, [], {}):
+                merged[name] = value
+
+        env = {var.name: var for level in (base, self) for var in level.env or []}
+        labels = {
+            key: value
+            for level in (base, self)
+            if level.workload_metadata
+            for key, value in (level.workload_metadata.labels or {}).items()
+        }
+        merged["env"] = list(env.values()) or None
+        merged["workload_metadata"] = (
+            WorkloadMetadata.model_construct(labels=labels) if labels else None
+        )
+        return Options.model_construct(**merged)

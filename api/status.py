@@ -1,0 +1,123 @@
+"""The status of a Certification. It stays small: lists of nodes go to ConfigMaps."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nvcre.api.base import Stored
+from nvcre.api.conditions import PHASES, Condition
+
+
+class Verdict(StrEnum):
+    FAILED = "Failed"
+    REFUSED = "Refused"
+    INCOMPLETE = "Incomplete"
+    PASSED = "Passed"
+
+
+class NodeState(StrEnum):
+    """Strongest first: a node's result over several tests is the strongest of them."""
+
+    FAILED = "Failed"
+    SUSPECT = "Suspect"
+    UNTESTED = "Untested"
+    PASSED = "Passed"
+
+
+class NodeResult(Stored):
+    name: str
+    result: NodeState
+    reason: str
+    message: str = ""
+    category: str | None = None
+    """The category that decided a result other than `Passed`."""
+    metrics: dict[str, dict[str, float]] = {}
+    """By category."""
+    partners: list[str] = []
+    """Nodes that it was tested with; the first few, if the group was large."""
+
+
+class FabricFault(Stored):
+    key: str
+    """The node label that names the switch or rack."""
+    value: str
+    nodes: list[str]
+    message: str = ""
+
+
+class NodeCounts(Stored):
+    total: int = 0
+    passed: int = 0
+    failed: int = 0
+    suspect: int = 0
+    untested: int = 0
+
+
+class WorkflowRef(Stored):
+    name: str
+    namespace: str
+
+
+class ConfigMapRef(Stored):
+    kind: str = "ConfigMap"
+    name: str
+
+
+class CategoryStatus(Stored):
+    domain: str
+    variant: str
+    status: Literal["Pending", "InProgress", "Succeeded", "Failed"] = "Pending"
+    reason: str | None = None
+    message: str | None = None
+    workflow_ref: WorkflowRef | None = None
+    """The first Workflow of the latest round."""
+    succeeded_nodes_ref: ConfigMapRef | None = None
+    """Holds `succeeded-nodes.csv.gz`."""
+    failed_nodes_ref: ConfigMapRef | None = None
+    """Holds `failed-nodes.json.gz`: only nodes with evidence against them."""
+    resolved_fabric: str | None = None
+    start_time: datetime | None = None
+    completion_time: datetime | None = None
+    rounds: int | None = None
+    groups: int | None = None
+    """Groups in the latest round."""
+    groups_done: int | None = None
+    metrics: dict[str, float] | None = None
+    """The median over the groups."""
+    speed_judged: bool | None = None
+    """False where a speed was measured and no threshold was set for it."""
+
+
+class CertificationStatus(Stored):
+    verdict: Verdict | None = None
+    """Set once, at the end."""
+    reason: str | None = None
+    """The reason of whichever of InProgress, Succeeded and Failed is true."""
+    progress: str | None = None
+    """Categories ended, out of all."""
+    start_time: datetime | None = None
+    completion_time: datetime | None = None
+    platform: str | None = None
+    gpu: str | None = None
+    """The GPU architecture."""
+    nodes: NodeCounts | None = None
+    node_results_ref: ConfigMapRef | None = None
+    """Holds `node-results.json.gz`: a result for every target node."""
+    conditions: Annotated[
+        list[Condition],
+        Field(
+            json_schema_extra={
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": ["type"],
+            }
+        ),
+    ] = []
+    category_statuses: list[CategoryStatus] | None = None
+    """One for each of `spec.categories`; absent if the run was refused before it began."""
+
+    @property
+    def phase(self) -> Condition | None:
+        """Whichever of InProgress, Succeeded and Failed is true."""
+        return next((c for c in self.conditions if c.type in PHASES and c.status == "True"), None)

@@ -1,0 +1,121 @@
+"""A live copy of the objects of one kind, by list and watch."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Generic, TypeVar
+
+import structlog
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
+
+from nvcre.api.base import Object
+from nvcre.api.errors import ApiError, Expired, NotFound
+from nvcre.api.kinds import Kind
+from nvcre.controller.kube.client import Client
+
+T = TypeVar("T")
+Key = tuple[str, str]
+"""Namespace, which is empty for a cluster-scoped object, and name."""
+
+log = structlog.get_logger()
+
+
+def key_of(obj: Object) -> Key:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+class Cache(Generic[T]):
+    """Keeps what `trim` makes of each object, and nothing where that is None.
+
+    `on_change(old, new)` is called when a kept value changes. For a deletion `new` is None, and
+    `old` is the object's last state if the watch delivered it.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        trim: Callable[[Object], T | None],
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        *,
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        optional: bool = False,
+    ) -> None:
+        self._client, self._kind, self._trim, self._on_change = client, kind, trim, on_change
+        self._namespace, self._labels, self._fields = namespace, labels, fields
+        self._optional = optional
+        self._version: str | None = None
+        self.items: dict[Key, T] = {}
+        self.synced = asyncio.Event()
+        """Set by the first list; for an optional kind, also by finding that it is not served."""
+        self.failing_since: float | None = None
+        """On the monotonic clock; None while the watch is up."""
+
+    async def run(self) -> None:
+        """Follow the API server until cancelled."""
+        while True:
+            retrying = AsyncRetrying(
+                retry=retry_if_exception_type(ApiError),
+                wait=wait_random_exponential(multiplier=0.2, max=5),
+                before_sleep=self._failed,
+            )
+            started = monotonic()
+            await retrying(self._follow)
+            await asyncio.sleep(started + 1 - monotonic())  # A server may end every watch at once.
+
+    async def _follow(self) -> None:
+        if self._version is None:
+            await self._list()
+        assert self._version is not None
+        try:
+            async for event, obj in self._client.watch(
+                self._kind, self._version, self._namespace, labels=self._labels, fields=self._fields
+            ):
+                self.failing_since = None
+                self._version = obj["metadata"]["resourceVersion"]
+                if event == "DELETED":
+                    self._remove(key_of(obj), self._trim(obj))
+                elif event != "BOOKMARK":
+                    self._store(obj)
+        except ApiError as error:
+            # 504 is a version from the future: etcd was restored, or this server lags.
+            if isinstance(error, Expired | NotFound) or error.status == 504:
+                self._version = None
+            raise
+        self.failing_since = None
+
+    async def _list(self) -> None:
+        unseen, version = set(self.items), None
+        async for page in self._client.pages(
+            self._kind, self._namespace, labels=self._labels, fields=self._fields
+        ):
+            version = page["metadata"]["resourceVersion"]
+            for obj in page.pop("items") or []:
+                unseen.discard(key_of(obj))
+                self._store(obj)
+        for key in unseen:
+            self._remove(key, None)
+        self._version, self.failing_since = version, None
+        self.synced.set()
+
+    def _store(self, obj: Object) -> None:
+        key, new = key_of(obj), self._trim(obj)
+        if new is None:
+            self._remove(key, None)
+        elif new != (old := self.items.get(key)):
+            self.items[key] = new
+            self._on_change(old, new)
+
+    def _remove(self, key: Key, last: T | None) -> None:
+        if (old := self.items.pop(key, None)) is not None:
+            self._on_change(last or old, None)
+
+    def _failed(self, state: RetryCallState) -> None:
+        error = state.outcome.exception() if state.outcome else None
+        if self._optional and isinstance(error, NotFound):
+            self.synced.set()
+        elif not isinstance(error, Expired):
+            self.failing_since = self.failing_since or monotonic()
+            log.warning("watch failed", kind=self._kind.name, error=str(error))

@@ -1,0 +1,245 @@
+"""Requests to the API server, as plain JSON, each with a time limit."""
+
+import json
+import random
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import aiohttp
+from kubernetes_asyncio.client import ApiClient
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_random_exponential,
+)
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.errors import NoCluster, NotFound, Unavailable, error_for
+from nvcre.api.kinds import Kind
+from nvcre.controller.kube import config
+
+PAGE = 200
+_REQUEST = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_READ_ATTEMPTS = 3
+
+Query = dict[str, str | int]
+
+
+class Client:
+    """Reads are tried again after a passing error. Writes are not, as they may have landed."""
+
+    def __init__(self, api: ApiClient, namespace: str) -> None:
+        self._api = api
+        self.namespace = namespace
+        """The default of the kubeconfig's context, or the pod's own."""
+        self.host: str = api.configuration.host
+        self.watch_seconds = 240
+        """How long a watch lasts, which bounds how long a half-open one goes unnoticed."""
+        self.on_request: Callable[[str, int, float], None] | None = None
+        """Told each request's method, HTTP status (0 for no answer) and seconds."""
+
+    async def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        try:
+            return _parse(await self._read(kind.path(name, namespace), {}))
+        except NotFound:
+            return None
+
+    async def pages(
+        self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
+    ) -> AsyncIterator[Object]:
+        query: Query = {"limit": PAGE, "labelSelector": labels, "fieldSelector": fields}
+        while True:
+            page = _parse(await self._read(kind.path("", namespace), query))
+            yield page
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return
+
+    async def items(
+        self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
+    ) -> AsyncIterator[Object]:
+        """An uncached list, of which one page at a time is in memory."""
+        async for page in self.pages(kind, namespace, labels=labels, fields=fields):
+            for item in page.pop("items") or []:
+                yield item
+
+    async def log(self, namespace: str, pod: str, container: str, lines: int) -> str:
+        query: Query = {"container": container, "tailLines": lines, "limitBytes": 2**20}
+        data = await self.request("GET", kinds.POD.path(pod, namespace, "log"), query)
+        return data.decode(errors="replace")
+
+    async def create(self, obj: Object, *, dry_run: bool = False) -> Object:
+        path = Kind.of(obj).path("", obj["metadata"].get("namespace"))
+        query: Query = {"dryRun": "All", "fieldValidation": "Strict"} if dry_run else {}
+        return _parse(await self.request("POST", path, query, obj))
+
+    async def replace(self, obj: Object, subresource: str = "") -> Object:
+        """Raises Conflict if `obj` has a resource version and it is stale."""
+        name, namespace = obj["metadata"]["name"], obj["metadata"].get("namespace")
+        path = Kind.of(obj).path(name, namespace, subresource)
+        return _parse(await self.request("PUT", path, {}, obj))
+
+    async def patch(
+        self, kind: Kind, name: str, namespace: str | None, change: Object, subresource: str = ""
+    ) -> Object:
+        """A merge patch. With `metadata.resourceVersion` in it, a stale one raises Conflict."""
+        path = kind.path(name, namespace, subresource)
+        return _parse(await self.request("PATCH", path, {}, change, "application/merge-patch+json"))
+
+    async def apply(self, obj: Object, manager: str = "nvcre") -> Object:
+        path = Kind.of(obj).path(obj["metadata"]["name"], obj["metadata"].get("namespace"))
+        query: Query = {"fieldManager": manager, "force": "true"}
+        # JSON's surrogate escapes are not YAML, so the body goes as UTF-8.
+        body = json.dumps(obj, ensure_ascii=False).encode()
+        content_type = "application/apply-patch+yaml; charset=utf-8"
+        return _parse(await self.request("PATCH", path, query, body, content_type))
+
+    async def delete(
+        self,
+        kind: Kind,
+        name: str,
+        namespace: str | None = None,
+        *,
+        uid: str | None = None,
+        grace_seconds: int | None = None,
+    ) -> None:
+        """An object that is already gone counts as deleted."""
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}
+        try:
+            await self.request("DELETE", kind.path(name, namespace), {}, options)
+        except NotFound:
+            return
+
+    async def watch(
+        self,
+        kind: Kind,
+        version: str,
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> AsyncIterator[tuple[str, Object]]:
+        """Event types and objects, bookmarks included, until the server ends the watch."""
+        seconds = max(1, round(self.watch_seconds * random.uniform(0.75, 1)))
+        query: Query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        limit = aiohttp.ClientTimeout(total=seconds * 1.1 + 5, sock_connect=10)
+        async with self._open("GET", kind.path("", namespace), query, None, limit) as response:
+            partial: list[bytes] = []
+            # aiohttp's own line reader refuses events of a few MiB.
+            async for chunk in response.content.iter_any():
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    event = _parse(b"".join([*partial, end]))
+                    partial.clear()
+                    if event["type"] == "ERROR":
+                        raise error_for(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+                partial.append(rest)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Query,
+        body: Object | bytes | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        async with self._open(method, path, query, body, _REQUEST, content_type) as response:
+            return await response.read()
+
+    async def _read(self, path: str, query: Query) -> bytes:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(Unavailable),
+            stop=stop_after_attempt(_READ_ATTEMPTS),
+            wait=wait_random_exponential(multiplier=0.1),
+            reraise=True,
+        )
+        return await retrying(self.request, "GET", path, query)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Query,
+        body: Object | bytes | None,
+        limit: aiohttp.ClientTimeout,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        configuration = self._api.configuration
+        headers = {"Accept": "application/json, */*", "Content-Type": content_type}
+        # Compressing a page costs the server more time than a cluster's network saves.
+        headers |= {"User-Agent": "nvcre", "Accept-Encoding": "identity"}
+        headers |= {a["key"]: a["value"] for a in (await configuration.auth_settings()).values()}
+        started, status = monotonic(), 0
+        with self._translated():
+            try:
+                response: Any = await self._api.rest_client.request(
+                    method,
+                    self.host + path,
+                    query_params=[(key, value) for key, value in query.items() if value != ""],
+                    headers=headers,
+                    body=body,
+                    _preload_content=False,
+                    _request_timeout=limit,
+                )
+                status = response.status
+            finally:
+                if self.on_request:
+                    self.on_request(method, status, monotonic() - started)
+            async with response:
+                if status == 401 and "BearerToken" in configuration.api_key:
+                    configuration.api_key["BearerToken"] = ""  # Makes the next request reload it.
+                if status >= 300:
+                    raise error_for(status, _complaint(await response.read(), status))
+                yield response
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, OSError) as error:
+            cause = str(error) or "it did not answer in time"
+            raise Unavailable(f"cannot reach the API server at {self.host}: {cause}") from None
+
+
+def _parse(data: bytes) -> Object:
+    try:
+        parsed: Object = json.loads(data)
+    except ValueError:
+        raise Unavailable(f"the API server's answer is not JSON: {data[:80]!r}") from None
+    return parsed
+
+
+def _complaint(data: bytes, status: int) -> str:
+    """The message of a Status object, or the plain text that a proxy sends in its place."""
+    try:
+        return str(json.loads(data)["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"HTTP {status}: {' '.join(data[:200].decode(errors='replace').split())}"
+
+
+@asynccontextmanager
+async def connect(
+    kubeconfig: str | Path | None = None, context: str | None = None
+) -> AsyncIterator[Client]:
+    """A client for the given kubeconfig path, else $KUBECONFIG, the default file or the pod."""
+    configuration, namespace = await config.load(str(kubeconfig) if kubeconfig else None, context)
+    try:
+        api = ApiClient(configuration)
+    except OSError as error:
+        raise NoCluster(f"the kubeconfig's certificates cannot be used: {error}") from None
+    async with api:
+        yield Client(api, namespace)
