@@ -127,7 +127,7 @@ def _documents(loader: yaml.CSafeLoader, source: str) -> Iterator[Document]:
         node = loader.get_node()
         assert node is not None
         _check_keys(node, source)
-        if (data := loader.construct_document(node)) is not None:  # type: ignore[no-untyped-call]
+        if (data := loader.construct_document(node)) is not None:
             yield Document(data, source, node)
 
 

@@ -66,7 +66,7 @@ def on_cluster(work: Coroutine[Any, Any, T]) -> T:
         Unavailable: "check the kubeconfig and the network, and try again",
         Unauthorized: "the credentials are expired or not valid; log in to the cluster again",
         Forbidden: "ask the cluster's administrator to allow it",
-        NotFound: "check the namespace, and that nvcre is installed (helm install nvcre helm/nvcre)",
+        NotFound: "check the namespace, or install nvcre: helm install nvcre helm/nvcre",
     }
     try:
         return asyncio.run(work)

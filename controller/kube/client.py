@@ -37,7 +37,7 @@ class Client:
         self._api = api
         self.namespace = namespace
         """The default of the kubeconfig's context, or the pod's own."""
-        self.host: str = api.configuration.host
+        self.host = str(api.configuration.host)
         self.watch_seconds = 240
         """How long a watch lasts, which bounds how long a half-open one goes unnoticed."""
         self.on_request: Callable[[str, int, float], None] | None = None
@@ -189,7 +189,7 @@ class Client:
                 response: Any = await self._api.rest_client.request(
                     method,
                     self.host + path,
-                    query_params=[(key, value) for key, value in query.items() if value != ""],
+                    query_params={key: value for key, value in query.items() if value != ""},
                     headers=headers,
                     body=body,
                     _preload_content=False,
