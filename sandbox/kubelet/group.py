@@ -1,0 +1,78 @@
+"""The pods that run one test together, and what outlasts them: checkpoints and past crashes."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
+
+from nvcre.api.base import Object
+from nvcre.api.names import GROUP_INDEX, WORKFLOW
+from sandbox.kubelet.node import Node
+from sandbox.names import Fault
+from sandbox.workloads.job import Host
+
+
+@dataclass
+class Member:
+    """A pod that holds a node's GPUs."""
+
+    host: Host
+    node: Node
+    lost: bool = False
+    """It was ended from outside, or its node went down."""
+
+
+@dataclass
+class Group:
+    members: dict[int, Member] = field(default_factory=dict)
+    """By rank."""
+    checkpoint: int | None = None
+    """The step that every member resumes from, which the first to start reads."""
+    _joined: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def join(self, rank: int, member: Member, size: int) -> None:
+        self.members[rank] = member
+        if len(self.members) >= size:
+            self._joined.set()
+
+    async def rendezvous(self) -> None:
+        await self._joined.wait()
+
+    @property
+    def hosts(self) -> list[Host]:
+        """Collectives wait for ever for a member that has been lost."""
+        return [
+            replace(member.host, fault=Fault.HANG) if member.lost else member.host
+            for _, member in sorted(self.members.items())
+        ]
+
+    @property
+    def seconds(self) -> float:
+        return max((member.node.workload_seconds for member in self.members.values()), default=0)
+
+
+class Groups:
+    def __init__(self) -> None:
+        self._groups: WeakValueDictionary[tuple[str, ...], Group] = WeakValueDictionary()
+        self._crashed: set[str] = set()
+        self.checkpoints: dict[tuple[str, str | None], int] = {}
+        """The newest step, by namespace and PersistentVolumeClaim."""
+
+    def of(self, pod: Object) -> Group:
+        """It lasts as long as one of its pods holds it."""
+        metadata = pod["metadata"]
+        labels = metadata.get("labels", {})
+        owners = (owner["uid"] for owner in metadata.get("ownerReferences", []))
+        workflow = labels.get(WORKFLOW, metadata["uid"])
+        key = (metadata["namespace"], workflow, labels.get(GROUP_INDEX, ""), *owners)
+        return self._groups.setdefault(key, Group())
+
+    def member(self, host: Host, node: Node) -> Member:
+        """A node that crashes once has then done so, until it is given that fault anew."""
+        if host.fault == Fault.CRASH_ONCE:
+            if node.uid in self._crashed:
+                return Member(replace(host, fault=None), node)
+            self._crashed.add(node.uid)
+        return Member(host, node)
+
+    def forget_crash(self, node: Node) -> None:
+        self._crashed.discard(node.uid)

@@ -1,0 +1,70 @@
+"""What the simulator reads from a Node."""
+
+import math
+from dataclasses import dataclass
+
+import structlog
+
+from nvcre.api.base import Object
+from nvcre.api.names import GPU, GPU_PRODUCT
+from sandbox import names
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    uid: str
+    ready: bool
+    kubelet_port: int
+    product: str
+    gpus: int
+    fleet: str | None
+    switch: str | None
+    clique: str | None
+    needs_network: bool
+    """Its NICs reach a pod only through a network that the pod names."""
+    fault: str | None
+    workload_seconds: float
+    termination_seconds: float
+
+
+def simulated(node: Object) -> Node | None:
+    """None for a Node that is not ours."""
+    labels = node["metadata"].get("labels", {})
+    annotations = node["metadata"].get("annotations", {})
+    if not any(key.startswith(names.PREFIX) for key in (*labels, *annotations)):
+        return None
+    fault = annotations.get(names.FAULT) or None
+    if fault not in (None, *names.Fault):
+        log.warning("unknown fault ignored", fault=fault, known=", ".join(names.Fault))
+    status = node["status"]
+    ready = [item["status"] for item in status.get("conditions", []) if item["type"] == "Ready"]
+    gpus = status.get("capacity", {}).get(GPU, "")
+    return Node(
+        name=node["metadata"]["name"],
+        uid=node["metadata"]["uid"],
+        ready=ready in ([], ["True"]),
+        kubelet_port=status["daemonEndpoints"]["kubeletEndpoint"]["Port"],
+        product=labels.get(GPU_PRODUCT, "NVIDIA-GPU").replace("-", " "),
+        gpus=int(gpus) if gpus.isdigit() else 0,
+        fleet=labels.get(names.FLEET),
+        switch=labels.get(names.SWITCH),
+        clique=labels.get(names.CLIQUE),
+        needs_network=node["spec"].get("providerID", "").startswith("ocid1."),
+        fault=fault,
+        workload_seconds=_seconds(annotations, names.WORKLOAD_SECONDS, 0.3),
+        termination_seconds=_seconds(annotations, names.TERMINATION_SECONDS, 0),
+    )
+
+
+def _seconds(annotations: dict[str, str], key: str, default: float) -> float:
+    try:
+        seconds = float(annotations.get(key, default))
+    except ValueError:
+        seconds = math.nan
+    if 0 <= seconds < math.inf:
+        return seconds
+    log.warning("not a number of seconds, so ignored", annotation=key, value=annotations[key])
+    return default

@@ -1,0 +1,187 @@
+"""The life of one pod on a simulated node, from binding to removal."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.errors import Conflict
+from nvcre.api.names import MAIN, NETWORKS
+from nvcre.controller.kube.client import Client
+from sandbox.kubelet import status
+from sandbox.kubelet.group import Groups
+from sandbox.kubelet.node import Node
+from sandbox.kubelet.program import Program
+from sandbox.kubelet.retry import persist
+from sandbox.names import Fault
+from sandbox.rest import manifest
+
+_TERMINATED = 143
+_BACK_OFF_SECONDS = 1
+_SIDECAR_SECONDS = 0.1
+"""From the end of `main` until Argo's executor has ended the other containers."""
+
+
+class Pod:
+    def __init__(
+        self, pod: Object, client: Client, nodes: Mapping[tuple[str, str], Node], groups: Groups
+    ) -> None:
+        self._pod, self._client, self._nodes, self._groups = pod, client, nodes, groups
+        self._name, self._namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        self.uid: str = pod["metadata"]["uid"]
+        self.node_name: str = pod["spec"]["nodeName"]
+        self._program: Program | None = None
+        self._killed = self._overdue = self._done = False
+        self._changed = asyncio.Event()
+
+    def update(self, pod: Object) -> None:
+        # The reply to our own write may have been newer than what the watch now brings.
+        versions = [int(item["metadata"]["resourceVersion"]) for item in (pod, self._pod)]
+        if versions[0] > versions[1]:
+            self._pod = pod
+            self.wake()
+
+    def wake(self) -> None:
+        """Look at the pod and its node again."""
+        if self._stopping or self._node is None:
+            self.lose()
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def lose(self) -> None:
+        if self._program and not self._done:
+            self._program.lose()
+
+    def kill(self) -> None:
+        self._killed = True
+        self.wake()
+
+    def log(self, container: str) -> str:
+        return self._program.log.getvalue() if self._program and container == MAIN else ""
+
+    async def live(self) -> None:
+        await self._until(lambda: True)
+        async with asyncio.TaskGroup() as tasks:
+            running = [tasks.create_task(self._run()), tasks.create_task(self._keep_deadline())]
+            node = await self._until(lambda: self._stopping)
+            for task in running:
+                task.cancel()
+        if not self._ended:
+            await asyncio.sleep(node.termination_seconds)
+            await self._write(self._stopped)
+        await self._until(lambda: "deletionTimestamp" in self._pod["metadata"])
+        await persist(
+            lambda: self._client.delete(
+                kinds.POD, self._name, self._namespace, uid=self.uid, grace_seconds=0
+            )
+        )
+
+    @property
+    def _node(self) -> Node | None:
+        """None while there is no working kubelet."""
+        node = self._nodes.get(("", self.node_name))
+        return node if node and node.ready else None
+
+    @property
+    def _ended(self) -> bool:
+        return self._pod["status"].get("phase") in status.TERMINAL
+
+    @property
+    def _stopping(self) -> bool:
+        deleted = "deletionTimestamp" in self._pod["metadata"]
+        return deleted or self._killed or self._overdue or self._ended
+
+    def _stopped(self, pod: Object) -> Object:
+        if self._done:
+            return status.ended(pod, 0)
+        overdue = {
+            "reason": "DeadlineExceeded",
+            "message": "Pod was active on the node longer than the specified deadline",
+        }
+        return status.ended(pod, _TERMINATED) | (overdue if self._overdue else {})
+
+    async def _until(self, holds: Callable[[], bool]) -> Node:
+        while (node := self._node) is None or not holds():
+            await self._changed.wait()
+        return node
+
+    async def _keep_deadline(self) -> None:
+        await self._until(lambda: "activeDeadlineSeconds" in self._pod["spec"])
+        await asyncio.sleep(self._pod["spec"]["activeDeadlineSeconds"])
+        self._overdue = True
+        self.wake()
+
+    async def _run(self) -> None:
+        node = await self._build_sandbox()
+        if status.unpullable(self._pod):
+            await self._fail_to_pull()
+            return
+        self._program = Program(self._pod, node, self._groups)
+        if self._pod["status"].get("phase") != "Running":
+            await self._write(status.started)
+        code, message = await self._program.run()
+        await self._until(lambda: True)
+        self._done = True
+        await self._write(lambda pod: status.container_ended(pod, MAIN, code, message))
+        await asyncio.sleep(_SIDECAR_SECONDS)
+        await self._write(lambda pod: status.ended(pod, 0))
+
+    async def _build_sandbox(self) -> Node:
+        def possible() -> bool:
+            return self._node is not None and self._node.fault != Fault.NO_SANDBOX
+
+        if not possible():
+            annotations = self._pod["metadata"].get("annotations", {})
+            network = annotations.get(NETWORKS, "default").split(",")[0]
+            await self._write(status.without_sandbox)
+            await self._warn(
+                "FailedCreatePodSandBox",
+                "Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup"
+                ' network for sandbox: plugin type="multus" name="multus-cni-network" failed (add):'
+                f' error adding container to network "{network}": failed to find host device',
+            )
+        return await self._until(possible)
+
+    async def _fail_to_pull(self) -> None:
+        image = status.unpullable(self._pod)[0]["image"]
+        cause = status.pull_failure(image, backing_off=False)["message"]
+        await self._write(status.started)
+        await self._warn("Failed", f'Failed to pull image "{image}": {cause}')
+        await asyncio.sleep(_BACK_OFF_SECONDS)
+        await self._write(lambda pod: status.started(pod, backing_off=True))
+
+    async def _write(self, status_of: Callable[[Object], Object]) -> None:
+        """A phase that is terminal stays as it is, whoever wrote it."""
+        patch = partial(self._client.patch, kinds.POD, self._name, self._namespace)
+
+        async def attempt() -> None:
+            await self._until(lambda: True)
+            while not self._ended:
+                version = self._pod["metadata"]["resourceVersion"]
+                change = {"metadata": {"resourceVersion": version}, "status": status_of(self._pod)}
+                try:
+                    self.update(await patch(change, "status"))
+                    return
+                except Conflict:
+                    await self._overtaken(version)
+
+        await persist(attempt)
+
+    async def _overtaken(self, version: str) -> None:
+        await self._until(lambda: self._pod["metadata"]["resourceVersion"] != version)
+
+    async def _warn(self, reason: str, message: str) -> None:
+        name = f"{self._name[:200]}.{self.uid[:8]}.{reason.lower()}"
+        about = {"name": self._name, "namespace": self._namespace, "uid": self.uid}
+        event = manifest("v1", "Event", name, self._namespace) | {
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **about},
+            "type": "Warning",
+            "reason": reason,
+            "message": message,
+            "source": {"component": "kubelet", "host": self.node_name},
+            "firstTimestamp": status.now(),
+            "lastTimestamp": status.now(),
+            "count": 1,
+        }
+        await persist(lambda: self._client.create(event))

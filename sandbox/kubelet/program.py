@@ -1,0 +1,77 @@
+"""What a started pod's containers do: hold a node for their group, run a tool, or just run."""
+
+import asyncio
+import io
+import random
+
+from nvcre.api.base import Object
+from nvcre.api.names import MAIN, RANK, ROLE, WORKLOAD, Role
+from nvcre.api.result import Expectation
+from sandbox.kubelet import spec
+from sandbox.kubelet.group import Groups, Member
+from sandbox.kubelet.judging import Judgement, expectation_of, judge
+from sandbox.kubelet.node import Node
+from sandbox.workloads import dispatch
+from sandbox.workloads.job import Job, Output
+
+
+class Program:
+    def __init__(self, pod: Object, node: Node, groups: Groups) -> None:
+        self._pod, self._node, self._groups = pod, node, groups
+        self._group = groups.of(pod)
+        self._labels: dict[str, str] = pod["metadata"].get("labels", {})
+        rank = self._labels.get(RANK, "")
+        self._rank = int(rank) if rank.isdigit() else 0
+        self._member: Member | None = None
+        self.log = io.StringIO()
+        """Of the container `main`. The workload writes to the judge's pipe, and has none."""
+        if self._labels.get(ROLE) == Role.WORKER:
+            # At once, since the launcher may start as soon as the pod shows as ready.
+            self._join(size=1)
+            self.log.write("Server listening on 0.0.0.0 port 22.\n")
+
+    def lose(self) -> None:
+        if self._member:
+            self._member.lost = True
+
+    async def run(self) -> Judgement:
+        """Returns when `main` ends by itself, which only a judge does."""
+        try:
+            expectation = expectation_of(self._pod)
+        except ValueError as error:
+            self.log.write(f"the judge refuses its arguments: {error}\n")
+            return Judgement(2, "")
+        if expectation is None:
+            return await asyncio.Future()
+        output = await self._workload(expectation)
+        return await judge(output, expectation, self.log)
+
+    def _join(self, size: int) -> None:
+        self._member = self._groups.member(spec.host(self._pod, self._node), self._node)
+        self._group.join(self._rank, self._member, size)
+
+    async def _workload(self, expectation: Expectation) -> Output:
+        group, size = self._group, expectation.nodes or 1
+        if self._labels.get(ROLE) != Role.LAUNCHER:
+            self._join(size)
+            await group.rendezvous()
+        elif len(group.members) < size:
+            return Output(["ssh: Could not resolve hostname: Name or service not known"], 255)
+        workspace = self._pod["metadata"]["namespace"], spec.workspace(self._pod)
+        if group.checkpoint is None:
+            group.checkpoint = self._groups.checkpoints.get(workspace, 0)
+        await asyncio.sleep(group.seconds)
+
+        container = spec.container(self._pod, WORKLOAD) or spec.container(self._pod, MAIN) or {}
+        job = Job(
+            argv=spec.command_line(self._pod, container),
+            env=spec.environment(self._pod, container),
+            hosts=group.hosts,
+            rank=sorted(group.members).index(self._rank) if self._member else 0,
+            checkpoint=group.checkpoint,
+            chance=random.Random(self._pod["metadata"]["uid"]),
+        )
+        output = dispatch.run(job, expectation.pass_line)
+        if output.checkpoint and workspace[1]:
+            self._groups.checkpoints[workspace] = output.checkpoint
+        return output

@@ -1,0 +1,86 @@
+"""What a pod's spec gives its processes: a command line, an environment and devices."""
+
+import re
+from collections.abc import Mapping
+
+from nvcre.api.base import Object
+from nvcre.api.names import GPU, MAIN, NETWORKS, WORKLOAD
+from nvcre.api.quantities import quantity
+from sandbox.kubelet.node import Node
+from sandbox.workloads.job import Host
+
+_NIC = re.compile(r"rdma|mlnx|sriov|roce|infiniband|hostdev|/efa$")
+_FIELD = re.compile(r"(\w+)\.(\w+)(?:\['(.*)'\])?")
+
+
+def container(pod: Object, name: str) -> Object | None:
+    return next((item for item in pod["spec"]["containers"] if item["name"] == name), None)
+
+
+def environment(pod: Object, container: Object) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for item in container.get("env", []):
+        path = item.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath", "")
+        if field := _FIELD.fullmatch(path):
+            value = pod[field[1]].get(field[2], {})
+            variables[item["name"]] = str((value.get(field[3]) if field[3] else value) or "")
+        else:
+            variables[item["name"]] = _expand(item.get("value", ""), variables)
+    return variables
+
+
+def command_line(pod: Object, container: Object) -> list[str]:
+    variables = environment(pod, container)
+    words = [*container.get("command", []), *container.get("args", [])]
+    return [_expand(word, variables) for word in words]
+
+
+def _expand(text: str, variables: Mapping[str, str]) -> str:
+    """The kubelet's own expansion: `$(NAME)` if NAME is set, and `$$` to `$`."""
+    return re.sub(
+        r"\$\$|\$\(([^)]*)\)",
+        lambda match: "$" if match[1] is None else variables.get(match[1], match[0]),
+        text,
+    )
+
+
+def workspace(pod: Object) -> str | None:
+    """The name of the pod's PersistentVolumeClaim."""
+    claims = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
+    return next((claim["claimName"] for claim in claims if claim), None)
+
+
+def host(pod: Object, node: Node) -> Host:
+    """What the pod's GPU-holding container can reach of its node."""
+    holder = container(pod, WORKLOAD) or container(pod, MAIN) or {}
+    resources = holder.get("resources", {})
+    claims = {claim["name"] for claim in resources.get("claims", [])}
+    fabric_claims = {name for name in claims if _NIC.search(name)}
+    gpus = int(quantity(resources.get("limits", {}).get(GPU, 0)))
+    return Host(
+        name=pod["spec"].get("hostname", node.name),
+        product=node.product,
+        gpus=node.gpus if "gpu" in claims else gpus,
+        rdma=bool(fabric_claims) or _has_nics(pod, holder, node) or _has_host_devices(pod, holder),
+        clique=node.clique if claims - fabric_claims - {"gpu"} else None,
+        switch=node.switch,
+        fault=node.fault,
+    )
+
+
+def _has_nics(pod: Object, holder: Object, node: Node) -> bool:
+    annotations = pod["metadata"].get("annotations", {})
+    limits = holder.get("resources", {}).get("limits", {})
+    asked = [name for name, amount in limits.items() if quantity(amount) and "/" in name]
+    if annotations.get(NETWORKS):
+        return any(name != GPU for name in asked)
+    attached = "networking.gke.io/interfaces" in annotations
+    return attached or (not node.needs_network and any(map(_NIC.search, asked)))
+
+
+def _has_host_devices(pod: Object, holder: Object) -> bool:
+    mounted = {mount["name"] for mount in holder.get("volumeMounts", [])}
+    return holder.get("securityContext", {}).get("privileged", False) and any(
+        volume["name"] in mounted and volume.get("hostPath", {}).get("path") == "/dev/infiniband"
+        for volume in pod["spec"].get("volumes", [])
+    )

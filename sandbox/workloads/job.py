@@ -1,0 +1,67 @@
+"""What a stand-in tool is given, and what it leaves."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sandbox.names import Fault
+
+_SLOW = 0.55
+
+
+@dataclass(frozen=True)
+class Host:
+    """One node as a GPU-holding pod sees it."""
+
+    name: str
+    product: str
+    gpus: int
+    rdma: bool
+    clique: str | None = None
+    """Set only if the pod has also claimed a channel of the NVLink domain."""
+    switch: str | None = None
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    hosts: Sequence[Host]
+    rank: int = 0
+    """Which of the hosts writes this output."""
+    checkpoint: int = 0
+    """The step of the checkpoint that the workspace holds."""
+    chance: random.Random = field(default_factory=random.Random)
+
+    def option(self, *spellings: str, default: str = "") -> str:
+        """The last value given as `--name value` or `--name=value`."""
+        found = default
+        for argument, following in zip(self.argv, [*self.argv[1:], ""], strict=True):
+            name, joined, value = argument.partition("=")
+            if name in spellings:
+                found = value if joined else following
+        return found
+
+    def host_with(self, *faults: Fault) -> Host | None:
+        return next((host for host in self.hosts if host.fault in faults), None)
+
+    @property
+    def crashed(self) -> Host | None:
+        return self.host_with(Fault.CRASH, Fault.CRASH_ONCE)
+
+    @property
+    def speed(self) -> float:
+        """The share of its normal speed that the group reaches: that of its slowest member."""
+        leaves_switch = len({host.switch for host in self.hosts}) > 1
+        slow = self.host_with(Fault.SLOW) or (leaves_switch and self.host_with(Fault.UPLINK))
+        return (_SLOW if slow else 1) * self.chance.gauss(1, 0.01)
+
+
+@dataclass(frozen=True)
+class Output:
+    lines: list[str]
+    exit_code: int | None = 0
+    """None for a tool that never ends."""
+    checkpoint: int = 0
+    """The step of the newest checkpoint that it saved."""

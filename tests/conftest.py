@@ -1,0 +1,16 @@
+"""Fixtures that every area of the tests shares."""
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """One `sandbox.cluster.Cluster` for the whole run, started when a test first asks for it.
+
+    It has no nodes, no NAD and no nvcre controller. A test adds what it needs, under its own
+    namespace and node prefix, and removes it again.
+    """
+    from sandbox.cluster import Cluster
+
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
