@@ -47,6 +47,8 @@ class Expectation(Stored):
     """Nodes in the group."""
     ranks_per_node: int | None = None
     """GPUs under test on each node."""
+    ranks: int | None = None
+    """Ranks in all, for a plan that does not say how they are spread."""
     node_rank: int | None = None
     """Which of a training group's pods this is. Only the last logs steps."""
     require_rdma: bool = False
@@ -56,8 +58,35 @@ class Expectation(Stored):
     steps: int | None = None
     time_limit_seconds: int | None = None
     startup_stall_seconds: int | None = None
+    stall_seconds: int | None = None
+    """The shortest wait for a row or a step that can count as a stall, in place of the tool's."""
     pass_line: str | None = None
     """Text that a `command` must print, besides exiting 0."""
+
+
+class Progress(Stored):
+    """How far one attempt at training came. Times are in seconds since the epoch."""
+
+    started_at: float | None = None
+    first_step_at: float | None = None
+    ended_at: float | None = None
+    """The last line of output."""
+    step: int | None = None
+    """Steps done, as of the last one logged."""
+    total: int | None = None
+    """Steps asked for."""
+    interval: int = 1
+    """Steps from one logged step to the next."""
+    logged: int = 0
+    step_seconds: float | None = None
+    tflops: float | None = None
+    resumed_from: int | None = None
+    checkpoint: int | None = None
+    """The step of the newest checkpoint, whichever attempt saved it."""
+    checkpoint_at: float | None = None
+    save_seconds: float = 0
+    out_of_time: bool = False
+    """Training stopped by itself at its time limit."""
 
 
 class Result(Stored):
@@ -81,3 +110,6 @@ class Result(Stored):
     """Bus bandwidth in GB/s by message size in bytes."""
     versions: dict[str, str] = {}
     """Of the tool, its libraries and the driver, as far as the output names them."""
+    host: str | None = None
+    """The host name, as the output gives it, that a `node` fault is evidence against."""
+    progress: Progress | None = None

@@ -1,0 +1,38 @@
+"""Judges a site's own test, by its exit code and a line that it must print."""
+
+from nvcre.api.result import Expectation, Result
+from nvcre.judge.lines import INFO
+from nvcre.judge.reader import LINE_LIMIT, Clock, Reader
+from nvcre.judge.reasons import Finding, conclude, first, measurements
+from nvcre.judge.symptoms import Symptoms
+from nvcre.judge.transport import Transport
+
+
+class CommandReader(Reader):
+    def __init__(self, plan: Expectation, in_pod: bool = False, clock: Clock | None = None) -> None:
+        super().__init__(plan, in_pod, clock)
+        self._symptoms = Symptoms()
+        self._transport = Transport()
+        self._printed = not plan.pass_line
+
+    def read(self, line: str, whole: bool) -> None:
+        self._printed = self._printed or (self.plan.pass_line or "") in line
+        if INFO in line:
+            self._transport.feed(line[:LINE_LIMIT])
+        else:
+            self.troubled = self._symptoms.feed(line[:LINE_LIMIT])
+
+    def lost(self) -> Finding | None:
+        return self._transport.fallback(self.plan.require_rdma)
+
+    def finish(self) -> Result:
+        line = f"`{self.plan.pass_line}`"
+        missing = Finding("PassLineMissing", f"The command exited with 0 and never printed {line}.")
+        printed = f" and printed {line}" if self.plan.pass_line else ""
+        finding = (
+            first([self.lost(), self.ending(self._symptoms)])
+            or (None if self._printed else missing)
+            or self._transport.unproven(self.plan.require_rdma)
+            or Finding("Passed", f"The command exited with 0{printed}.")
+        )
+        return conclude(finding, self.plan.nodes, measurements(transport=self._transport.name))

@@ -1,0 +1,181 @@
+"""Judges `dcgmi diag`."""
+
+import re
+from collections.abc import Iterable
+
+from nvcre.api.base import Object
+from nvcre.api.result import Expectation, Result
+from nvcre.api.text import clip, count, listing
+from nvcre.judge.dcgm_report import Error, Report, Test
+from nvcre.judge.dcgm_text import JsonParser, TableParser
+from nvcre.judge.lines import KUBELET_TIME, split_prefix
+from nvcre.judge.reader import LINE_LIMIT, Clock, Reader, Runs
+from nvcre.judge.reasons import Finding, conclude, first, measurements
+from nvcre.judge.symptoms import Symptoms
+
+LEVELS = {
+    1: ("software",),
+    2: ("memory", "pcie"),
+    3: ("diagnostic", "memory_bandwidth", "targeted_stress", "targeted_power"),
+    4: ("memtest", "pulse_test"),
+}
+"""The tests that each level adds. The rest (EUD, NCCL) need packages that DCGM does not bring."""
+
+# Numbers of dcgmError_t, in dcgm_errors.h. Tables have only the text.
+_SETUP_CODES = {18, 20, 21, 22, 23, 24, 25, 28, 29, 48, 55, 60, 61, 68, 72, 74, 78, 89, 90, 96, 117}
+_SETUP_CODES |= {122, 124}
+_TOOL_CODES = {1, 2, 11, 19, 26, 27, 32, 37, 44, 47, 49, 53, 56, 64, 65, 67, 73, 75, 76, 77, 82}
+_TOOL_CODES |= {91, 92, 93, 97, 130}
+_HARDWARE = re.compile(
+    r"uncorrectable|double-bit|\bs?xid \d|row remapping|retired page|page retirements"
+    r"|corrupt inforom|fallen off|gpu is lost|sram threshold count exceeded|recovery action"
+)
+_FABRIC_MANAGER = re.compile(r"system not yet initialized|fabric ?manager|fabric state is")
+_SETUP = re.compile(
+    r"persistence mode|could not be accessed|number of devices nvml|cannot open library|denylist"
+    r"|graphics contexts|environment variable|ecc is not enabled|in a pending state|permissions"
+    r"|enforced power limit|operating mode|out of memory|driver version is insufficient"
+    r"|bad parameter|imex|\bmig\b|is skipped|was skipped|busy or unavailable"
+)
+_TOOL = re.compile(
+    r"internal error|host engine|could not query|unable to (?:get field|generate|add field)"
+    r"|aborted early|couldn't allocate|cannot allocate|api call|error (?:calling nvml|using dcgm)"
+    r"|cannot reliably read|no valid gpus|unknown error\.|unrecognized error"
+)
+_NOT_RUN = re.compile(r"Error: |Aborting the iterative runs|Unable to connect to host engine")
+_SOURCES = 4096
+_JSON_BYTES = 1 << 24
+
+
+class DcgmReader(Reader):
+    def __init__(self, plan: Expectation, in_pod: bool = False, clock: Clock | None = None) -> None:
+        super().__init__(plan, in_pod, clock)
+        # srun and pdsh interleave the reports of many nodes, under a label for each.
+        self._tables: dict[str, TableParser] = {}
+        self._documents: dict[str, JsonParser] = {}
+        self._held = 0
+        self._runs = Runs()
+        self._symptoms = Symptoms()
+        self._not_run: str | None = None
+
+    def read(self, line: str, whole: bool) -> None:
+        prefix, text = split_prefix(line)
+        source, text = KUBELET_TIME.sub("", prefix).strip(), text.strip()
+        document = self._documents.get(source) or JsonParser()
+        if text.startswith(("|", "+")):
+            if source not in self._tables and len(self._tables) >= _SOURCES:
+                self._add(self._tables.pop(next(iter(self._tables))).close())
+            self._add(self._tables.setdefault(source, TableParser()).feed(text[:LINE_LIMIT]))
+        elif document.wants(text):
+            self._read_json(source, document, text)
+        elif text:
+            self.troubled = self._symptoms.feed(line[:LINE_LIMIT])
+            if not self._not_run and _NOT_RUN.match(text):
+                self._not_run = clip(text, 300)
+
+    def _read_json(self, source: str, document: JsonParser, text: str) -> None:
+        self._held -= document.size
+        self._add(document.feed(text))
+        if self._held + document.size > _JSON_BYTES:
+            self._add(document.close())
+        self._held += document.size
+        self._documents[source] = document
+        if not document.size:
+            del self._documents[source]
+
+    def _add(self, reports: Iterable[Report]) -> None:
+        for report in reports:
+            measured = measurements(versions=report.versions)
+            self._runs.add(conclude(_judge(report, self.plan), 1, measured), report.detail())
+
+    def finish(self) -> Result:
+        for table in self._tables.values():
+            self._add(table.close())
+        for document in self._documents.values():
+            self._add(document.close())
+        ending = self._ending()
+        if not self._runs.count:
+            nothing = self._symptoms.unfinished(Finding("NoOutput", "There is no DCGM report."))
+            return conclude(ending or nothing, 1)
+        result = self._runs.result()
+        # A failed test makes dcgmi exit non-zero too, and the report says more than that.
+        return conclude(ending, 1, result) if ending and not result.fault else result
+
+    def _ending(self) -> Finding | None:
+        ending = self.ending(self._symptoms)
+        if self._not_run:
+            return first([self._symptoms.gpu_error, _not_run(self._not_run)])
+        if ending and ending.reason in ("WorkloadFailed", "NetworkError"):
+            # dcgmi is only a client, so its death says nothing of the GPUs.
+            return Finding("DiagnosticError", f"dcgmi failed. {ending.message}")
+        return ending
+
+    def details(self) -> list[Object]:
+        return self._runs.details
+
+
+def _judge(report: Report, plan: Expectation) -> Finding:
+    failed = [test for test in report.tests if test.failed]
+    skipped = [test.name for test in report.tests if test.skipped]
+    skips = f" Skipped: {listing(skipped)}." if skipped else ""
+    if worst := first(finding for test in failed for finding in _failures(test)):
+        names = f" Failed: {listing(test.name for test in failed)}." if len(failed) > 1 else ""
+        return worst._replace(message=worst.message + names + skips)
+    if report.error:
+        return _not_run(report.error)
+    if not report.whole:
+        return Finding("OutputTruncated", "The DCGM report is cut off or damaged.")
+    ran = [test for test in report.tests if not test.skipped]
+    if not report.tests:
+        return Finding("NoOutput", "The DCGM report has no test.")
+    if missing := _left_out(report, plan.dcgm_level) or ([] if ran else skipped):
+        tests = listing(test.name for test in ran) or "none"
+        return Finding("TestsSkipped", f"Not run on every GPU: {listing(missing)}. Ran: {tests}.")
+    if report.gpus < (plan.ranks_per_node or 0):
+        gpus = count(report.gpus, "GPU")
+        return Finding("GPUsUntested", f"DCGM tested {gpus}; the plan has {plan.ranks_per_node}.")
+    gpus = f" on {count(report.gpus, 'GPU')}" if report.gpus else ""
+    return Finding("Passed", f"{count(len(ran), 'test')} passed{gpus}.{skips}")
+
+
+def _not_run(error: str) -> Finding:
+    return Finding("DiagnosticNotRun", f"The diagnostic could not run: {error}")
+
+
+def _left_out(report: Report, level: int | None) -> list[str]:
+    """Tests of the level that did not run. With no level given, the report shows which it was."""
+    wanted = {key for at, keys in LEVELS.items() if at <= (level or 4) for key in keys}
+    absent = sorted(wanted - {test.key for test in report.tests}) if level else []
+    if (level or 0) >= 3:
+        wanted.add("nvbandwidth")  # Only DCGM 4 has it, so it may be absent.
+    # DCGM 3 lists each software check, and skips those that do not apply.
+    if any(test.key == "software" and not test.skipped for test in report.tests):
+        wanted.remove("software")
+    return [test.name for test in report.tests if test.skipped and test.key in wanted] + absent
+
+
+def _failures(test: Test) -> Iterable[Finding]:
+    gpus = test.failing_gpus
+    for error in test.faults or [Error("")]:
+        named = gpus if error.gpu is None else [error.gpu, *(g for g in gpus if g != error.gpu)]
+        where = f" on GPU {', '.join(map(str, named[:16]))}" if named else ""
+        text = clip(error.text, 400).rstrip(".") or "DCGM gave no message"
+        yield Finding(_reason(test, error), f"{test.name} failed{where}: {text}.")
+
+
+def _reason(test: Test, error: Error) -> str:
+    text = error.text.lower()
+    if _HARDWARE.search(text):
+        return "DiagnosticFailed"
+    if error.code in _SETUP_CODES:
+        return "SetupFinding"
+    if error.code in _TOOL_CODES or _TOOL.search(text):
+        return "DiagnosticError"
+    if _SETUP.search(text):
+        return "SetupFinding"
+    if _FABRIC_MANAGER.search(text) and "nvlink" not in text:
+        return "FabricManagerNotReady"
+    if test.key == "software" and not error.code:
+        worn = test.name.startswith(("Page Retirement", "Inforom"))
+        return "DiagnosticFailed" if worn else "SetupFinding"
+    return "DiagnosticFailed" if error.code or test.failing_gpus else "DiagnosticError"

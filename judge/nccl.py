@@ -1,0 +1,194 @@
+"""Judges nccl-tests."""
+
+from nvcre.api.base import Object
+from nvcre.api.result import Expectation, Result
+from nvcre.api.text import count
+from nvcre.judge import thresholds
+from nvcre.judge.lines import INFO
+from nvcre.judge.nccl_run import Run, comment
+from nvcre.judge.reader import LINE_LIMIT, Clock, Reader, Runs
+from nvcre.judge.reasons import Finding, conclude, first, measurements
+
+STARTUP_SECONDS = 1200
+STALL_SECONDS = 300
+_GROWTH = 10
+"""Each row takes about twice as long as the last, so this many times the slowest is a stall."""
+
+
+class NcclReader(Reader):
+    strict = True
+
+    def __init__(self, plan: Expectation, in_pod: bool = False, clock: Clock | None = None) -> None:
+        super().__init__(plan, in_pod, clock)
+        self._run = Run()
+        self._runs = Runs()
+        self._last_row_at = clock() if clock else 0
+        self._slowest_row: float | None = None
+
+    def read(self, line: str, whole: bool) -> None:
+        line = line[:LINE_LIMIT]
+        if fields := comment(line):
+            self._read_comment(fields, line, whole)
+            return
+        run = self._run
+        is_row = run.table.feed(line, run.hosts)
+        if is_row:
+            self._note_row()
+        if "NCCL " in line:
+            run.transport.feed(line)
+        if INFO not in line and (not is_row or ":" in line[-120:]):
+            self.troubled = run.symptoms.feed(line)
+
+    def _read_comment(self, fields: dict[str, str], line: str, whole: bool) -> None:
+        self._run.table.close()
+        if self._run.is_followed_by(fields):
+            # A pod runs the tool once, so a second start is a process that ran by itself.
+            self._run.unjoined |= self.in_pod and (self.plan.nodes or 1) > 1
+            self._close(self._run.symptoms.death(None))
+            self._run = Run()
+        if not self._run.started or "header" in fields:
+            self._run.symptoms.causes.pop("PeerUnreachable", None)
+        self._run.note(fields, line, whole)
+
+    def _note_row(self) -> None:
+        if not self._run.symptoms.fatal:
+            self._run.symptoms.survived()
+        if self.clock:
+            now = self.clock()
+            took = 0 if self._slowest_row is None else now - self._last_row_at
+            self._slowest_row, self._last_row_at = max(self._slowest_row or 0, took), now
+
+    def lost(self) -> Finding | None:
+        return self._run.transport.fallback(self.plan.require_rdma) or self._stall()
+
+    def _stall(self) -> Finding | None:
+        waited = self.clock() - self._last_row_at if self.clock else 0
+        if self._slowest_row is None:
+            limit = self.plan.startup_stall_seconds or STARTUP_SECONDS
+            stall = Finding("StartupStalled", f"No result row within {limit} s of the start.")
+            return stall if waited > limit else None
+        if waited > max(self.plan.stall_seconds or STALL_SECONDS, _GROWTH * self._slowest_row):
+            rows = count(self._run.table.rows, "row")
+            return Finding("WorkloadStalled", f"No progress for {waited:.0f} s, after {rows}.")
+        return None
+
+    def finish(self) -> Result:
+        self._run.table.close()
+        self._close(self.ending(self._run.symptoms))
+        return self._runs.result()
+
+    def details(self) -> list[Object]:
+        return self._runs.details
+
+    def _close(self, ending: Finding | None) -> None:
+        run, plan = self._run, self.plan
+        detail = run.detail()
+        metrics = _metrics(run, detail)
+        finding = first(
+            [
+                _wrong_values(run),
+                run.transport.fallback(plan.require_rdma),
+                _ranks(run, plan),
+                ending,
+            ]
+        )
+        finding = finding or _unfinished(run) or run.transport.unproven(plan.require_rdma)
+        judged = finding is None
+        if finding is None:
+            speed = thresholds.verdict(_summary(run, detail), plan.thresholds, metrics)
+            finding = first([speed, _own_floor(run), _coverage(run, plan)]) or speed
+        measured = measurements(
+            metrics=metrics,
+            speed_judged=judged and bool(plan.thresholds),
+            corrupt=run.corrupt,
+            transport=run.transport.name,
+            gpu_direct=run.transport.gpu_direct,
+            data_checked=run.table.checked if run.table.rows else None,
+            curve=run.table.curve(),
+            versions=run.transport.versions | ({"nccl-tests": run.version} if run.version else {}),
+        )
+        self._runs.add(conclude(finding, plan.nodes or len(run.hosts), measured), detail)
+
+
+def _metrics(run: Run, detail: Object) -> dict[str, float]:
+    if not run.table.rows:
+        return {}
+    return {
+        "busBandwidthGBps": detail["peakBusbw"],
+        "algBandwidthGBps": run.table.peak_algbw(),
+        "largestSizeBusBandwidthGBps": detail["busbwAtLargestSize"],
+    }
+
+
+def _summary(run: Run, detail: Object) -> str:
+    ranks = f" on {count(len(run.ranks), 'rank')}" if run.ranks else ""
+    over = f" over {run.transport.name}" if run.transport.name else ""
+    data = "no wrong values" if run.table.checked else "data was not checked"
+    cut = " GPU memory cut the sweep short." if run.size_limit else ""
+    return f"Peak bus bandwidth {detail['peakBusbw']:g} GB/s{ranks}{over}; {data}.{cut}"
+
+
+def _wrong_values(run: Run) -> Finding | None:
+    if run.table.wrong:
+        wrong = count(run.table.wrong, "wrong value")
+        return Finding("WrongValues", f"{wrong}, first at {run.table.first_wrong_size} bytes.")
+    if run.out_of_bounds:
+        return Finding(
+            "WrongValues", f"The footer counts {run.out_of_bounds} out-of-bounds values."
+        )
+    return None
+
+
+def _planned_ranks(plan: Expectation) -> int | None:
+    if plan.ranks or not (plan.nodes and plan.ranks_per_node):
+        return plan.ranks
+    return plan.nodes * plan.ranks_per_node
+
+
+def _ranks(run: Run, plan: Expectation) -> Finding | None:
+    planned = _planned_ranks(plan)
+    # The list of ranks is whole once the table has begun.
+    listed = bool(run.ranks) and run.has_header
+    if run.unjoined or (listed and len(run.ranks) == 1 < (planned or 1)):
+        return Finding(
+            "RanksNotJoined", "Each process ran as its own rank 0, measuring no network."
+        )
+    if listed and planned and len(run.ranks) != planned:
+        return Finding(
+            "RankMismatch", f"{count(len(run.ranks), 'rank')} ran; the plan has {planned}."
+        )
+    if listed and plan.nodes and len(run.hosts) != plan.nodes:
+        hosts = count(len(run.hosts), "host")
+        return Finding("RankMismatch", f"The ranks ran on {hosts}; the plan has {plan.nodes}.")
+    if run.completed and not listed and (planned or plan.nodes):
+        return Finding("RanksUnknown", "The output does not list its ranks, to hold to the plan.")
+    return None
+
+
+def _unfinished(run: Run) -> Finding | None:
+    if run.completed and run.table.rows:
+        return None
+    if run.completed:
+        return Finding("NoOutput", "The table has no row that could be read.")
+    if not run.started and not run.table.rows:
+        return run.symptoms.unfinished(Finding("NoOutput", "There is no nccl-tests output."))
+    message = f"The output ends after {count(run.table.rows, 'row')}, without the footer."
+    if run.symptoms.first_warning:
+        message += f" {run.symptoms.evidence()}"
+    return run.symptoms.unfinished(Finding("OutputTruncated", message))
+
+
+def _own_floor(run: Run) -> Finding | None:
+    message = f"Mean bus bandwidth {run.mean_busbw} GB/s is under NCCL_TESTS_MIN_BW."
+    return Finding("ThresholdViolated", message) if run.under_own_floor else None
+
+
+def _coverage(run: Run, plan: Expectation) -> Finding | None:
+    if len(run.ranks) == 1 and not _planned_ranks(plan):
+        return Finding("SingleRank", "One rank ran by itself, so no link was measured.")
+    largest = max(run.table.sums)
+    end = min(plan.max_bytes or 0, run.size_limit or plan.max_bytes or 0)
+    # Small sizes are rounded down to a multiple of the ranks, as far as 0, so they prove nothing.
+    if end >= 1 << 20 and largest * run.factor <= end:
+        return Finding("SweepCutShort", f"The sweep ended at {largest} bytes; the plan has {end}.")
+    return None

@@ -1,0 +1,143 @@
+"""The rows of an nccl-tests table, whatever its columns and whatever broke into them."""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from nvcre.judge.lines import MPI_TAG
+
+_CELL = r"(?:N/A|-?nan|-?inf|-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"
+_TYPE = r"(?:u?int\d*+|char|half|float|double|bfloat16|fp?8_?e\dm\d)"
+_ROW = re.compile(
+    rf"(?<![\w.])(\d{{1,20}})\s++\d++\s++{_TYPE}(?:\s++(?!nan|inf)[a-z]++)?((?:\s++{_CELL})*+)",
+    re.A,
+)
+_REST = re.compile(rf"(?:(?:^\s*+|(?<!\s)\s++){_CELL}){{4,}}+", re.A)
+_HEADER = re.compile(r"#\s++(size)\s++count\s.*busbw")
+_DEBUG = re.compile(r":\d++:\d++ \[\d++\] ")
+_TIMESTAMP = re.compile(r"\s\d{4}-\d\d-\d\d[ T]\d\d:")
+_WORD = re.compile(r"\S+")
+_USUAL = ("time", "algbw", "busbw", "#wrong") * 2
+_SIZES = 4096
+
+
+@dataclass
+class _Row:
+    size: int
+    cells: list[str]
+    edges: list[int]
+    """Where the cells of its first line end, counted from the end of the size."""
+
+
+@dataclass
+class Table:
+    columns: tuple[str, ...] = _USUAL
+    """The measurements: those out of place, then those in place."""
+    edges: tuple[int, ...] = ()
+    rows: int = 0
+    wrong: int | None = None
+    first_wrong_size: int | None = None
+    checked: bool = False
+    sums: dict[int, tuple[float, float, int]] = field(default_factory=dict)
+    """By size: algbw and busbw summed over the cycles, and the number of cycles."""
+    _open: _Row | None = None
+
+    def read_header(self, line: str) -> None:
+        header = _HEADER.search(line)
+        words = list(_WORD.finditer(line, header.end(1))) if header else []
+        names = [word[0] for word in words]
+        if header and "algbw" in names:
+            start = max(0, names.index("algbw") - 1)
+            words = [word for word in words[start:] if word[0] != "timestamp"]
+            self.columns = tuple(word[0] for word in words)
+            self.edges = tuple(word.end() - header.end(1) for word in words)
+
+    def feed(self, line: str, hosts: Collection[str]) -> bool:
+        """Take the line if it is a row or the rest of one."""
+        line = _without_debug(MPI_TAG.sub("", line) if "<std" in line else line, hosts)
+        if row := _ROW.search(line):
+            self.close()
+            cells = list(_WORD.finditer(line, *row.span(2)))
+            if cells and cells[0][0] == "-1":
+                del cells[0]
+            edges = [cell.end() - row.end(1) for cell in cells]
+            self._open = _Row(int(row[1]), [cell[0] for cell in cells], edges)
+        elif self._open and (rest := _REST.search(line)):
+            self._open.cells += rest[0].split()
+        else:
+            return False
+        if len(self._open.cells) >= len(self.columns):
+            self.close()
+        return True
+
+    def close(self) -> None:
+        """Count the row in hand with the cells that it has."""
+        row, self._open = self._open, None
+        if row is None:
+            return
+        if len(row.cells) >= len(self.columns):
+            self._add(
+                row.size, list(zip(self.columns, row.cells[-len(self.columns) :], strict=True))
+            )
+            return
+        # With cells left blank, only its place under the header tells what a cell is.
+        placed = [
+            (column, cell)
+            for column, edge in zip(self.columns, self.edges, strict=False)
+            for cell, end in zip(row.cells, row.edges, strict=False)
+            if abs(edge - end) <= 2
+        ]
+        self._add(row.size, placed)
+
+    def _add(self, size: int, cells: list[tuple[str, str]]) -> None:
+        for column, cell in cells:
+            if column in ("#wrong", "error") and cell != "N/A":
+                self.checked = True
+                # The old `error` column holds a rounding error, which the footer judges.
+                if column == "#wrong":
+                    self._count_wrong(size, float(cell))
+        values = dict(reversed(cells))
+        if "algbw" not in values or "busbw" not in values:
+            return
+        self.rows += 1
+        if size not in self.sums and len(self.sums) >= _SIZES:
+            del self.sums[next(iter(self.sums))]
+        algbw, busbw, cycles = self.sums.get(size, (0, 0, 0))
+        self.sums[size] = (
+            algbw + _speed(values["algbw"]),
+            busbw + _speed(values["busbw"]),
+            cycles + 1,
+        )
+
+    def _count_wrong(self, size: int, cell: float) -> None:
+        wrong = abs(int(cell)) if math.isfinite(cell) else 1
+        self.wrong = (self.wrong or 0) + wrong
+        if wrong and self.first_wrong_size is None:
+            self.first_wrong_size = size
+
+    def curve(self) -> list[tuple[int, float]]:
+        """Mean bus bandwidth by size."""
+        return [(size, round(bus / n, 6)) for size, (_, bus, n) in sorted(self.sums.items())]
+
+    def peak_algbw(self) -> float:
+        return max(round(algbw / n, 6) for algbw, _, n in self.sums.values())
+
+
+def _speed(cell: str) -> float:
+    value = 0 if cell == "N/A" else float(cell)
+    return value if 0 <= value < 1e12 else 0
+
+
+def _without_debug(line: str, hosts: Collection[str]) -> str:
+    """The line up to a row's timestamp, or to a debug line that another thread wrote into it."""
+    if stamp := _TIMESTAMP.search(line, 60):
+        line = line[: stamp.start()]
+    debug = _DEBUG.search(line)
+    if not debug:
+        return line
+    line = line[: debug.start()]
+    # The host name is glued to the last cell, and may itself begin with a digit.
+    glued = line.rpartition(" ")[2][-100:]
+    host = next((glued[i:] for i in range(len(glued)) if glued[i:] in hosts), "")
+    return line.removesuffix(host)

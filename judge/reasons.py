@@ -1,0 +1,174 @@
+"""Every reason the judge gives, with its verdict, its class and its remedy."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nvcre.api.result import Fault, Outcome, Result
+from nvcre.api.text import clip
+
+_CONFIG, _TOOL, _FABRIC, _NODE = Fault.CONFIGURATION, Fault.TOOL, Fault.FABRIC, Fault.NODE
+
+
+class Reason(NamedTuple):
+    verdict: Outcome
+    alone: Fault | None
+    """The class when one node ran the test."""
+    together: Fault | None
+    """The class when several did, or an unknown number."""
+    remedy: str | None
+
+
+def _failed(fault: Fault, remedy: str, alone: Fault | None = None) -> Reason:
+    return Reason(Outcome.FAILED, alone or fault, fault, remedy)
+
+
+def _open(verdict: Outcome, remedy: str) -> Reason:
+    return Reason(verdict, None, None, remedy)
+
+
+_ISOLATE = "on several nodes, use testScale: diagnose to find the one at fault."
+
+# The order is how telling a reason is: of several results, the earliest here speaks for all.
+REASONS = {
+    "WrongValues": _failed(
+        _FABRIC, f"Keep work off these nodes and run DCGM level 4 on them; {_ISOLATE}", _NODE
+    ),
+    "GPUError": _failed(
+        _NODE, "Drain the node, read its Xid messages and reset or replace the GPU."
+    ),
+    "DiagnosticFailed": _failed(_NODE, "Drain the node and follow DCGM's message for that GPU."),
+    "FabricManagerNotReady": _failed(
+        _NODE, "Start nvidia-fabricmanager on the node, at the version of its driver."
+    ),
+    "SocketFallback": _failed(
+        _CONFIG, "Give the pods their RDMA devices and network, and check NCCL_IB_HCA and NCCL_NET."
+    ),
+    "RanksNotJoined": _failed(_TOOL, "Use an image whose nccl-tests were built with MPI=1."),
+    "LockedMemoryLimit": _failed(
+        _CONFIG, "Grant IPC_LOCK and lift the container runtime's memlock limit."
+    ),
+    "SharedMemoryTooSmall": _failed(_CONFIG, "Mount a larger, memory-backed /dev/shm."),
+    "OutOfMemory": _failed(
+        _CONFIG, "Free the GPUs of other work, raise the memory limit or make the test smaller."
+    ),
+    "DriverMismatch": _failed(
+        _CONFIG, "Use an image whose CUDA version the node's driver supports."
+    ),
+    "GPUsNotVisible": _failed(
+        _CONFIG, "Check gpusPerNode, the device plugin and the NVIDIA container runtime."
+    ),
+    "NetworkNotConfigured": _failed(
+        _CONFIG, "Check that NCCL's network settings name devices and plugins that the pod has."
+    ),
+    "CommandNotFound": _failed(_TOOL, "Use an image that has the program and its libraries."),
+    "ImportFailed": _failed(_TOOL, "Use an image that has the Python packages the test needs."),
+    "BadArgument": _failed(
+        _CONFIG, "Correct the option, or use a version of the tool that has it."
+    ),
+    "PeerUnreachable": _failed(
+        _CONFIG, "Check cluster DNS and that network policies let the test's pods reach each other."
+    ),
+    "SetupFinding": _failed(_CONFIG, "Change the node's set-up as DCGM's message says."),
+    "DiagnosticError": _failed(
+        _TOOL, "Read the DCGM host engine's log, then restart or upgrade it and run again."
+    ),
+    "DiagnosticNotRun": _failed(
+        _TOOL, "Check that a DCGM host engine of the same major version answers on the node."
+    ),
+    "RankMismatch": _failed(_CONFIG, "Check the host list, the slots per host and gpusPerNode."),
+    "LossNotFinite": _failed(
+        _FABRIC, "Run DCGM level 4 on these nodes, and check any changed training settings.", _TOOL
+    ),
+    "AllStepsSkipped": _failed(_CONFIG, "Check the precision and loss-scale settings."),
+    "WorkloadStalled": _failed(
+        _FABRIC, f"Look for a hung GPU or a link that is down; {_ISOLATE}", _NODE
+    ),
+    "StartupStalled": _failed(
+        _FABRIC,
+        "Check that the pods reach each other and their downloads, or allow more time.",
+        _TOOL,
+    ),
+    "WorkloadKilled": _failed(
+        _CONFIG, "Look for an out-of-memory kill, and raise the memory limit."
+    ),
+    "NetworkError": _failed(
+        _FABRIC, f"Check the links and error counters of the NICs; {_ISOLATE}", _NODE
+    ),
+    "WorkloadFailed": _failed(_FABRIC, f"Read the lines around the failure; {_ISOLATE}", _NODE),
+    "PassLineMissing": _failed(_TOOL, "Make the command print its pass line, or correct the line."),
+    "TooFewSteps": _failed(_TOOL, "Find what ended the run early, or judge the whole log."),
+    "InvalidThresholdExpression": _failed(
+        _CONFIG, "Write a CEL expression that gives a bool, such as value >= 300."
+    ),
+    "ThresholdViolated": _failed(
+        _FABRIC,
+        f"Check that the threshold suits the hardware, then links and clocks; {_ISOLATE}",
+        _NODE,
+    ),
+    "NotMeasured": _failed(_CONFIG, "Make the tool log that figure, or remove its threshold."),
+    "Interrupted": _open(Outcome.NO_RESULT, "Find what stopped the pod, and run the test again."),
+    "OutputTruncated": _open(Outcome.NO_RESULT, "Judge the whole output, or run the test again."),
+    "NoOutput": _open(
+        Outcome.NO_RESULT, "Check that this is the tool's own output, as plain text."
+    ),
+    "TransportUnknown": _open(
+        Outcome.NO_RESULT, "Run with NCCL_DEBUG=INFO, which names the transport."
+    ),
+    "RanksUnknown": _open(
+        Outcome.NO_RESULT, "Judge the output from its start, where ranks are listed."
+    ),
+    "TestsSkipped": _open(
+        Outcome.INCOMPLETE, "Turn the tests on with is_allowed=true, or ask for a lower level."
+    ),
+    "GPUsUntested": _open(Outcome.INCOMPLETE, "Check that DCGM sees every GPU of the node."),
+    "SweepCutShort": _open(Outcome.INCOMPLETE, "Check the sizes that the test was started with."),
+    "SingleRank": _open(
+        Outcome.INCOMPLETE, "Run on two GPUs or more, with nccl-tests built for MPI."
+    ),
+    "StepsUnknown": _open(Outcome.INCOMPLETE, "Say how many steps were asked for, with --steps."),
+    "PartOfGroup": _open(Outcome.INCOMPLETE, "See the result of the whole group."),
+    "Passed": Reason(Outcome.PASSED, None, None, None),
+}
+
+_RANK = {name: rank for rank, name in enumerate(REASONS)}
+_VERDICTS = [Outcome.FAILED, Outcome.NO_RESULT, Outcome.INCOMPLETE, Outcome.PASSED]
+
+
+class Finding(NamedTuple):
+    reason: str
+    message: str
+    host: str | None = None
+
+
+def first(findings: Iterable[Finding | None]) -> Finding | None:
+    """The most telling of the findings."""
+    return min(filter(None, findings), key=lambda found: _RANK[found.reason], default=None)
+
+
+def severity(result: Result) -> tuple[int, int]:
+    """Sorts the most telling result first. The controller has reasons of its own, which follow."""
+    return _VERDICTS.index(result.verdict), _RANK.get(result.reason, len(_RANK))
+
+
+def conclude(finding: Finding, nodes: int | None, measured: Result | None = None) -> Result:
+    """The result that a finding makes, on top of what was measured."""
+    reason = REASONS[finding.reason]
+    fault = reason.alone if nodes == 1 else reason.together
+    return (measured or UNJUDGED).model_copy(
+        update={
+            "verdict": reason.verdict,
+            "reason": finding.reason,
+            "message": clip(finding.message, 2000),
+            "fault": fault,
+            "remedy": reason.remedy,
+            "host": finding.host if fault is Fault.NODE else None,
+        }
+    )
+
+
+UNJUDGED = Result(verdict=Outcome.NO_RESULT, reason="NoOutput")
+
+
+def measurements(**fields: object) -> Result:
+    """What was measured, for `conclude` to give a verdict."""
+    return UNJUDGED.model_copy(update=fields)

@@ -1,0 +1,29 @@
+"""The reader of each tool, and the judging of a saved log."""
+
+from typing import BinaryIO
+
+from nvcre.api.base import Object
+from nvcre.api.result import Expectation, Result, Tool
+from nvcre.judge.command import CommandReader
+from nvcre.judge.dcgm import DcgmReader
+from nvcre.judge.lines import CHUNK, Lines
+from nvcre.judge.nccl import NcclReader
+from nvcre.judge.reader import Reader
+
+READERS: dict[Tool, type[Reader]] = {
+    "nccl": NcclReader,
+    "dcgm": DcgmReader,
+    "command": CommandReader,
+}
+
+
+def judge_log(stream: BinaryIO, expectation: Expectation) -> tuple[Result, list[Object]]:
+    """The result of a saved log, and the detail of each run in it."""
+    reader = READERS[expectation.tool](expectation)
+    lines = Lines()
+    while chunk := stream.read(CHUNK):
+        for line in lines.feed(chunk):
+            reader.feed(line)
+    if rest := lines.rest():
+        reader.feed(rest, whole=False)
+    return reader.finish(), reader.details()
