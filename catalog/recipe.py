@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from nvcre.api.base import Object, Stored
+from nvcre.api.base import Model, Object, Stored
 from nvcre.api.names import DEFAULT_IMAGE
 from nvcre.api.result import Expectation
 
@@ -49,7 +49,7 @@ class Process(Stored):
     env: dict[str, str] = {}
 
 
-class HostMount(Stored):
+class HostMount(Model):
     host_path: str
     read_only: bool = False
 
@@ -59,7 +59,7 @@ class Claim(Stored):
     count: int
 
 
-class Sidecar(Stored):
+class Sidecar(Model):
     """A service that runs beside the test for as long as its pod does."""
 
     image: str
@@ -104,7 +104,7 @@ class Recipe(Stored):
     setup: list[str] = []
     """Shell commands that run first, in every container of the workload's image."""
     mpirun: list[str] = []
-    """The program and the platform's options."""
+    """The program and its options, but for those that name the group's hosts."""
     forwarded: list[str] = []
     """Variables that `setup` extends, which MPI ranks take from the launcher."""
     batch_per_node: int | None = None

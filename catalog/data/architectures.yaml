@@ -1,0 +1,33 @@
+{kind: Architecture, name: a100, gpusPerNode: 8, mlnxPerNode: 8}
+---
+{kind: Architecture, name: h100, gpusPerNode: 8, mlnxPerNode: 8}
+---
+{kind: Architecture, name: h200, gpusPerNode: 8, mlnxPerNode: 8}
+---
+{kind: Architecture, name: b200, gpusPerNode: 8, mlnxPerNode: 8}
+---
+{kind: Architecture, name: b300, gpusPerNode: 8, mlnxPerNode: 8}
+---
+{kind: Architecture, name: l40, gpusPerNode: 8, mlnxPerNode: 4}
+---
+{kind: Architecture, name: l40s, gpusPerNode: 8, mlnxPerNode: 8}
+---
+{kind: Architecture, name: rtxpro6000, gpusPerNode: 8, mlnxPerNode: 0}
+---
+kind: Architecture
+name: gb200
+gpusPerNode: 4
+mlnxPerNode: 8
+enableMNNVL: true
+overlays:
+  - {when: {tests: [nccl]}, computeDomain: true, envSets: [grace]}
+  - {when: {tests: [training]}, computeDomain: true, packByRack: true}
+---
+kind: Architecture
+name: gb300
+gpusPerNode: 4
+mlnxPerNode: 8
+enableMNNVL: true
+overlays:
+  - {when: {tests: [nccl]}, computeDomain: true, envSets: [grace]}
+  - {when: {tests: [training]}, computeDomain: true, packByRack: true}

@@ -1,0 +1,39 @@
+kind: Category
+name: communication/nccl-all-reduce
+description: NCCL all-reduce across the nodes of a group
+launch: mpi
+tool: nccl
+tags: [nccl, collective]
+image: nvcr.io/nvidia/pytorch:26.01-py3
+command: [/usr/local/bin/all_reduce_perf_mpi]
+capabilities: [IPC_LOCK]
+tolerations: [{operator: Exists}]
+---
+kind: Category
+name: communication/nccl-all-gather
+extends: communication/nccl-all-reduce
+description: NCCL all-gather across the nodes of a group
+command: [/usr/local/bin/all_gather_perf_mpi]
+---
+kind: Category
+name: communication/nccl-alltoall
+extends: communication/nccl-all-reduce
+description: NCCL all-to-all across the nodes of a group
+command: [/usr/local/bin/alltoall_perf_mpi, -d, uint8]
+---
+kind: Category
+name: communication/nccl-loopback-nvswitch
+extends: communication/nccl-all-reduce
+description: NCCL all-reduce within each node, over NVLink
+launch: pod
+tags: [nccl, loopback]
+---
+kind: Category
+name: communication/nccl-loopback
+extends: communication/nccl-loopback-nvswitch
+description: NCCL all-reduce within each node, forced through its NICs
+needsNetwork: true
+sweep: {iterations: 10, cycles: 2}
+env:
+  NCCL_SHM_DISABLE: 1
+  NCCL_P2P_DISABLE: 1

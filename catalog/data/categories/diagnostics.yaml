@@ -1,0 +1,41 @@
+# The pod is only a client of the host engine on its own node.
+kind: Category
+name: diagnostics/dcgm-level1
+description: DCGM's quick check of drivers, libraries and GPU state
+launch: pod
+tool: dcgm
+tags: [dcgm]
+dcgmLevel: 1
+timeout: 10m
+image: nvcr.io/nvidia/cloud-native/dcgm:4.5.2-1-ubuntu22.04
+command: [dcgmi, diag]
+hostNetwork: true
+privileged: true
+tolerations: [{operator: Exists}]
+---
+kind: Category
+name: diagnostics/dcgm-level2
+extends: diagnostics/dcgm-level1
+description: DCGM level 1, and GPU memory, PCIe and NVLink
+dcgmLevel: 2
+timeout: 30m
+---
+kind: Category
+name: diagnostics/dcgm-level3
+extends: diagnostics/dcgm-level1
+description: DCGM level 2, and bandwidth, stress and power
+dcgmLevel: 3
+timeout: 1h
+args: [-p, nvbandwidth.is_allowed=true]
+---
+kind: Category
+name: diagnostics/dcgm-level4
+extends: diagnostics/dcgm-level1
+description: DCGM level 3 with longer stress, and memory patterns and power pulses
+dcgmLevel: 4
+timeout: 2h
+args: [
+  -p, targeted_power.test_duration=1200s,
+  -p, targeted_stress.test_duration=1200s,
+  -p, nvbandwidth.is_allowed=true,
+]

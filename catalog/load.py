@@ -1,0 +1,133 @@
+"""Reads the built-in catalog and a site's additions, and tells what a node is."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nvcre.api.documents import MAX_BYTES, Document, DocumentError, read_documents
+from nvcre.api.text import listing
+from nvcre.catalog.schema import (
+    Architecture,
+    Category,
+    Environment,
+    Platform,
+    Profile,
+    Settings,
+    Topology,
+)
+
+_BUILT_IN = Path(__file__).parent / "data"
+_KINDS = {m.__name__: m for m in (Category, Platform, Architecture, Environment, Topology, Profile)}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    categories: Mapping[str, Category]
+    platforms: Mapping[str, Platform]
+    architectures: Mapping[str, Architecture]
+    environments: Mapping[str, Environment]
+    topologies: Mapping[str, Topology]
+    profiles: Mapping[str, Profile]
+
+    def platform_of(self, provider_id: str | None, labels: Mapping[str, str]) -> str:
+        """A site's platforms are asked before the built-in ones."""
+        hostname = labels.get("kubernetes.io/hostname", "")
+        for platform in reversed(list(self.platforms.values())):
+            for match in platform.detect:
+                if (
+                    bool(provider_id) == bool(match.provider_id)
+                    and (provider_id or "").startswith(match.provider_id)
+                    and (match.label is None or match.label in labels)
+                    and match.hostname_contains in hostname
+                ):
+                    return platform.name
+        return "onprem"
+
+    def fabrics(self, platform: str, architecture: str) -> list[str]:
+        """The accepted values of `spec.fabric`, the default first. Empty accepts any."""
+        offered = self.platforms[platform].fabrics
+        return list(offered.get(architecture, offered.get("default", [])))
+
+
+def architecture_of(product: str | None) -> str:
+    """`h100` for `NVIDIA-H100-80GB-HBM3`."""
+    name = re.sub(r"^NVIDIA-", "", (product or "").replace(" ", "-")).lower()
+    return "rtxpro6000" if name.startswith("rtx-pro-6000") else name.split("-")[0] or "unknown"
+
+
+def load_catalog(site_dir: Path | None = None) -> Catalog:
+    entries: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
+    sources: dict[tuple[str, str], Document] = {}
+    for folder in filter(None, (_BUILT_IN, site_dir)):
+        seen: dict[tuple[str, str], Document] = {}
+        for document in _documents(folder):
+            document = _extended(document, sources | seen)
+            entry: Any = document.parse(_KINDS[document.data["kind"]])
+            if twin := seen.get((entry.kind, entry.name)):
+                raise DocumentError(
+                    f"{document.where('name')}: name: {entry.name} is also at {twin.where('name')}"
+                )
+            seen[entry.kind, entry.name] = document
+            # The order of the entries is their order of precedence.
+            entries[entry.kind].pop(entry.name, None)
+            entries[entry.kind][entry.name] = entry
+        sources |= seen
+
+    catalog = Catalog(*entries.values())
+    for (kind, name), document in sources.items():
+        _check_references(catalog, entries[kind][name], document)
+    return catalog
+
+
+def _documents(folder: Path) -> Iterator[Document]:
+    for path in sorted(folder.rglob("*")):
+        # A mounted ConfigMap has every file a second time, in a folder named `..<time>`.
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if hidden or path.suffix not in (".yaml", ".yml"):
+            continue
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise DocumentError(f"{path} cannot be read: {error.strerror}") from None
+        for document in read_documents(data, str(path)):
+            if not isinstance(document.data, dict) or str(document.data.get("kind")) not in _KINDS:
+                raise DocumentError(f"{document.where('kind')}: kind: must be {_one_of(_KINDS)}")
+            yield document
+
+
+def _extended(document: Document, earlier: Mapping[tuple[str, str], Document]) -> Document:
+    own = document.data
+    if own["kind"] != "Category" or not own.get("extends"):
+        return document
+    if (base := earlier.get(("Category", str(own["extends"])))) is None:
+        known = _one_of({name: None for kind, name in earlier if kind == "Category"})
+        raise DocumentError(f"{document.where('extends')}: extends: must be {known}")
+    maps = {
+        key: base.data[key] | value
+        for key, value in own.items()
+        if isinstance(value, dict) and isinstance(base.data.get(key), dict)
+    }
+    return Document(base.data | own | maps, document.source, document.node)
+
+
+def _check_references(catalog: Catalog, entry: Any, document: Document) -> None:
+    layers: list[tuple[tuple[str | int, ...], Any]] = [((), entry)]
+    layers += [(("overlays", i), o) for i, o in enumerate(getattr(entry, "overlays", []))]
+    for path, layer in layers:
+        if not isinstance(layer, Settings):
+            continue
+        for field, names, known in (
+            ("envSets", layer.env_sets, catalog.environments),
+            ("dropEnvSets", layer.drop_env_sets, catalog.environments),
+            ("topology", [layer.topology] if layer.topology else [], catalog.topologies),
+        ):
+            if missing := [name for name in names if name not in known]:
+                where = document.where(*path, field)
+                raise DocumentError(f"{where}: {field}: {missing[0]} is not {_one_of(known)}")
+
+
+def _one_of(names: Mapping[str, object]) -> str:
+    return f"one of {listing(names, limit=40)}"

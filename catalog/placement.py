@@ -1,0 +1,79 @@
+"""What the scheduler sees of a pod: its resources, tolerations and queue labels."""
+
+from nvcre.api import names
+from nvcre.api.base import Object
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.options import Options
+from nvcre.api.quantities import quantity
+from nvcre.api.target import CORDON_TAINT
+from nvcre.catalog.network import GPU_CLAIM, Network
+from nvcre.catalog.recipe import CatalogError, Launch
+from nvcre.catalog.schema import Category, Settings
+
+JUDGE = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
+LAUNCHER = {"requests": {"cpu": "100m", "memory": "128Mi"}}
+"""No limits: mpirun's needs grow with the group."""
+_ANY_TAINT = {"operator": "Exists"}
+
+
+def resources(
+    category: Category, settings: Settings, options: Options, network: Network, gpus: int
+) -> dict[str, dict[str, str]]:
+    """The requests and limits of the container that holds the GPUs."""
+    devices = ({} if GPU_CLAIM in network.claims else {names.GPU: gpus}) | network.resources
+    chosen = options.resources.wire() if options.resources and category.tool == "training" else {}
+    requests = devices | settings.requests | chosen.get("requests", {})
+    limits = devices | settings.limits | chosen.get("limits", {})
+    for name, amount in requests.items():
+        if name in limits and quantity(amount) > quantity(limits[name]):
+            raise CatalogError(
+                f"resources.requests.{name} is {amount}, above resources.limits.{name}, which is "
+                f"{limits[name]}; set both"
+            )
+    return {
+        "requests": {name: str(amount) for name, amount in requests.items()},
+        "limits": {name: str(amount) for name, amount in limits.items()},
+    }
+
+
+def pod_requests(requests: dict[str, str], launch: Launch) -> dict[str, str]:
+    """With the judge's share, in a pod that has one."""
+    if launch == "mpi":
+        return requests
+    return requests | {
+        name: f"{quantity(share) + quantity(requests[name]):f}" if name in requests else share
+        for name, share in JUDGE["requests"].items()
+    }
+
+
+def tolerations(spec: CertificationSpec, settings: Settings, launch: Launch) -> list[Object]:
+    found = [toleration.wire() for toleration in settings.tolerations]
+    selectors = spec.target.taint_selectors or []
+    if selectors and launch == "mpi":
+        found = [toleration for toleration in found if toleration != _ANY_TAINT]
+    for taint in selectors:
+        match = {"operator": "Equal", "value": taint.value} if taint.value else _ANY_TAINT
+        found.append(
+            {"key": taint.key, **match} | ({"effect": taint.effect} if taint.effect else {})
+        )
+    found.append({"key": names.FAILED_TAINT, "operator": "Exists"})
+    if spec.target.include_cordoned:
+        found.append({"key": CORDON_TAINT, "operator": "Exists"})
+    return [toleration for i, toleration in enumerate(found) if toleration not in found[:i]]
+
+
+def labels(spec: CertificationSpec, options: Options) -> dict[str, str]:
+    found = dict(options.workload_metadata.labels or {}) if options.workload_metadata else {}
+    if gang := spec.gang_scheduler:
+        key, queue = gang.queue_label_key or "kai.scheduler/queue", gang.queue or "default-queue"
+        if found.setdefault(key, queue) != queue:
+            raise CatalogError(
+                f"workloadMetadata.labels sets {key} to {found[key]!r}, and gangScheduler sets it "
+                f"to {queue!r}; remove the label"
+            )
+    if len(found) > 32:
+        raise CatalogError(
+            f"workloadMetadata.labels come to {len(found)} with the inherited ones and the "
+            "queue's, and the limit is 32; remove some"
+        )
+    return found

@@ -1,0 +1,281 @@
+"""Describes each role's pod in the shape of an Argo template, for a given place in a group."""
+
+import json
+from dataclasses import dataclass
+
+from nvcre.api import names
+from nvcre.api.base import Object
+from nvcre.api.names import Role
+from nvcre.catalog.batch import Batch
+from nvcre.catalog.placement import JUDGE, LAUNCHER
+from nvcre.catalog.recipe import HostMount, Recipe
+from nvcre.catalog.tools import WORKSPACE
+
+SCRIPTS = "/nvcre/scripts"
+KEYS = "/nvcre/keys"
+RUN = "/nvcre/run"
+PIPE = f"{RUN}/pipe"
+CHANNEL = "compute-domain-channel"
+
+_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
+_ROOT = {"runAsUser": 0, "runAsNonRoot": False}
+_UNPRIVILEGED = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a pod stands. Each field is a value, or the Argo tag that will become one."""
+
+    group: str
+    rank: str
+    node: str
+    nodes: str
+    global_batch: str
+    volume: str
+
+
+class _Volumes:
+    """Collects a pod's volumes as its containers mount them."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Object] = {}
+
+    def mount(self, name: str, path: str, source: Object, read_only: bool = False) -> Object:
+        self.sources[name] = {"name": name, **source}
+        return {"name": name, "mountPath": path} | ({"readOnly": True} if read_only else {})
+
+    def host(self, mounts: dict[str, HostMount]) -> list[Object]:
+        return [
+            self.mount(
+                f"host-{names.digest(mount.host_path)}",
+                path,
+                {"hostPath": {"path": mount.host_path, "type": "Directory"}},
+                mount.read_only,
+            )
+            for path, mount in mounts.items()
+        ]
+
+    def no_token(self) -> Object:
+        """Argo's executor needs the token. Kubernetes leaves it out where the path is taken."""
+        return self.mount("no-token", _TOKEN, {"emptyDir": {}}, read_only=True)
+
+    def common(self) -> list[Object]:
+        # Not in memory: a tmpfs is sticky, where Linux refuses root the pipe of another user.
+        return [self.mount("run", RUN, {"emptyDir": {}}), self.no_token()]
+
+
+def roles(recipe: Recipe) -> list[Role]:
+    return [Role.WORKER, Role.LAUNCHER] if recipe.launch == "mpi" else [Role.TEST]
+
+
+def describe(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
+    """A template whose `podSpecPatch` is still an object."""
+    volumes = _Volumes()
+    workload = _workload(recipe, batch, role, place, volumes)
+    services = [] if role is Role.LAUNCHER else _services(recipe, volumes)
+    if role is Role.WORKER:
+        containers: Object = {"daemon": True, "container": workload, "initContainers": services}
+    else:
+        pipe = {"name": "pipe", **_judge(recipe, ["--make-pipe", PIPE], volumes)}
+        containers = {
+            "initContainers": [pipe, *services],
+            "container": _judge(recipe, _judge_args(recipe, batch, place), volumes),
+            "sidecars": [{"name": names.WORKLOAD, **workload}],
+        }
+
+    pinned = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [place.node]}]}
+    return {
+        "metadata": _metadata(recipe, batch, role, place),
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pinned]}
+            }
+        },
+        "tolerations": recipe.tolerations,
+        "schedulerName": recipe.scheduler_name,
+        "priorityClassName": recipe.priority_class_name,
+        "podSpecPatch": _patch(recipe, batch, role, place),
+        **containers,
+        "volumes": list(volumes.sources.values()),
+    }
+
+
+def _literal(words: list[str]) -> list[str]:
+    """The kubelet would expand `$(NAME)`; it turns `$$` back into `$`."""
+    return [word.replace("$", "$$") for word in words]
+
+
+def _env(values: dict[str, str]) -> list[Object]:
+    return [{"name": name, "value": _literal([value])[0]} for name, value in values.items()]
+
+
+def _metadata(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
+    labels = {
+        **recipe.labels,
+        **batch.labels_for(recipe),
+        names.JOB: batch.group_name(place.group),
+        names.ROLE: role.value,
+        names.GROUP_INDEX: place.group,
+        names.RANK: place.rank,
+    }
+    annotations = {} if role is Role.LAUNCHER else dict(recipe.annotations)
+    if recipe.network_resource and role is not Role.LAUNCHER:
+        if not batch.network:
+            raise ValueError(f"{recipe.category} requests NICs, and was given no network for them")
+        annotations[names.NETWORKS] = ",".join([batch.network] * recipe.nics_per_node)
+    return {"labels": labels, "annotations": annotations or None}
+
+
+def _claims(recipe: Recipe, batch: Batch, place: Place) -> dict[str, str]:
+    """The template of each claim."""
+    templates = {name: batch.claim_template(name) for name in recipe.claims}
+    return templates | ({CHANNEL: batch.group_name(place.group)} if recipe.compute_domain else {})
+
+
+def _patch(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
+    """What a template has no field for. A site's default node selector would fight the pinning."""
+    patch: Object = {"nodeSelector": None}
+    if recipe.host_network:
+        patch |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    else:
+        # Under a worker's name, mpirun would start that worker's ranks in the launcher.
+        host = role.value if role is Role.LAUNCHER else place.rank
+        patch |= {"hostname": f"g{place.group}-{host}", "subdomain": batch.name}
+    if role is not Role.LAUNCHER and (claims := _claims(recipe, batch, place)):
+        patch["resourceClaims"] = [
+            {"name": name, "resourceClaimTemplateName": template}
+            for name, template in claims.items()
+        ]
+    return patch
+
+
+def _judge(recipe: Recipe, args: list[str], volumes: _Volumes) -> Object:
+    return {
+        "image": recipe.judge_image,
+        "command": _literal(["python3", "-m", "nvcre.judge", *args]),
+        "resources": JUDGE,
+        "securityContext": _UNPRIVILEGED,
+        "volumeMounts": volumes.common(),
+    }
+
+
+def _judge_args(recipe: Recipe, batch: Batch, place: Place) -> list[str]:
+    changes: Object = {"thresholds": {}} if batch.probe else {}
+    if recipe.launch != "pod" and all(len(group) == 1 for group in batch.groups):
+        changes["require_rdma"] = False
+    expectation = recipe.expectation.model_copy(update=changes)
+    expect = json.dumps(expectation.wire(), separators=(",", ":"))
+    rank = ["--node-rank", place.rank] if recipe.launch == "torchrun" else []
+    return ["--expect", expect, "--nodes", place.nodes, *rank, "--pipe", PIPE]
+
+
+def _workload(recipe: Recipe, batch: Batch, role: Role, place: Place, volumes: _Volumes) -> Object:
+    """The container that runs the workload's image."""
+    scripts = {"configMap": {"name": batch.name, "defaultMode": 0o555}}
+    mounts = [volumes.mount("scripts", SCRIPTS, scripts, read_only=True), *volumes.common()]
+    if recipe.launch == "mpi":
+        keys = {"secret": {"secretName": batch.name, "defaultMode": 0o400}}
+        mounts.append(volumes.mount("keys", KEYS, keys, read_only=True))
+
+    if role is Role.WORKER:
+        container: Object = {
+            "command": ["/bin/bash", f"{SCRIPTS}/worker.sh"],
+            # It only ever has to succeed once, and a busy node must not make it flap.
+            "readinessProbe": {
+                "exec": {"command": ["/bin/bash", f"{SCRIPTS}/ready.sh"]},
+                "periodSeconds": 3,
+                "timeoutSeconds": 15,
+                "failureThreshold": 1000,
+            },
+        }
+    else:
+        args, env = _test(recipe, batch, place)
+        command = ["/bin/bash", f"{SCRIPTS}/run.sh"]
+        container = {"command": command, "args": _literal(args), "env": _env(env) or None}
+
+    if role is Role.LAUNCHER:
+        container |= {"resources": LAUNCHER, "securityContext": _ROOT}
+    else:
+        claims = [{"name": name} for name in _claims(recipe, batch, place)]
+        container["resources"] = recipe.resources | {"claims": claims or None}
+        container["securityContext"] = _security(recipe, role)
+        mounts += _gpu_mounts(recipe, batch, place, volumes)
+    return {"image": recipe.image, **container, "volumeMounts": mounts}
+
+
+def _test(recipe: Recipe, batch: Batch, place: Place) -> tuple[list[str], dict[str, str]]:
+    """The tool's whole command line, and its container's variables."""
+    process = recipe.probe if batch.probe else recipe.process
+    if recipe.launch == "pod":
+        return process.argv, process.env
+
+    if recipe.launch == "torchrun":
+        meeting = {
+            "--nnodes": place.nodes,
+            "--nproc-per-node": str(recipe.gpus_per_node),
+            "--node-rank": place.rank,
+            "--master-addr": f"g{place.group}-0.{batch.name}",
+            "--master-port": "29500",
+        }
+        options = [word for pair in meeting.items() for word in pair]
+        size = ["--global-batch-size", place.global_batch] if recipe.batch_per_node else []
+        return ["torchrun", *options, *process.argv, *size], process.env
+
+    hosts = ["--hostfile", f"{RUN}/hostfile", "--mca", "plm_rsh_args", f"-F {RUN}/ssh_config"]
+    hosts += ["--mca", "orte_keep_fqdn_hostnames", "true"]
+    # Ranks start under sshd, which passes on none of the container's variables.
+    exports = [*(f"{name}={value}" for name, value in process.env.items()), *recipe.forwarded]
+    args = [*recipe.mpirun, *hosts, *(word for export in exports for word in ("-x", export))]
+    group = {
+        "NVCRE_GROUP": place.group,
+        "NVCRE_NODES": place.nodes,
+        "NVCRE_SERVICE": batch.name,
+        "NVCRE_SLOTS": str(recipe.gpus_per_node),
+    }
+    return [*args, *process.argv], group
+
+
+def _security(recipe: Recipe, role: Role) -> Object:
+    # sshd needs SYS_CHROOT, which CRI-O does not grant by default.
+    added = [*recipe.capabilities, *(["SYS_CHROOT"] if role is Role.WORKER else [])]
+    context: Object = {"privileged": recipe.privileged}
+    if added:
+        context["capabilities"] = {"add": added}
+    if recipe.launch == "torchrun":
+        context["seccompProfile"] = {"type": "RuntimeDefault"}
+    return context | (_ROOT if role is Role.WORKER else {})
+
+
+def _gpu_mounts(recipe: Recipe, batch: Batch, place: Place, volumes: _Volumes) -> list[Object]:
+    memory = {"emptyDir": {"medium": "Memory"}}
+    mounts = [volumes.mount("shm", "/dev/shm", memory), *volumes.host(recipe.mounts)]
+    if recipe.topology_xml:
+        source = {"name": batch.name, "items": [{"key": "topo.xml", "path": "topo.xml"}]}
+        mounts.append(volumes.mount("topology", "/etc/nccl", {"configMap": source}, True))
+    if recipe.launch == "torchrun":
+        claim = {"persistentVolumeClaim": {"claimName": place.volume}}
+        mounts.append(volumes.mount("workspace", WORKSPACE, claim if recipe.storage else memory))
+    return mounts
+
+
+def _services(recipe: Recipe, volumes: _Volumes) -> list[Object]:
+    """Native sidecars: Kubernetes starts them before the test, and ends them after it."""
+    return [
+        {
+            "name": name,
+            "image": sidecar.image,
+            "restartPolicy": "Always",
+            "command": _literal(sidecar.command),
+            "env": _env(sidecar.env),
+            "securityContext": {"capabilities": {"add": sidecar.capabilities}},
+            "volumeMounts": [*volumes.host(sidecar.mounts), volumes.no_token()],
+        }
+        for name, sidecar in recipe.sidecars.items()
+    ]

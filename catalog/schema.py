@@ -1,0 +1,232 @@
+"""The kinds of document that a catalog is made of."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from nvcre.api.base import Model, Object
+from nvcre.api.certification import CertificationSpec, Fabric
+from nvcre.api.documents import explain
+from nvcre.api.fields import (
+    Count,
+    Duration,
+    HostPort,
+    LabelKey,
+    NamespaceName,
+    Positive,
+    Quantity,
+    ResourceName,
+    Verbatim,
+    matching,
+)
+from nvcre.api.result import Tool
+from nvcre.catalog.recipe import HostMount, Launch, Sidecar
+
+_WORD = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+Name = NamespaceName
+CategoryName = Annotated[str, matching(f"^{_WORD}/{_WORD}$", "domain/variant in lower case", 127)]
+Text = Annotated[str, Verbatim]
+EnvName = Annotated[str, matching(r"^[_a-zA-Z][_a-zA-Z0-9]*$", "a variable name", 253)]
+Release = Annotated[str, matching(r"^v[0-9]+(\.[0-9]+)*$", "a release such as v1.0.17", 32)]
+MountPath = Annotated[str, matching(r"^/.", "an absolute path", 1024), Verbatim]
+
+
+class Toleration(Model):
+    key: LabelKey | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: Text | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+
+class Claim(Model):
+    device_class: Text
+    count: Positive | Literal["gpusPerNode", "mlnxPerNode"]
+
+
+class Settings(Model):
+    """What a category sets and an overlay changes. Maps merge, lists add up, the rest replace."""
+
+    image: Text | None = None
+    programs: dict[Text, Text] = {}
+    """Where this image keeps a program, by the path that the category gives for it."""
+    mpi_args: list[Text] = []
+    args: list[Text] = []
+    flags: dict[Text, Text] = {}
+    """Arguments that have a value, so that an overlay can change one."""
+    setup: list[str] = []
+    """Shell commands that run before the test."""
+
+    drop_env_sets: list[Name] = []
+    env_sets: list[Name] = []
+    env: dict[EnvName, Text] = {}
+    """A value that lists its own name, as in `$PATH:/opt/bin`, extends the image's."""
+    unset_env: list[EnvName] = []
+
+    requests: dict[Text, Quantity] = {}
+    limits: dict[Text, Quantity] = {}
+    claims: dict[Name, Claim] = {}
+    """DRA claims. One named `gpu` replaces the request for GPUs; any other is for NICs."""
+    compute_domain: bool = False
+
+    nic_resource: ResourceName | Literal["detect"] | None = None
+    """Requested `mlnxPerNode` times. The option `nicResourceName` replaces it."""
+    attach_network: bool = False
+    """Attach the NAD that declares that resource, once for each NIC."""
+    devices: dict[ResourceName, Positive | Literal["halfOfGpus"]] = {}
+    """NICs whose number does not follow `mlnxPerNode`."""
+    detect_efa: bool = False
+    """Request as many EFA devices as the nodes have, where that is known."""
+    gke_interfaces: dict[Name, Name] = {}
+    """The GKE network of each further interface."""
+    detect_gke_networks: bool = False
+    tcp_only: bool = False
+    """These machines have no RDMA, so its absence is no cause for a warning."""
+    fixed_algorithm: bool = False
+    """The platform's NCCL plugin does not let NCCL_ALGO be set."""
+    topology: Name | None = None
+    host_network: bool = False
+
+    annotations: dict[LabelKey, Text] = {}
+    mounts: dict[MountPath, HostMount] = {}
+    sidecars: dict[Name, Sidecar] = {}
+    tolerations: list[Toleration] = []
+    privileged: bool = False
+    capabilities: list[Text] = []
+
+    rack_key: LabelKey = "nvidia.com/gpu.clique"
+    pack_by_rack: bool = False
+    dcgm_host: HostPort = "nvidia-dcgm.gpu-operator.svc:5555"
+    warnings: list[str] = []
+    refusal: str | None = None
+    """Why this is known not to work."""
+
+
+class When(Model):
+    """Every condition given must hold. A list is met by any of its members."""
+
+    tests: list[Name] = []
+    """Variants, or tags of categories."""
+    architectures: list[Name] = []
+    except_architectures: list[Name] = []
+    fabric: Fabric | None = None
+    gpus_per_node: list[Positive] = []
+    min_gpus_per_node: Positive = 1
+    nodes_per_job: Positive | None = None
+    tcpxo_from: Release | None = None
+    """The TCPXO plugin is this release or a later one."""
+
+
+class Overlay(Settings):
+    when: When = When()
+
+
+class Sweep(Model):
+    iterations: Positive
+    cycles: Positive
+
+
+class Category(Settings):
+    kind: Literal["Category"]
+    name: CategoryName
+    extends: CategoryName | None = None
+    """An earlier category that gives every field left out here, and the other keys of a map."""
+    description: str
+    launch: Launch
+    tool: Tool
+    tags: list[Name] = []
+    """What overlays know this test as."""
+    command: Annotated[list[Text], Field(min_length=1)]
+    timeout: Duration | None = None
+    pass_line: Text | None = None
+    sweep: Sweep | None = None
+    """Fixed NCCL counts, which the options do not change."""
+    needs_network: bool = False
+    """It uses the NICs even on one node."""
+    dcgm_level: Annotated[int, Field(ge=1, le=4)] | None = None
+    min_gpus: Positive = 1
+    env_flags: dict[Text, EnvName] = {}
+    """The variable, if any, that replaces the value of each flag."""
+    env_args: EnvName | None = None
+    """A variable that holds further arguments."""
+    overlays: list[Overlay] = []
+
+    @model_validator(mode="after")
+    def _suits_its_tool(self) -> Self:
+        if not self.image:
+            raise ValueError("image: is required")
+        if self.tool == "command" and not self.pass_line:
+            raise ValueError("passLine: is required, since exit code 0 alone proves nothing")
+        if self.tool == "dcgm" and not self.dcgm_level:
+            raise ValueError("dcgmLevel: is required for the tool dcgm")
+        only = {"dcgm": "pod", "training": "torchrun"}.get(self.tool, self.launch)
+        if self.launch != only:
+            raise ValueError(f"launch: must be {only} for the tool {self.tool}")
+        return self
+
+
+class Counts(Model):
+    gpus_per_node: Positive
+    mlnx_per_node: Count
+
+
+class Architecture(Counts):
+    kind: Literal["Architecture"]
+    name: Name
+    enable_mnnvl: bool = Field(default=False, alias="enableMNNVL")
+    overlays: list[Overlay] = []
+
+
+class Match(Model):
+    provider_id: str
+    """How the node's `spec.providerID` starts. Empty matches only a node that has none."""
+    label: LabelKey | None = None
+    hostname_contains: str = ""
+
+
+class Platform(Model):
+    kind: Literal["Platform"]
+    name: Name
+    description: str = ""
+    detect: list[Match] = []
+    """A node that meets any of these is on this platform."""
+    fabrics: dict[str, list[Fabric]] = {}
+    """By architecture, or `default`. The first of a list is used unless another is found."""
+    defaults: dict[Name, Counts] = {}
+    """By architecture."""
+    topology_keys: list[LabelKey] = []
+    overlays: list[Overlay] = []
+
+
+class Environment(Model):
+    kind: Literal["Environment"]
+    name: Name
+    env: dict[EnvName, Text]
+
+
+class Topology(Model):
+    """An NCCL topology file."""
+
+    kind: Literal["Topology"]
+    name: Name
+    xml: str
+
+
+class Profile(Model):
+    """A ready-made Certification, less its target."""
+
+    kind: Literal["Profile"]
+    name: Name
+    description: str
+    spec: Object
+
+    @field_validator("spec")
+    @classmethod
+    def _is_a_spec_without_target(cls, spec: Object) -> Object:
+        """Returns the spec with its numbers and booleans typed, as a manifest has them."""
+        if "target" in spec:
+            raise ValueError("must have no target, which is given when the profile is used")
+        try:
+            typed = CertificationSpec.model_validate(spec | {"target": {}}, by_name=False)
+        except ValidationError as error:
+            raise ValueError(explain(CertificationSpec, error.errors()[0])) from None
+        return {key: value for key, value in typed.wire().items() if key != "target"}

@@ -1,0 +1,15 @@
+#!/bin/bash
+# Runs the test given as arguments, and sends the judge its output and then its exit code.
+. "${0%/*}/common.sh"
+
+exec >"$nvcre_run/pipe" 2>&1
+(
+  nvcre_setup
+  if [ -e "$nvcre_scripts/launcher.sh" ]; then . "$nvcre_scripts/launcher.sh"; fi
+  type -P -- "$1" >/dev/null || nvcre_fail "the image has no program $1"
+  exec "$@"
+) </dev/null
+printf '\nNVCRE_EXIT %d\n' "$?"
+
+# The judge alone decides whether the pod failed.
+exit 0

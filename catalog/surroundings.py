@@ -1,0 +1,63 @@
+"""The objects that a Workflow's pods rely on, and that Argo does not make."""
+
+from functools import cache
+from pathlib import Path
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.kinds import Kind
+from nvcre.catalog.batch import Batch
+from nvcre.catalog.recipe import Recipe
+
+
+def new_object(kind: Kind, name: str, recipe: Recipe, batch: Batch, **body: object) -> Object:
+    metadata = {"name": name, "namespace": batch.namespace, "labels": batch.labels_for(recipe)}
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
+
+
+def surroundings(recipe: Recipe, batch: Batch) -> list[Object]:
+    found: list[tuple[Kind, str, Object]] = [
+        (kinds.CONFIG_MAP, batch.name, {"immutable": True, "data": _files(recipe)})
+    ]
+    if recipe.launch != "pod":
+        # Pods look each other up before they are ready.
+        selector = {names.WORKFLOW: batch.name}
+        headless = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+        found.append((kinds.SERVICE, batch.name, {"spec": headless}))
+    if recipe.launch == "mpi":
+        found.append((kinds.SECRET, batch.name, {"immutable": True, "type": "Opaque"}))
+
+    for name, claim in recipe.claims.items():
+        exactly = {"deviceClassName": claim.device_class, "count": claim.count}
+        spec: Object = {"spec": {"devices": {"requests": [{"name": name, "exactly": exactly}]}}}
+        found.append((kinds.CLAIM_TEMPLATE, batch.claim_template(name), {"spec": spec}))
+
+    for index, group in enumerate(batch.groups):
+        if recipe.compute_domain:
+            name = batch.group_name(index)
+            channel = {"allocationMode": "Single", "resourceClaimTemplate": {"name": name}}
+            spec = {"numNodes": len(group), "channel": channel}
+            found.append((kinds.COMPUTE_DOMAIN, name, {"spec": spec}))
+        if recipe.storage:
+            size = {"requests": {"storage": recipe.storage.size}}
+            spec = {"accessModes": ["ReadWriteMany"], "resources": size}
+            if recipe.storage.class_name:
+                spec["storageClassName"] = recipe.storage.class_name
+            found.append((kinds.VOLUME_CLAIM, batch.volume_name(index), {"spec": spec}))
+    return [new_object(kind, name, recipe, batch, **body) for kind, name, body in found]
+
+
+def _files(recipe: Recipe) -> dict[str, str]:
+    scripts = ["run.sh", "common.sh"]
+    if recipe.launch == "mpi":
+        scripts += ["launcher.sh", "worker.sh", "ready.sh"]
+    if recipe.expectation.tool == "training":
+        scripts.append("megatron.sh")
+    files = {name: _script(name) for name in scripts}
+    files["setup.sh"] = "".join(f"{line}\n" for line in recipe.setup)
+    return files | ({"topo.xml": recipe.topology_xml} if recipe.topology_xml else {})
+
+
+@cache
+def _script(name: str) -> str:
+    return (Path(__file__).parent / "scripts" / name).read_text()

@@ -1,0 +1,129 @@
+"""Turns options into each tool's arguments, and into what the judge should expect of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nvcre.api.options import Options
+from nvcre.api.quantities import size_in_bytes
+from nvcre.catalog.recipe import CatalogError, Storage
+from nvcre.catalog.schema import Category, Settings
+
+WORKSPACE = "/mnt/workspace"
+_ENDLESS_STEPS = 100_000
+"""Megatron-LM indexes its samples in advance, so it needs a number even to run by the clock."""
+
+
+@dataclass
+class Invocation:
+    args: list[str]
+    probe_args: list[str] | None = None
+    expects: dict[str, Any] = field(default_factory=dict)
+    """Fields of the Expectation."""
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """Fields of the Recipe."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def invocation(
+    category: Category, settings: Settings, options: Options, env: Mapping[str, str], gpus: int
+) -> Invocation:
+    flags = settings.flags | {f: env[name] for f, name in category.env_flags.items() if name in env}
+    if category.tool == "nccl":
+        result = _nccl(category, options, gpus)
+    elif category.tool == "dcgm":
+        result = _dcgm(category, settings, options)
+    elif category.tool == "training":
+        result = _training(options, flags, gpus)
+    else:
+        result = Invocation([], expects={"pass_line": category.pass_line})
+
+    own = [*settings.args, *_pairs(flags), *env.get(category.env_args or "", "").split()]
+    result.probe_args = [*(result.probe_args or result.args), *own]
+    result.args = [*result.args, *own]
+    return result
+
+
+def _pairs(flags: Mapping[str, object]) -> list[str]:
+    return [word for flag, value in flags.items() for word in (flag, str(value))]
+
+
+def _nccl(category: Category, options: Options, gpus: int) -> Invocation:
+    size = options.max_bytes or "16G"
+    if size_in_bytes(size) < 8:
+        raise CatalogError(f"maxBytes is {size}, and the sweep starts at 8 bytes; raise it")
+
+    def sweep(short: bool) -> list[str]:
+        iterations = options.num_iterations or (5 if short else 100)
+        cycles = options.num_cycles or (1 if short else 10)
+        if category.sweep:
+            iterations, cycles = category.sweep.iterations, category.sweep.cycles
+        one_process = {"-g": gpus} if category.launch == "pod" else {}
+        return _pairs({"-b": 8, "-e": size, "-f": 2, **one_process, "-n": iterations, "-N": cycles})
+
+    args = sweep(short=options.test_scale == "diagnose")
+    return Invocation(args, sweep(short=True), {"max_bytes": size_in_bytes(size)})
+
+
+def _dcgm(category: Category, settings: Settings, options: Options) -> Invocation:
+    host = options.dcgm_host or settings.dcgm_host
+    return Invocation(
+        ["--host", host, "--run", str(category.dcgm_level), "--json", "--verbose"],
+        expects={"dcgm_level": category.dcgm_level},
+        recipe={"dcgm_host": host},
+    )
+
+
+def _training(options: Options, flags: Mapping[str, str], gpus: int) -> Invocation:
+    steps = _ENDLESS_STEPS if options.max_steps == -1 else options.max_steps or 50
+    minutes = options.exit_duration_mins or 30
+    save = options.save_interval or 250
+    retain = options.save_retain_interval or -(-1000 // save) * save
+    values: dict[str, object] = {
+        "--train-iters": steps,
+        "--exit-duration-in-mins": minutes,
+        "--eval-interval": steps,
+        "--log-interval": min(steps, 10),
+        "--save-interval": save,
+        "--save-retain-interval": retain,
+        "--tensorboard-dir": f"{WORKSPACE}/tensorboard",
+    }
+    recipe: dict[str, Any] = {
+        "gpu_multiple": _number(flags, "--tensor-model-parallel-size")
+        * _number(flags, "--pipeline-model-parallel-size")
+    }
+    if "--global-batch-size" not in flags:
+        recipe["batch_per_node"] = gpus * _number(flags, "--micro-batch-size")
+
+    if options.enable_checkpoint:
+        if retain % save:
+            raise CatalogError(
+                f"saveRetainInterval is {retain}, and Megatron-LM needs a multiple of "
+                f"saveInterval, which is {save}; change either"
+            )
+        # Megatron-LM starts afresh when there is nothing to load.
+        values["--save"] = values["--load"] = f"{WORKSPACE}/checkpoints"
+        values["--data-cache-path"] = f"{WORKSPACE}/data_cache"
+        size = options.storage_size or "10Ti"
+        recipe["storage"] = Storage(size=size, class_name=options.storage_class_name)
+        recipe["max_restarts"] = 3 if options.max_restarts is None else options.max_restarts
+
+    expects = {
+        "steps": steps,
+        "time_limit_seconds": minutes * 60,
+        "startup_stall_seconds": options.startup_stall_timeout_seconds or 1200,
+    }
+    result = Invocation(_pairs(values), expects=expects, recipe=recipe)
+    if options.max_steps == -1:
+        result.warnings.append(
+            f"maxSteps: -1 is taken as no limit: training runs for {minutes} minutes, "
+            f"or {steps} steps"
+        )
+    return result
+
+
+def _number(flags: Mapping[str, str], flag: str) -> int:
+    value = flags.get(flag, "1")
+    if not (value.isascii() and value.isdigit() and len(value) < 7 and int(value)):
+        raise CatalogError(f"{flag} must be a whole number above 0; correct its variable in env")
+    return int(value)
