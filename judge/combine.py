@@ -2,17 +2,74 @@
 
 from collections.abc import Sequence
 
-from nvcre.api.result import Expectation, Result
+from nvcre.api.result import Expectation, Outcome, Progress, Result
+from nvcre.judge import goodput
 from nvcre.judge.reasons import Finding, conclude, severity
+
+_ENDED_WELL = {"Passed", "PartOfGroup", "ThresholdViolated", "NotMeasured"}
+"""The pod's workload exited with 0. What the pod made of its speed is decided again here."""
+
+_LASTING = {"WrongValues", "GPUError", "LossNotFinite"}
+"""A later attempt that goes well does not undo these."""
+
+_TRANSIENT = {
+    "WorkloadFailed",
+    "WorkloadKilled",
+    "WorkloadStalled",
+    "StartupStalled",
+    "NetworkError",
+}
 
 
 def combine(
     results: Sequence[Result], expectation: Expectation, earlier: Sequence[Result] = ()
 ) -> Result:
+    """`results` are in rank order, and `earlier` are the group's own results, oldest first."""
+    if lasting := [result for result in earlier if result.corrupt or result.reason in _LASTING]:
+        return min(lasting, key=severity)
     if not results:
         return conclude(Finding("NoOutput", "No pod left a result."), expectation.nodes)
-    return min(results, key=severity)
+    if expectation.tool != "training":
+        return min(results, key=severity)
+    return _training(results, expectation, [result.progress or Progress() for result in earlier])
 
 
 def can_resume(result: Result) -> bool:
-    return result.progress is not None and result.progress.checkpoint is not None
+    """Whether a checkpoint is known, and the run was ended by something that may not recur."""
+    if result.progress is None or result.progress.checkpoint is None:
+        return False
+    return result.reason in _TRANSIENT or result.verdict is Outcome.NO_RESULT
+
+
+def _training(results: Sequence[Result], plan: Expectation, earlier: list[Progress]) -> Result:
+    attempts = [*earlier, _progress(results, earlier)]
+    nodes = max(len(results), plan.nodes or 0)
+    facts = {"progress": attempts[-1], "metrics": goodput.metrics(attempts), "speed_judged": False}
+    if failed := [result for result in results if result.reason not in _ENDED_WELL]:
+        return min(failed, key=severity).model_copy(update=facts)
+    if len(results) < nodes:
+        finding: Finding | None = Finding("NoOutput", f"Of {nodes} pods, {len(results)} reported.")
+    else:
+        # An attempt is proof only with steps of its own, which the last pod logs.
+        finding = goodput.shortfall(attempts[-1:], plan, ended_well=True)
+    facts["speed_judged"] = finding is None and bool(plan.thresholds)
+    finding = finding or goodput.speed(attempts, plan.thresholds)
+    return conclude(finding, nodes, results[-1].model_copy(update=facts))
+
+
+def _progress(results: Sequence[Result], earlier: list[Progress]) -> Progress:
+    """Steps are logged by the last pod, and all other events by the first."""
+    head, tail = results[0].progress or Progress(), results[-1].progress or Progress()
+    ends = [r.progress.ended_at for r in results if r.progress and r.progress.ended_at]
+    inherited = earlier[-1].checkpoint if earlier else None
+    return tail.model_copy(
+        update={
+            "started_at": head.started_at or tail.started_at,
+            "ended_at": max(ends, default=None),
+            "resumed_from": head.resumed_from,
+            "checkpoint": inherited if head.checkpoint is None else head.checkpoint,
+            "checkpoint_at": head.checkpoint_at,
+            "save_seconds": head.save_seconds,
+            "out_of_time": head.out_of_time,
+        }
+    )

@@ -25,7 +25,8 @@ MPI_TAG = re.compile(r"\[[\w@.-]{1,80},\d++\](?:\[[^\]]{1,80}\])?<std(?:out|err)
 KUBELET_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d++)?(?:Z|[+-]\d\d:\d\d)")
 _PREFIX = re.compile(
     rf"(?:\s*+(?:{KUBELET_TIME.pattern}(?: std(?:out|err) [FP])?|{MPI_TAG.pattern}"
-    r"|\[(?:pod/[^\] ]++|\w++)\]:?|[\w.-]*?\d[\w.-]*+:(?=\s)|[a-z][\w.-]*+:(?=\s++[][{}\"|+]))){0,6}"
+    r"|\[(?:pod/[^\] ]++|\w++)\]:?|[\w.-]*?\d[\w.-]*+:(?=\s)"
+    r"|[a-z][\w.-]*+:(?=\s++[][{}\"|+]))){0,6}"
 )
 
 

@@ -24,7 +24,8 @@ _CAUSES = {
     r"|unsupported display driver|forward compatibility was attempted|no kernel image is available"
     r"|driver on your system is too old|unsupported toolchain|incompatible nccl versions",
     "GPUsNotVisible": r"no cuda-capable device|invalid device ordinal|invalid number of gpus"
-    r"|no cuda gpus are available|found no nvidia driver|busy or unavailable|duplicate gpu detected",
+    r"|no cuda gpus are available|found no nvidia driver|busy or unavailable"
+    r"|duplicate gpu detected",
     "NetworkNotConfigured": r"no socket interface found|error: network \S+ not found"
     r"|failed to initialize any net plugin|mnnvl.{0,80}not (?:working|supported)",
     "CommandNotFound": r"command not found|: \d+: .{1,200}: not found|exec format error"
@@ -37,8 +38,9 @@ _CAUSES = {
     r"|temporary failure in name resolution|ssh: connect to host|permission denied \(publickey"
     r"|host key verification failed|unable to reliably start|rendezvous(?:connection|timeout)error"
     r"|client socket has timed out",
-    "NetworkError": r"remote process exited or there was a network error|got completion .{0,80}error"
-    r"|got completion from peer|ibv_modify_qp failed|transport retry counter|ncclremoteerror",
+    "NetworkError": r"remote process exited or there was a network error"
+    r"|got completion (?:from peer|with error)|ibv_modify_qp failed"
+    r"|transport retry counter|ncclremoteerror",
     "WorkloadStalled": r"test timeout \(|watchdog caught collective operation timeout",
     "WorkloadKilled": r"exited on signal 9 |signal 9 \(sigkill\)",
 }

@@ -9,10 +9,12 @@ from nvcre.judge.dcgm import DcgmReader
 from nvcre.judge.lines import CHUNK, Lines
 from nvcre.judge.nccl import NcclReader
 from nvcre.judge.reader import Reader
+from nvcre.judge.training import TrainingReader
 
 READERS: dict[Tool, type[Reader]] = {
     "nccl": NcclReader,
     "dcgm": DcgmReader,
+    "training": TrainingReader,
     "command": CommandReader,
 }
 

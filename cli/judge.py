@@ -1,0 +1,173 @@
+"""`nvcre judge`: the judge of the pods, on a saved log."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import click
+
+from nvcre.api.base import Object
+from nvcre.api.result import MEASURED, Expectation, Outcome, Result, Tool
+from nvcre.api.text import nearest
+from nvcre.judge import thresholds
+from nvcre.judge.lines import printable
+from nvcre.judge.tools import judge_log
+
+Command = Callable[..., None]
+
+_COUNT = click.IntRange(1, 10**12)
+_FACTS = {
+    "collective": "Collective",
+    "ranks": "Ranks",
+    "hosts": "Hosts",
+    "transport": "Transport",
+    "gpuDirect": "GPUDirect",
+    "dataChecked": "Data checked",
+    "gpus": "GPUs",
+    "testsRun": "Tests run",
+    "skippedTests": "Skipped",
+    "stepsLogged": "Steps logged",
+    "restarts": "Restarts",
+}
+
+
+@click.group("judge")
+def command() -> None:
+    """Judge a saved NCCL, DCGM or training log.
+
+    Exits 0 for Passed, 1 for any other verdict and 2 for a usage error.
+
+    \b
+    Examples:
+      nvcre judge nccl slurm-4711.out --ranks 16 --require-rdma
+      dcgmi diag --run 3 --json | nvcre judge dcgm - --level 3
+      nvcre judge training train.log --threshold 'avgStepTimeSec=value <= 3' -o json
+    """
+
+
+def _log_options(function: Command) -> Command:
+    output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+    return click.argument("file", type=click.File("rb"))(output(function))
+
+
+def _speed_options(tool: Tool) -> Callable[[Command], Command]:
+    threshold = click.option(
+        "--threshold",
+        "thresholds",
+        multiple=True,
+        metavar="KEY=EXPR",
+        callback=lambda _context, _option, pairs: _thresholds(tool, pairs),
+        help=f"A CEL expression over `value`. Keys: {', '.join(MEASURED[tool])}.",
+    )
+    rdma = click.option(
+        "--require-rdma", is_flag=True, help="Pass only if NCCL names a transport that is not TCP."
+    )
+    return lambda function: threshold(rdma(function))
+
+
+def _thresholds(tool: Tool, pairs: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, expression = (part.strip() for part in pair.partition("="))
+        if not equals or not key.isalnum():
+            example = f"{MEASURED[tool][0]}=value >= 0.9"
+            raise click.BadParameter(f"{pair!r} is not KEY=EXPR; write it like {example!r}")
+        if key not in MEASURED[tool]:
+            closest = nearest(key, MEASURED[tool])
+            raise click.BadParameter(f"{tool} does not measure {key!r}; did you mean {closest}?")
+        if key in found:
+            raise click.BadParameter(f"{key} is given twice; join the expressions with &&")
+        if problem := thresholds.problem(expression):
+            raise click.BadParameter(f"{key}: {expression!r} {printable(problem)}")
+        found[key] = expression
+    return found
+
+
+@command.command()
+@_log_options
+@click.option("--ranks", type=_COUNT, help="Ranks that had to take part.")
+@click.option("--nodes", "--hosts", type=_COUNT, help="Hosts that had to take part.")
+@_speed_options("nccl")
+def nccl(file: BinaryIO, output: str, **plan: Any) -> None:
+    """Judge the output of nccl-tests.
+
+    \b
+    Example:
+      nvcre judge nccl run.log --ranks 16 --threshold 'busBandwidthGBps=value >= 300'
+    """
+    _judge(file, Expectation(tool="nccl", **plan), output)
+
+
+@command.command()
+@_log_options
+@click.option("--level", "dcgm_level", type=click.IntRange(1, 4), help="The level asked for.")
+@click.option("--gpus", "ranks_per_node", type=_COUNT, help="GPUs that had to be tested.")
+def dcgm(file: BinaryIO, output: str, **plan: Any) -> None:
+    """Judge the table or JSON of dcgmi diag.
+
+    \b
+    Example:
+      nvcre judge dcgm diag.json --level 3 --gpus 8
+    """
+    _judge(file, Expectation(tool="dcgm", **plan), output)
+
+
+@command.command()
+@_log_options
+@click.option("--steps", type=_COUNT, help="Steps asked for. Default: the total in the log.")
+@click.option("--nodes", type=_COUNT, help="Nodes of the run. Only a single one can be blamed.")
+@_speed_options("training")
+def training(file: BinaryIO, output: str, **plan: Any) -> None:
+    """Judge a Megatron-LM, DeepSpeed or NeMo 2 log.
+
+    \b
+    Example:
+      nvcre judge training train.log --steps 50 --threshold 'goodputRatio=value >= 0.8'
+    """
+    _judge(file, Expectation(tool="training", **plan), output)
+
+
+def _judge(file: BinaryIO, plan: Expectation, output: str) -> None:
+    try:
+        result, runs = judge_log(file, plan)
+    except OSError as error:
+        raise click.BadParameter(f"cannot read it: {error.strerror}", param_hint="FILE") from None
+    if output == "json":
+        click.echo(json.dumps(result.wire() | {"runs": runs}, indent=2))
+    else:
+        click.echo("\n".join(printable(line).rstrip() for line in _text(result, runs)))
+    raise SystemExit(0 if result.verdict is Outcome.PASSED else 1)
+
+
+def _text(result: Result, runs: list[Object]) -> Iterator[str]:
+    yield _headline(result.wire())
+    if result.remedy:
+        yield f"Remedy: {result.remedy}"
+    for number, run in enumerate(runs, 1):
+        lines = list(_facts(run))
+        if len(runs) > 1:
+            lines.insert(0, f"Run {number}: {_headline(run)}")
+        yield from ["", *lines] if lines else []
+
+
+def _headline(run: Object) -> str:
+    cause = ", ".join(word for word in (run["reason"], run.get("fault")) if word)
+    return f"{run['verdict']}{'' if cause == 'Passed' else f' ({cause})'}: {run['message']}"
+
+
+def _facts(run: Object) -> Iterator[str]:
+    facts = (
+        {label: run.get(key) for key, label in _FACTS.items()} | run["metrics"] | run["versions"]
+    )
+    for label, value in facts.items():
+        if isinstance(value, bool):
+            yield f"  {label:<29}{'yes' if value else 'no'}"
+        elif value or label in run["metrics"]:
+            yield f"  {label:<29}{', '.join(value) if isinstance(value, list) else value}"
+    for error in run.get("errors", ()):
+        gpu = "" if error["gpu"] is None else f", GPU {error['gpu']}"
+        yield f"  {error['test'] + gpu:<28} {error['text']}"
+    if run["curve"]:
+        yield ""
+        yield f"  {'Size (B)':>14}  Bus bandwidth (GB/s)"
+        yield from (f"  {size:>14}  {speed:>20.2f}" for size, speed in run["curve"])
