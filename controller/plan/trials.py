@@ -1,0 +1,57 @@
+"""What one group's run says in a search for faults."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nvcre.api.result import Outcome, Result
+from nvcre.controller.plan import outliers
+from nvcre.controller.plan.records import Group
+
+SLOW = "ThresholdViolation"
+BLANKS = 3
+"""Runs without a result after which the search gives up on what they were to test."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    """If it neither passed nor failed, it is no evidence."""
+
+    nodes: list[str]
+    result: Result
+    passed: bool = False
+    failed: bool = False
+    shortfall: outliers.Shortfall | None = None
+    """Set where slowness alone failed it."""
+
+    @classmethod
+    def of(cls, group: Group, median: float | None, limit: float) -> "Trial":
+        result = group.result or Result(verdict=Outcome.NO_RESULT, reason="ResultMissing")
+        if result.corrupt:
+            return cls(group.nodes, result, failed=True)
+        # The loss of one member says nothing of the others.
+        if group.culprit or result.verdict not in (Outcome.PASSED, Outcome.FAILED):
+            return cls(group.nodes, result)
+        if result.verdict == Outcome.FAILED:
+            return cls(group.nodes, result, failed=True)
+        below = outliers.shortfall(group, median)
+        if below and below.percent >= limit:
+            return cls(group.nodes, result, failed=True, shortfall=below)
+        return cls(group.nodes, result, passed=True)
+
+    @property
+    def reason(self) -> str:
+        return SLOW if self.shortfall else self.result.reason
+
+    @property
+    def message(self) -> str:
+        if self.shortfall:
+            return self.shortfall.message
+        return self.result.message.rstrip(". ") or self.result.reason
+
+
+def alike(trials: Iterable[Trial]) -> list[Trial]:
+    """The failures that have the most common reason."""
+    failures = [trial for trial in trials if trial.failed]
+    reasons = Counter(trial.reason for trial in failures).most_common(1)
+    return [trial for trial in failures if trial.reason == reasons[0][0]]
