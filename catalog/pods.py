@@ -27,6 +27,20 @@ _UNPRIVILEGED = {
     "runAsUser": 65532,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+_WORKLOAD_EXIT = f"/var/run/argo/ctr/{names.WORKLOAD}/exitcode"
+_WHILE_WORKLOAD_LIVES = {
+    "exec": {
+        "command": [
+            "python3",
+            "-Sc",
+            f"import os, sys; sys.exit(os.path.exists('{_WORKLOAD_EXIT}'))",
+        ]
+    },
+    "periodSeconds": 10,
+    "timeoutSeconds": 60,
+    "failureThreshold": 4,
+}
+"""Ends a judge that waits for a workload which Argo's executor could not start."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +95,14 @@ def describe(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
     workload = _workload(recipe, batch, role, place, volumes)
     services = [] if role is Role.LAUNCHER else _services(recipe, volumes)
     if role is Role.WORKER:
-        containers: Object = {"daemon": True, "container": workload, "initContainers": services}
+        containers: Object = {"daemon": True, "container": workload}
+        containers["initContainers"] = services or None
     else:
         pipe = {"name": "pipe", **_judge(recipe, ["--make-pipe", PIPE], volumes)}
+        judge = _judge(recipe, _judge_args(recipe, batch, place), volumes)
         containers = {
             "initContainers": [pipe, *services],
-            "container": _judge(recipe, _judge_args(recipe, batch, place), volumes),
+            "container": judge | {"livenessProbe": _WHILE_WORKLOAD_LIVES},
             "sidecars": [{"name": names.WORKLOAD, **workload}],
         }
 

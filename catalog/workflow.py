@@ -125,7 +125,7 @@ def sample_pods(recipe: Recipe, batch: Batch) -> list[Object]:
             "serviceAccountName": names.RUNNER,
             "activeDeadlineSeconds": _UNLIMITED,
             "imagePullSecrets": [{"name": name} for name in recipe.pull_secrets],
-            "initContainers": [_executor("init"), *pod["initContainers"]],
+            "initContainers": [_executor("init"), *(pod["initContainers"] or [])],
             "containers": [
                 _executor("wait"),
                 {"name": names.MAIN, **pod["container"]},

@@ -6,9 +6,10 @@ nvcre_keys=${nvcre_scripts%/*}/keys
 # Argo's executor sets the umask to 0, and sshd refuses a folder that anyone may write to.
 umask 022
 
+# 126 is "cannot be run", for which the judge blames no node.
 nvcre_fail() {
   echo "nvcre: setup failed: $*" >&2
-  exit 125
+  exit 126
 }
 
 # nvcre_extend NAME BEFORE AFTER: no entry is left empty, which would mean the current folder.
@@ -23,9 +24,14 @@ nvcre_extend() {
 # Runs the catalog's commands, and stops at the first that fails.
 nvcre_setup() {
   set -o errtrace
-  trap 'nvcre_fail "line $LINENO of ${BASH_SOURCE[0]##*/} ended with code $?"' ERR
+  trap 'nvcre_stop $? "line $LINENO of ${BASH_SOURCE[0]##*/}"' ERR
   . "$nvcre_scripts/setup.sh"
   trap - ERR
+}
+
+nvcre_stop() {
+  if [ "$1" = 126 ]; then exit 126; fi # It has said why.
+  nvcre_fail "$2 ended with code $1"
 }
 
 nvcre_install_ssh() {

@@ -25,3 +25,15 @@ nvcre_megatron() {
   ) 9>>"$1.lock"
   unset NVCRE_SOURCE_REPO
 }
+
+# nvcre_one_stream FOLDER: core_v0.15.2 copies the parameters on a side stream that nothing waits
+# for, which is a race on some GPUs. Only CUDA graphs need that stream, and these models use none.
+nvcre_one_stream() {
+  local nvcre_file=$1/megatron/training/training.py nvcre_side='stream(torch.cuda.Stream())'
+  (
+    flock 9 || true
+    if grep -qF "$nvcre_side" "$nvcre_file"; then
+      sed -i "s/$nvcre_side/stream(torch.cuda.current_stream())/" "$nvcre_file"
+    fi
+  ) 9>>"$1.lock"
+}

@@ -38,13 +38,7 @@ overlays:
     image: nvcr.io/nvidia/pytorch:26.04-py3@sha256:be06a21bd95a46bce1a5cfc0576051a40209f328440edaa2ba5cd35abf85ca1a
     devices: {vpc.amazonaws.com/efa: 16}
     warnings: ["training on AWS B300 borrows the H100 variables, which are unconfirmed there"]
-    # Megatron-LM core_v0.15.2 copies the parameters on a side stream that nothing waits for.
-    # Only CUDA graphs need that stream, and these models use none.
-    setup: &one-stream
-      - >-
-        flock /mnt/workspace/megatron-lm.lock
-        sed -i 's/torch.cuda.stream(torch.cuda.Stream())/torch.cuda.stream(torch.cuda.current_stream())/'
-        /mnt/workspace/megatron-lm/megatron/training/training.py
+    setup: &one-stream [nvcre_one_stream /mnt/workspace/megatron-lm]
 
   # GB200
   - when: {tests: [nccl], architectures: [gb200]}
