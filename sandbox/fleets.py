@@ -20,6 +20,7 @@ from sandbox.rest import manifest
 from sandbox.tools import KUBERNETES_VERSION
 
 DATA = Path(__file__).parent / "data"
+EXAMPLE = DATA / "certification.yaml"
 DEFAULT = "oci-gb300"
 MAX_NODES = 2048
 NODES_PER_SWITCH = 16

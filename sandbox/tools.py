@@ -169,9 +169,14 @@ def argo_controller() -> Path:
 
 
 def argo_crds() -> list[Path]:
-    """Argo's CRDs with their full schemas."""
-    folder = go_module(ARGO_MODULE, ARGO_VERSION) / "manifests/base/crds/full"
-    return sorted(folder.glob("argoproj.io_*.yaml"))
+    """Argo's CRDs, with the full schema for a Workflow.
+
+    nvcre writes none of the other kinds, whose full schemas would triple a cluster's start.
+    """
+    folder = go_module(ARGO_MODULE, ARGO_VERSION) / "manifests/base/crds"
+    crds = {path.name: path for path in sorted(folder.glob("minimal/argoproj.io_*.yaml"))}
+    full = folder / "full/argoproj.io_workflows.yaml"
+    return list((crds | {full.name: full}).values())
 
 
 def setup() -> None:

@@ -1,6 +1,7 @@
 """The pods that run one test together, and what outlasts them: checkpoints and past crashes."""
 
 import asyncio
+import random
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
@@ -27,6 +28,8 @@ class Group:
     """By rank."""
     checkpoint: int | None = None
     """The step that every member resumes from, which the first to start reads."""
+    seed: float = field(default_factory=random.random)
+    """Shared, so that the members agree on how fast they ran."""
     _joined: asyncio.Event = field(default_factory=asyncio.Event)
 
     def join(self, rank: int, member: Member, size: int) -> None:

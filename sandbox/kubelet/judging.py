@@ -4,11 +4,14 @@ import asyncio
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from nvcre.api.base import Object
 from nvcre.api.names import MAIN
-from nvcre.api.result import EXIT_MARK, Expectation
+from nvcre.api.result import EXIT_MARK, Expectation, Result
+from nvcre.judge import message
+from nvcre.judge.follow import follow
 from sandbox.kubelet import spec
 from sandbox.workloads.job import Job, Output
 
@@ -31,18 +34,14 @@ def expectation_of(pod: Object) -> Expectation | None:
 
 async def judge(output: Output, expectation: Expectation, log: io.StringIO) -> Judgement:
     """For a tool that hangs, this returns only if the judge gives up on it."""
-    from nvcre.judge import follow, message
-
     text = "".join(f"{line}\n" for line in output.lines)
     if output.exit_code is not None:
         whole = f"{text}\n{EXIT_MARK} {output.exit_code}\n".encode()
-        result = follow.follow(io.BytesIO(whole), expectation, log)
-        return Judgement(message.exit_code(result), message.encode(result))
+        return _judgement(follow(io.BytesIO(whole), expectation, log))
 
     def read(descriptor: int) -> Judgement:
         with os.fdopen(descriptor, "rb") as stream:
-            result = follow.follow(stream, expectation, log)
-        return Judgement(message.exit_code(result), message.encode(result))
+            return _judgement(follow(stream, expectation, log))
 
     loop = asyncio.get_running_loop()
     reader, writer = os.pipe()
@@ -54,3 +53,15 @@ async def judge(output: Output, expectation: Expectation, log: io.StringIO) -> J
     finally:
         pipe.close()
         thread.shutdown(wait=False)
+
+
+def interrupted(pod: Object) -> Judgement | None:
+    """What the pod's judge, if it has one, leaves when it is sent SIGTERM."""
+    with suppress(ValueError):
+        if expectation := expectation_of(pod):
+            return _judgement(follow(io.BytesIO(b"\n"), expectation, io.StringIO(), lambda: True))
+    return None
+
+
+def _judgement(result: Result) -> Judgement:
+    return Judgement(message.exit_code(result), message.encode(result))

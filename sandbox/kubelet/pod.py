@@ -11,6 +11,7 @@ from nvcre.api.names import MAIN, NETWORKS
 from nvcre.controller.kube.client import Client
 from sandbox.kubelet import status
 from sandbox.kubelet.group import Groups
+from sandbox.kubelet.judging import interrupted
 from sandbox.kubelet.node import Node
 from sandbox.kubelet.program import Program
 from sandbox.kubelet.retry import persist
@@ -95,6 +96,8 @@ class Pod:
     def _stopped(self, pod: Object) -> Object:
         if self._done:
             return status.ended(pod, 0)
+        if last_word := interrupted(pod):
+            pod = pod | {"status": pod["status"] | status.container_ended(pod, MAIN, *last_word)}
         overdue = {
             "reason": "DeadlineExceeded",
             "message": "Pod was active on the node longer than the specified deadline",

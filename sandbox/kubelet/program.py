@@ -69,7 +69,7 @@ class Program:
             hosts=group.hosts,
             rank=sorted(group.members).index(self._rank) if self._member else 0,
             checkpoint=group.checkpoint,
-            chance=random.Random(self._pod["metadata"]["uid"]),
+            chance=random.Random(group.seed),
         )
         output = dispatch.run(job, expectation.pass_line)
         if output.checkpoint and workspace[1]:

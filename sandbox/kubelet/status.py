@@ -65,8 +65,7 @@ def container_ended(pod: Object, name: str, code: int, message: str) -> Object:
 def ended(pod: Object, code: int) -> Object:
     """What still runs ends with `code`, except Argo's own container, which ends cleanly."""
     states = _states(pod)
-    for name in (container["name"] for container in containers(pod)):
-        state = states.get(name, {})
+    for name, state in states.items():
         if "running" in state:
             own_code = 0 if name == _ARGO_WAIT else code
             states[name] = _terminated(state["running"]["startedAt"], own_code)
@@ -79,7 +78,8 @@ def ended(pod: Object, code: int) -> Object:
 def _states(pod: Object) -> dict[str, Object]:
     status = pod["status"]
     known = (*status.get("initContainerStatuses", []), *status.get("containerStatuses", []))
-    return {item["name"]: item["state"] for item in known}
+    unstarted: dict[str, Object] = {item["name"]: {"waiting": {}} for item in containers(pod)}
+    return unstarted | {item["name"]: item["state"] for item in known}
 
 
 def _terminated(since: str, code: int, message: str = "") -> Object:

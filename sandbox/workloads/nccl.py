@@ -25,7 +25,7 @@ def run(job: Job) -> Output:
     start, test = next((i, m[1]) for i, arg in enumerate(job.argv) if (m := BINARY.fullmatch(arg)))
     launcher, job = replace(job, argv=job.argv[:start]), replace(job, argv=job.argv[start:])
     processes = 1
-    if any(argument.endswith("mpirun") for argument in launcher.argv):
+    if under_mpi := any(argument.endswith("mpirun") for argument in launcher.argv):
         processes = int(launcher.option("-N", "-npernode", default=str(job.hosts[0].gpus)))
         job = replace(job, env=_forwarded(launcher))
     per_host = processes * int(job.option("-g", "--ngpus", default="1"))
@@ -37,7 +37,7 @@ def run(job: Job) -> Output:
     rows, bandwidths = _table(job, test, per_host * len(job.hosts))
     first_rows = [*lines, *_COLUMNS, *rows[: min(len(rows) // 2, 12)]]
     if job.crashed:
-        return Output(first_rows + _cuda_failure(job.crashed, "unspecified launch failure"), 2)
+        return Output([*first_rows, _crash(job, job.crashed, per_host, under_mpi)], 139)
     if job.host_with(Fault.HANG):
         return Output(first_rows, None)
     corrupt = job.host_with(Fault.CORRUPT)
@@ -110,6 +110,15 @@ def _table(job: Job, test: str, ranks: int) -> tuple[list[str], list[float]]:
             f"{figures} {bad:7}{figures} {'N/A' if test == 'alltoall_perf' else bad:>7}"
         )
     return rows, bandwidths
+
+
+def _crash(job: Job, host: Host, per_host: int, under_mpi: bool) -> str:
+    if not under_mpi:
+        return "Segmentation fault (core dumped)"
+    return (
+        f"mpirun noticed that process rank {job.hosts.index(host) * per_host} with PID 700"
+        f" on node {host.name} exited on signal 11 (Segmentation fault)."
+    )
 
 
 def _cuda_failure(host: Host, cause: str) -> list[str]:
