@@ -16,7 +16,7 @@ from nvcre.api.crd import crd
 from nvcre.api.names import RUNNER
 from sandbox import control_plane, fleets, names, tools
 from sandbox.credentials import Credentials
-from sandbox.processes import Processes, wait_for
+from sandbox.processes import REPOSITORY, Processes, wait_for
 from sandbox.rest import Rest, manifest
 
 T = TypeVar("T")
@@ -71,10 +71,12 @@ class Cluster:
         return wait_for(what, checked, seconds)
 
     def kubectl(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
-        """Run kubectl as the administrator. The caller judges the exit code."""
+        """Run kubectl as the administrator, in the checkout. The caller judges the exit code."""
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]
         command = [str(tools.kubectl()), *flags, *arguments]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True, env={})
+        return subprocess.run(
+            command, input=stdin, capture_output=True, text=True, env={}, cwd=REPOSITORY
+        )
 
     def start_controller(self, *flags: str) -> None:
         """Run nvcre's controller as the administrator, as the process `nvcre`."""

@@ -30,15 +30,19 @@ class Group:
     """The step that every member resumes from, which the first to start reads."""
     seed: float = field(default_factory=random.random)
     """Shared, so that the members agree on how fast they ran."""
-    _joined: asyncio.Event = field(default_factory=asyncio.Event)
+    _met: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def join(self, rank: int, member: Member, size: int) -> None:
-        self.members[rank] = member
+    async def rendezvous(self, rank: int, member: Member, size: int) -> None:
+        """Wait until all have come. A pod that is made again after that comes too late."""
+        if not self._met.is_set():
+            self.members[rank] = member
         if len(self.members) >= size:
-            self._joined.set()
+            self._met.set()
+        await self._met.wait()
 
-    async def rendezvous(self) -> None:
-        await self._joined.wait()
+    def reachable(self) -> "Group":
+        """The members that a launcher finds as it starts. It never finds a replacement."""
+        return Group({rank: member for rank, member in self.members.items() if not member.lost})
 
     @property
     def hosts(self) -> list[Host]:

@@ -8,7 +8,7 @@ from nvcre.api.base import Object
 from nvcre.api.names import MAIN, RANK, ROLE, WORKLOAD, Role
 from nvcre.api.result import Expectation
 from sandbox.kubelet import spec
-from sandbox.kubelet.group import Groups, Member
+from sandbox.kubelet.group import Group, Groups, Member
 from sandbox.kubelet.judging import Judgement, expectation_of, judge
 from sandbox.kubelet.node import Node
 from sandbox.workloads import dispatch
@@ -27,7 +27,7 @@ class Program:
         """Of the container `main`. The workload writes to the judge's pipe, and has none."""
         if self._labels.get(ROLE) == Role.WORKER:
             # At once, since the launcher may start as soon as the pod shows as ready.
-            self._join(size=1)
+            self._group.members[self._rank] = self._hold_node()
             self.log.write("Server listening on 0.0.0.0 port 22.\n")
 
     def lose(self) -> None:
@@ -46,16 +46,18 @@ class Program:
         output = await self._workload(expectation)
         return await judge(output, expectation, self.log)
 
-    def _join(self, size: int) -> None:
+    def _hold_node(self) -> Member:
         self._member = self._groups.member(spec.host(self._pod, self._node), self._node)
-        self._group.join(self._rank, self._member, size)
+        return self._member
 
     async def _workload(self, expectation: Expectation) -> Output:
-        group, size = self._group, expectation.nodes or 1
-        if self._labels.get(ROLE) != Role.LAUNCHER:
-            self._join(size)
-            await group.rendezvous()
-        elif len(group.members) < size:
+        size = expectation.nodes or 1
+        if self._labels.get(ROLE) == Role.LAUNCHER:
+            group = self._group.reachable()
+        else:
+            group = self._group if size > 1 else Group()
+            await group.rendezvous(self._rank, self._hold_node(), size)
+        if len(group.members) < size:
             return Output(["ssh: Could not resolve hostname: Name or service not known"], 255)
         workspace = self._pod["metadata"]["namespace"], spec.workspace(self._pod)
         if group.checkpoint is None:
@@ -67,7 +69,7 @@ class Program:
             argv=spec.command_line(self._pod, container),
             env=spec.environment(self._pod, container),
             hosts=group.hosts,
-            rank=sorted(group.members).index(self._rank) if self._member else 0,
+            rank=sum(rank < self._rank for rank in group.members),
             checkpoint=group.checkpoint,
             chance=random.Random(group.seed),
         )

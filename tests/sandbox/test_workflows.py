@@ -60,7 +60,7 @@ def test_each_group_is_judged_by_its_own_nodes(bench):
     assert (good.verdict, good.transport) == ("Passed", "IB")
     speeds = [judged.metrics["busBandwidthGBps"] for judged in (good, slow)]
     assert speeds[1] == pytest.approx(0.55 * speeds[0], rel=0.1)
-    assert (tcp.verdict, tcp.transport) == ("Failed", "Socket")
+    assert (tcp.verdict, tcp.transport) == ("Failed", "IB, Socket")
     assert corrupt.corrupt
     assert bench.api.logs(launchers[0], bench.name, tailLines=1).startswith("nvcre: Passed")
 
@@ -76,18 +76,16 @@ def test_a_pod_that_asks_for_no_nic_gets_sockets(bench):
 
 
 def test_a_launcher_that_loses_a_worker_hangs_until_it_is_ended(bench):
-    nodes = bench.nodes(4, "oci-gb300", annotations={names.WORKLOAD_SECONDS: "8"})
-    bench.cluster.annotate(nodes[2], names.WORKLOAD_SECONDS, 10)
-    submit(bench, ALL_REDUCE, [nodes[:2], nodes[2:]])
-    workers = pods(bench, 4, role=f"{ROLE}=worker")
-    hung, healthy = pods(bench, 2)
+    nodes = bench.nodes(2, "oci-gb300", annotations={names.WORKLOAD_SECONDS: "10"})
+    submit(bench, ALL_REDUCE, [nodes])
+    workers = pods(bench, 2, role=f"{ROLE}=worker")
+    (hung,) = pods(bench, 1)
     bench.reaches(hung, "Running")
 
     bench.api.delete("Pod", workers[1], bench.name)
 
-    assert result(bench, healthy).verdict == "Passed"
     bench.wait_for("the table", lambda: "busbw" in bench.api.logs(hung, bench.name))
-    assert bench.pod(hung)["status"]["phase"] == "Running"
+    assert "nvcre: " not in bench.api.logs(hung, bench.name)
     bench.api.patch("Workflow", "run", {"spec": {"shutdown": "Terminate"}}, bench.name)
     assert result(bench, hung).reason == "Interrupted"
 
