@@ -1,0 +1,32 @@
+{{/* Each is a subcommand of `nvcre hook`, run as a Job with rights that last only as long. */}}
+{{- define "nvcre.hooks" -}}
+install-crd:
+  events: pre-install,pre-upgrade
+  retries: 2
+  rule:
+    apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [certifications.nvcre.nvidia.com]
+    verbs: [get, create, patch]
+refuse-if-active:
+  events: pre-delete
+  retries: 0
+  rule:
+    apiGroups: [nvcre.nvidia.com]
+    resources: [certifications]
+    verbs: [list]
+release-finalizers:
+  events: post-delete
+  retries: 2
+  rule:
+    apiGroups: [nvcre.nvidia.com]
+    resources: [certifications]
+    verbs: [list, patch]
+{{- end }}
+
+{{/* Takes (list EVENTS WEIGHT). */}}
+{{- define "nvcre.hookAnnotations" -}}
+helm.sh/hook: {{ first . }}
+helm.sh/hook-weight: {{ last . | quote }}
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}

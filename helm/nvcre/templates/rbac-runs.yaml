@@ -1,0 +1,59 @@
+{{- /* In each run namespace: the controller's right to write, and the test pods' account. */ -}}
+{{- range $namespace := include "nvcre.runNamespaces" . | fromJsonArray }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "nvcre.metadata" (list $ "nvcre-runs" $namespace) | nindent 2 }}
+rules:
+  - apiGroups: [argoproj.io]
+    resources: [workflows]
+    verbs: [get, create, patch, delete]
+  # Pods are created only as a dry run, to learn whether admission would refuse Argo's.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [""]
+    resources: [secrets, services, persistentvolumeclaims]
+    verbs: [create, delete]
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [create, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "nvcre.metadata" (list $ "nvcre-runs" $namespace) | nindent 2 }}
+{{ include "nvcre.binding" (list "Role" "nvcre-runs" "nvcre" $.Release.Namespace) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "nvcre.metadata" (list $ "nvcre-runner" $namespace) | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "nvcre.metadata" (list $ "nvcre-runner" $namespace) | nindent 2 }}
+rules:
+  # For Argo's executor, which runs in every test pod.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtaskresults]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "nvcre.metadata" (list $ "nvcre-runner" $namespace) | nindent 2 }}
+{{ include "nvcre.binding" (list "Role" "nvcre-runner" "nvcre-runner" $namespace) }}
+{{- end }}
