@@ -62,16 +62,16 @@ class Reason(StrEnum):
     WORKFLOW_VALIDATION_FAILED = "WorkflowValidationFailed"
     ARGO_NOT_INSTALLED = "ArgoNotInstalled"
     NAMESPACE_NOT_ENABLED = "NamespaceNotEnabled"
-    OBJECT_REFUSED = "ObjectRefused"
     DEPENDENCY_NOT_FOUND = "DependencyNotFound"
+    OBJECT_REFUSED = "ObjectRefused"
     NODES_EXCLUDED = "NodesExcluded"
     TOO_FEW_NODES = "TooFewNodes"
     TOO_MANY_NODES = "TooManyNodes"
     HETEROGENEOUS_PLATFORM = "HeterogeneousPlatform"
     SECONDARY_NETWORK_DETECTION_FAILED = "SecondaryNetworkDetectionFailed"
     NETWORK_ATTACHMENT_INVALID = "NetworkAttachmentInvalid"
-    NIC_RESOURCE_UNAVAILABLE = "NICResourceUnavailable"
     FABRIC_VALIDATION_FAILED = "FabricValidationFailed"
+    NIC_RESOURCE_UNAVAILABLE = "NICResourceUnavailable"
     DCGM_UNAVAILABLE = "DCGMUnavailable"
 
 

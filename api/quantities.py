@@ -1,6 +1,7 @@
 """Kubernetes quantities, Go durations and nccl-tests sizes, read as their owners read them."""
 
 import re
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
@@ -38,6 +39,11 @@ def seconds(duration: str) -> float:
     if not re.fullmatch(DURATION, duration):
         raise ValueError(f"{duration!r} is not a duration such as 90s or 1h30m")
     return sum(int(n) * _SECONDS[unit] for n, unit in re.findall(r"(\d+)(ms|h|m|s)", duration))
+
+
+def after(moment: datetime, length: float) -> datetime:
+    """`length` seconds later. A century stands for anything longer, which no date can hold."""
+    return moment + timedelta(seconds=min(length, 100 * 365 * 86400))
 
 
 def format_duration(length: float) -> str:

@@ -78,7 +78,7 @@ class Cache(Generic[T]):
                 if event == "DELETED":
                     self._remove(key_of(obj), self._trim(obj))
                 elif event != "BOOKMARK":
-                    self._store(obj)
+                    self._store(key_of(obj), self._trim(obj))
         except ApiError as error:
             # 504 is a version from the future: etcd was restored, or this server lags.
             if isinstance(error, Expired | NotFound) or error.status == 504:
@@ -87,21 +87,24 @@ class Cache(Generic[T]):
         self.failing_since = None
 
     async def _list(self) -> None:
-        unseen, version = set(self.items), None
+        listed: dict[Key, T] = {}
         async for page in self._client.pages(
             self._kind, self._namespace, labels=self._labels, fields=self._fields
         ):
             version = page["metadata"]["resourceVersion"]
             for obj in page.pop("items") or []:
-                unseen.discard(key_of(obj))
-                self._store(obj)
-        for key in unseen:
+                if (new := self._trim(obj)) is not None:
+                    old = self.items.get(key_of(obj))
+                    listed[key_of(obj)] = old if old is not None and old == new else new
+        # In one step, so that no reader sees half of a list.
+        for key in self.items.keys() - listed.keys():
             self._remove(key, None)
+        for key, new in listed.items():
+            self._store(key, new)
         self._version, self.failing_since = version, None
         self.synced.set()
 
-    def _store(self, obj: Object) -> None:
-        key, new = key_of(obj), self._trim(obj)
+    def _store(self, key: Key, new: T | None) -> None:
         if new is None:
             self._remove(key, None)
         elif new != (old := self.items.get(key)):

@@ -49,6 +49,13 @@ class Client:
         except NotFound:
             return None
 
+    async def serves(self, kind: Kind) -> bool:
+        try:
+            group = _parse(await self._read(kind.path().rpartition("/")[0], {}))
+        except NotFound:
+            return False
+        return any(resource["name"] == kind.plural for resource in group["resources"])
+
     async def pages(
         self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> AsyncIterator[Object]:

@@ -9,11 +9,44 @@ from datetime import datetime
 from itertools import groupby
 from typing import Literal
 
-from nvcre.api.base import Stored
+from nvcre.api import names
+from nvcre.api.base import Object, Stored
 from nvcre.api.conditions import Condition
 from nvcre.api.options import TestScale
 from nvcre.api.result import Result
 from nvcre.catalog.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The Certification that a ledger belongs to."""
+
+    name: str
+    namespace: str
+    uid: str
+
+    @classmethod
+    def of(cls, certification: Object) -> "Owner":
+        metadata = certification["metadata"]
+        return cls(metadata["name"], metadata["namespace"], metadata["uid"])
+
+    @property
+    def stem(self) -> str:
+        return names.stem(self.name, self.uid)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return names.owner_labels(self.name, self.uid)
+
+    @property
+    def selector(self) -> str:
+        return f"{names.CERTIFICATION_UID}={self.uid}"
+
+    def owning(self, obj: Object) -> Object:
+        """A copy of `obj` that is deleted with the Certification."""
+        reference = {"apiVersion": names.API_VERSION, "kind": "Certification", "controller": True}
+        reference |= {"name": self.name, "uid": self.uid}
+        return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference]}}
 
 
 class Absence(Stored):
@@ -37,6 +70,8 @@ class PlannedCategory(Stored):
     recipe: Recipe
     scale: TestScale
     group_size: int
+    multi_node: bool = False
+    """The test is meant to cross nodes, so a group of one does not complete it."""
     repeat_count: int = 1
     max_concurrent: int = 0
     min_group_size: int = 2
@@ -71,6 +106,8 @@ class Group(Stored):
     """None until the group has ended."""
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    ended_by_itself: bool = False
+    """Every judge ended. If not, nvcre ended the group, and Argo may still try to run it."""
     culprit: str | None = None
     """The node whose loss ended the group."""
     log: str | None = None
@@ -96,6 +133,7 @@ class Batch(Stored):
     """How many the round has. Batch 0 is written last, and makes the round count."""
     stage: str
     probe: bool = False
+    repeat: int = 0
     workflow: str
     network: str | None = None
     groups: list[Group]
@@ -119,6 +157,8 @@ class Round:
     groups: Sequence[Group]
     probe: bool = False
     """It was built to isolate a fault: a short sweep by ring, with no thresholds."""
+    repeat: int = 0
+    """Which of the `repeatCount` passes it belongs to."""
 
 
 @dataclass
@@ -139,7 +179,8 @@ class Ledger:
         for _, same in groupby(self.batches_of(category), lambda batch: batch.round):
             batches = list(same)
             if groups := [group for batch in batches for group in batch.groups]:
-                rounds.append(Round(batches[0].stage, groups, batches[0].probe))
+                first = batches[0]
+                rounds.append(Round(first.stage, groups, first.probe, first.repeat))
         return rounds
 
     def absent(self, category: int) -> dict[str, Absence]:
@@ -148,6 +189,14 @@ class Ledger:
         for batch in self.batches_of(category):
             absent |= batch.left
         return absent
+
+    def is_whole(self, reported_rounds: Sequence[int]) -> bool:
+        """Whether every batch is here, of at least as many rounds as the status has shown."""
+        return all(
+            (batch.category, batch.round, index) in self.batches
+            for batch in self.batches.values()
+            for index in range(batch.batches)
+        ) and all(len(self.rounds(i)) >= rounds for i, rounds in enumerate(reported_rounds))
 
     @property
     def open_batches(self) -> list[Batch]:

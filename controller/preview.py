@@ -1,0 +1,63 @@
+"""What the controller would do with a Certification, without doing it."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.controller.plan import cluster_checks, planner, rounds, targets
+from nvcre.controller.plan.category import Request
+from nvcre.controller.plan.findings import Findings
+from nvcre.controller.plan.nodes import Node
+from nvcre.controller.plan.objects import Builder
+from nvcre.controller.plan.records import Batch, Plan
+from nvcre.controller.plan.survey import Source, Survey
+from nvcre.controller.plan.targets import Fleet, Overrides
+
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Preview:
+    findings: Findings
+    plan: Plan | None
+    """None if the run would be refused."""
+    batches: list[Batch]
+    """Of each category's first round."""
+    objects: list[Object]
+
+
+async def offline(request: Request, fleet: Fleet) -> Preview:
+    return _built(request, await planner.admit_offline(request, fleet, datetime.now(UTC)))
+
+
+async def dry_run(request: Request, source: Source, overrides: Overrides) -> Preview:
+    """On the real nodes. The server validates every object."""
+    nodes = [Node.of(node) async for node in source.items(kinds.NODE)]
+    survey = Survey(source, nodes, preview=True)
+    admission = await planner.admit(request, survey, datetime.now(UTC), overrides)
+    findings = admission.findings
+    if admission.plan is None and not findings.refusals:
+        message = targets.no_match(request.spec.target)
+        findings.refuse(ConditionType.GPUS_READY, Reason.WORKFLOW_VALIDATION_FAILED, message)
+
+    preview = _built(request, admission)
+    for at in range(0, len(preview.objects), _AT_ONCE):
+        await cluster_checks.check_accepted(
+            preview.objects[at : at + _AT_ONCE], "", survey, findings
+        )
+    return Preview(findings, None, [], []) if findings.refusals else preview
+
+
+def _built(request: Request, admission: planner.Admission) -> Preview:
+    plan, batches, objects = admission.plan, [], []
+    for index, category in enumerate(plan.categories if plan else ()):
+        assert plan is not None
+        builder, detected = Builder(request.owner, index, category), admission.networks.get(index)
+        if first := rounds.next_round(plan, index, [], category.excluded):
+            network = detected.network if detected else None
+            for batch in builder.batches(first, 0, network, {}, plan.admitted_at):
+                batches.append(batch)
+                objects += builder.objects(batch)
+    return Preview(admission.findings, plan, batches, objects)

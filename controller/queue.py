@@ -1,0 +1,98 @@
+"""A queue of keys. One key is never worked on twice at once, and a failed one backs off."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Hashable
+from time import monotonic
+from typing import Generic, NamedTuple, TypeVar
+
+import structlog
+
+from nvcre.api.errors import ApiError, Conflict
+
+K = TypeVar("K", bound=Hashable)
+MAX_BACKOFF_SECONDS = 15
+
+log = structlog.get_logger()
+
+
+class Next(NamedTuple):
+    """When to look at a key again, in seconds."""
+
+    at_latest: float | None = None
+    """Even if nothing happens."""
+    at_earliest: float = 0
+    """Whatever happens. Events of a large run are taken in bulk."""
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self, work: Callable[[K], Awaitable[Next]], workers: int) -> None:
+        self._work, self._workers = work, workers
+        self._ready: asyncio.Queue[K] = asyncio.Queue()
+        self._wanted: set[K] = set()
+        self._running: dict[K, float] = {}
+        self._resting: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+        self.on_done: Callable[[str, float], None] = lambda outcome, seconds: None
+
+    @property
+    def depth(self) -> int:
+        return len(self._wanted)
+
+    @property
+    def longest_running_seconds(self) -> float:
+        return max((monotonic() - since for since in self._running.values()), default=0)
+
+    def add(self, key: K) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._running and key not in self._resting:
+                self._ready.put_nowait(key)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(self._workers):
+                    tasks.create_task(self._serve())
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    async def _serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            key = await self._ready.get()
+            self._wanted.discard(key)
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+            self._running[key] = started = monotonic()
+            outcome, again = await self._attempt(key)
+            del self._running[key]
+            self.on_done(outcome, monotonic() - started)
+
+            if again.at_latest is not None:
+                self._timers[key] = loop.call_later(again.at_latest, self.add, key)
+            self._resting.add(key)
+            loop.call_later(again.at_earliest, self._release, key)
+
+    def _release(self, key: K) -> None:
+        self._resting.discard(key)
+        if key in self._wanted:
+            self._ready.put_nowait(key)
+
+    async def _attempt(self, key: K) -> tuple[str, Next]:
+        try:
+            again = await self._work(key)
+        except Conflict:
+            pass  # Our copy was stale, which is routine.
+        except ApiError as error:
+            log.warning("will try again", key=key, error=str(error))
+        except Exception:
+            log.exception("reconcile failed", key=key)
+        else:
+            self._failures.pop(key, None)
+            return "ok", again
+        self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 16)
+        delay = min(0.05 * 2**failures, MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
+        return "retry", Next(delay, min(delay, 1))

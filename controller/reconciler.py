@@ -1,0 +1,196 @@
+"""One pass over one Certification: admit it, refuse it, move it on, or let it go."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from nvcre.api import kinds
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.quantities import after, seconds
+from nvcre.controller import deletion
+from nvcre.controller.handle import Handle
+from nvcre.controller.kube.cache import Key
+from nvcre.controller.kube.client import Client
+from nvcre.controller.ledger import LedgerStore
+from nvcre.controller.marks import Marks
+from nvcre.controller.plan import planner, targets, verdict
+from nvcre.controller.plan.category import Request
+from nvcre.controller.plan.findings import Findings, Note
+from nvcre.controller.plan.records import Ledger
+from nvcre.controller.plan.spec_checks import parse_spec
+from nvcre.controller.plan.supervision import Stop
+from nvcre.controller.plan.survey import Survey
+from nvcre.controller.queue import Next
+from nvcre.controller.run import Run
+from nvcre.controller.settings import Settings
+from nvcre.controller.turns import Turns, nodes_used
+from nvcre.controller.workflows import Workflows
+from nvcre.controller.world import World, is_finished, is_held
+
+NODE_WAIT = timedelta(minutes=5)
+_LEDGER_LOST = Stop(
+    Reason.LEDGER_LOST,
+    "ConfigMaps that record this run were deleted, so it cannot go on without repeating tests. "
+    "Create the Certification again.",
+)
+
+
+class Reconciler:
+    def __init__(
+        self,
+        client: Client,
+        world: World,
+        settings: Settings,
+        marks: Marks | None,
+        wake: Callable[[Key], None],
+    ) -> None:
+        self._client, self._world, self._settings, self._marks = client, world, settings, marks
+        self._turns = Turns(world, wake)
+        self._runs: dict[str, Run] = {}
+        self._concluded: set[str] = set()
+        """Those whose verdict the cache does not show yet."""
+        world.on_release = self._forget
+
+    async def reconcile(self, key: Key) -> Next:
+        if (certification := self._world.certifications.items.get(key)) is None:
+            return Next()
+        uid, now = certification["metadata"]["uid"], datetime.now(UTC)
+        if uid in self._concluded:
+            return Next()
+
+        # A run is put back only after a pass without error; otherwise it is read afresh.
+        run = self._runs.pop(uid, None)
+        handle = run.handle if run else Handle(self._client, certification)
+        handle.refresh(certification)
+        moment = await self._pass(handle, run, now)
+        if is_finished(handle.object) and not is_held(handle.object) and self._world.knows(uid):
+            self._concluded.add(uid)
+
+        # A pass costs time by the node, so a large run takes its pods' events in bulk.
+        nodes = len(self._runs[uid].ledger.plan.nodes) if uid in self._runs else 0
+        rest = min(2, nodes // 128 / 4)
+        return Next(moment and max(0, (moment - datetime.now(UTC)).total_seconds()), rest)
+
+    async def _pass(self, handle: Handle, run: Run | None, now: datetime) -> datetime | None:
+        if "deletionTimestamp" in handle.metadata:
+            until = (
+                await deletion.clear(self._client, handle, now) if is_held(handle.object) else None
+            )
+            await handle.hold(until is not None)
+            return until
+        if is_finished(handle.object):
+            await handle.hold(False)
+            return await self._expire(handle, now)
+
+        # Adopt before checking: no check may fail a Certification behind a running Workflow.
+        if run is None and (is_held(handle.object) or handle.status.category_statuses):
+            run = await self._resume(handle)
+            if run is None and handle.status.category_statuses:
+                return await self._abandon(handle, now)
+        if run is None:
+            admitted = await self._admit(handle, now)
+            if not isinstance(admitted, Run):
+                return admitted
+            run = admitted
+
+        moment = await run.step(now)
+        if self._world.knows(handle.owner.uid):
+            self._runs[handle.owner.uid] = run
+        return moment
+
+    async def _resume(self, handle: Handle) -> Run | None:
+        store = LedgerStore(self._client, handle.owner)
+        ledger = await store.load()
+        reported = [category.rounds or 0 for category in handle.status.category_statuses or ()]
+        if ledger is None or not ledger.is_whole(reported):
+            return None
+        self._turns.resume(handle.owner, nodes_used(ledger.plan))
+        await handle.hold(True)
+        return self._run(
+            handle, CertificationSpec.model_validate(handle.object["spec"]), ledger, store
+        )
+
+    async def _admit(self, handle: Handle, now: datetime) -> Run | datetime | None:
+        owner, findings = handle.owner, Findings()
+        deadline = verdict.deadline_of(handle.object)
+        if stop := verdict.stop_asked(handle.object, now):
+            return await self._conclude(handle, stop, findings, now)
+        if blocker := self._turns.still_waiting(owner):
+            await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
+            return deadline
+        if (spec := parse_spec(handle.object["spec"], findings)) is None:
+            return await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+
+        request = Request(owner, spec, self._settings.catalog, self._settings.installation)
+        survey = Survey(self._client, list(self._world.nodes.items.values()))
+        admission = await planner.admit(request, survey, now)
+        findings, plan = admission.findings, admission.plan
+
+        if plan is None and not findings.refusals:
+            message, until = targets.no_match(spec.target), handle.created + NODE_WAIT
+            if now < until:
+                message += f" Waiting for one until {until:%H:%M:%S}Z."
+                await self._wait(handle, Reason.WAITING_FOR_NODES, message, findings, now)
+                return min(until, deadline or until)
+            findings.refuse(ConditionType.GPUS_READY, Reason.WORKFLOW_VALIDATION_FAILED, message)
+        if plan is None:
+            return await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+        if blocker := self._turns.take(owner, nodes_used(plan)):
+            await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
+            return deadline
+
+        await handle.hold(True)
+        store = LedgerStore(self._client, owner)
+        await store.write_plan(plan)
+        handle.notes += [Note(str(remark), remark.reason, True) for remark in findings.remarks]
+        handle.notes += findings.notes
+        run = self._run(handle, spec, Ledger(plan), store)
+        run.detected = admission.networks
+        return run
+
+    def _run(
+        self, handle: Handle, spec: CertificationSpec, ledger: Ledger, store: LedgerStore
+    ) -> Run:
+        workflows = Workflows(self._client, self._world, handle.owner, spec.target, ledger, store)
+        return Run(handle, spec, workflows, self._marks)
+
+    async def _wait(
+        self, handle: Handle, reason: Reason, message: str, findings: Findings, now: datetime
+    ) -> None:
+        await handle.hold(False)
+        await handle.write_status(
+            verdict.in_progress(reason, message), findings.conditions(now), now
+        )
+
+    async def _conclude(
+        self, handle: Handle, stop: Stop, findings: Findings, now: datetime
+    ) -> None:
+        """A verdict without a run."""
+        progress = handle.status.progress or f"0/{len(handle.object['spec']['categories'])}"
+        await handle.write_status(
+            verdict.stopped(stop), findings.conditions(now), now, progress=progress
+        )
+        await handle.hold(False)
+
+    async def _abandon(self, handle: Handle, now: datetime) -> datetime | None:
+        if until := await deletion.clear(self._client, handle, now):
+            return until
+        return await self._conclude(handle, _LEDGER_LOST, Findings(), now)
+
+    async def _expire(self, handle: Handle, now: datetime) -> datetime | None:
+        length, finished = (
+            handle.object["spec"].get("ttlAfterFinished"),
+            handle.status.completion_time,
+        )
+        if not (length and finished):
+            return None
+        if now < (expiry := after(finished, seconds(length))):
+            return expiry
+        owner = handle.owner
+        await self._client.delete(kinds.CERTIFICATION, owner.name, owner.namespace, uid=owner.uid)
+        return None
+
+    def _forget(self, uid: str) -> None:
+        self._runs.pop(uid, None)
+        self._concluded.discard(uid)
+        self._turns.release(uid)

@@ -1,0 +1,16 @@
+"""How an installation of the controller is set up."""
+
+from dataclasses import dataclass
+
+from nvcre.catalog.load import Catalog
+from nvcre.catalog.recipe import Installation
+
+
+@dataclass(frozen=True)
+class Settings:
+    catalog: Catalog
+    installation: Installation
+    marks_limit_percent: int | None = None
+    """The share of GPU nodes that may be tainted. None turns node marks off."""
+    workers: int = 16
+    """Certifications that are reconciled at once."""
