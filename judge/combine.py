@@ -46,7 +46,9 @@ def _training(results: Sequence[Result], plan: Expectation, earlier: list[Progre
     nodes = max(len(results), plan.nodes or 0)
     facts = {"progress": attempts[-1], "metrics": goodput.metrics(attempts), "speed_judged": False}
     if failed := [result for result in results if result.reason not in _ENDED_WELL]:
-        return min(failed, key=severity).model_copy(update=facts)
+        worst = min(failed, key=severity)
+        where = f" (Node rank {results.index(worst)}.)" if nodes > 1 else ""
+        return worst.model_copy(update=facts | {"message": worst.message + where})
     if len(results) < nodes:
         finding: Finding | None = Finding("NoOutput", f"Of {nodes} pods, {len(results)} reported.")
     else:

@@ -9,6 +9,8 @@ from nvcre.judge.transport import Transport
 
 
 class CommandReader(Reader):
+    skip_flood = False  # The pass line could be any line.
+
     def __init__(self, plan: Expectation, in_pod: bool = False, clock: Clock | None = None) -> None:
         super().__init__(plan, in_pod, clock)
         self._symptoms = Symptoms()

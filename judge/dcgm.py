@@ -48,6 +48,8 @@ _JSON_BYTES = 1 << 24
 
 
 class DcgmReader(Reader):
+    skip_flood = False
+
     def __init__(self, plan: Expectation, in_pod: bool = False, clock: Clock | None = None) -> None:
         super().__init__(plan, in_pod, clock)
         # srun and pdsh interleave the reports of many nodes, under a label for each.

@@ -119,7 +119,7 @@ class JsonParser:
             yield from self.close()
 
     def close(self) -> Iterator[Report]:
-        text = "\n".join(self._lines)
+        text = "\n".join(self._lines).removesuffix(",")
         self._lines, self._depth, self.size = [], 0, 0
         try:
             yield from from_json(json.loads(text, strict=False))

@@ -29,7 +29,7 @@ class Echo:
         self._out.write(line[:4096] + "\n")
         self._count += 1
         entry = self._count, line[:_WIDTH]
-        if troubled and not self._trouble:
+        if troubled:
             self._trouble, self._trouble_ends = list(self._tail)[-_BEFORE:], self._count + _AFTER
         if self._count < self._trouble_ends:
             self._trouble.append(entry)
@@ -63,7 +63,7 @@ class Echo:
         # Trouble within the last lines has only just been printed.
         if not self._trouble or self._trouble[0][0] > self._count - _TAIL:
             return
-        self._say("The lines around the first sign of trouble, and the last lines:")
+        self._say("The lines around the start of the trouble, and the last lines:")
         previous = self._trouble[0][0] - 1
         for number, line in sorted({*self._trouble, *self._tail}):
             if number > previous + 1:

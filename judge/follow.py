@@ -27,14 +27,17 @@ def follow(
     """Read the workload's output until it ends or is lost. Only a pipe is held to the clock."""
     live = not stream.seekable()
     reader = READERS[expectation.tool](expectation, in_pod=True, clock=clock if live else None)
-    lines, out = Lines(), Echo(echo)
+    lines, out = Lines(reader.skip_flood), Echo(echo)
     for chunk in _ticking(stream) if live else iter(lambda: stream.read(CHUNK), b""):
         for line in lines.feed(chunk):
             reader.feed(line)
             out.line(line, reader.troubled)
         out.flush()
         if reader.exit_code is None:
-            reader.stopped = reader.lost() or (INTERRUPTED if told_to_stop() else None)
+            reader.stopped = reader.lost()
+        if not reader.stopped and reader.exit_code != 0 and told_to_stop():
+            # The workload got the same signal, so its exit code is no evidence against it.
+            reader.stopped, reader.exit_code = INTERRUPTED, None
         # A process that the workload left behind can hold the pipe open for ever.
         if reader.stopped or (live and reader.exit_code is not None):
             break

@@ -10,10 +10,13 @@ INFO = " NCCL INFO "
 
 # A line is flood when only single-spaced words (prefixes, host, device) precede the marker. A table
 # row that an INFO line broke into has wider gaps, and so is kept.
-_WORD = rb"[^ \n]++ "
 _MARK = rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected)"
-_FLOOD = rb" *+%b *+%b(?:%b|(?:%b){1,5}?%b)" % (_WORD, _WORD, _MARK, _WORD, _MARK)
-_KEPT = re.compile(rb"\n(?!%b|\n)([^\n]*+)" % _FLOOD)
+_FLOOD = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?" + _MARK
+# The same for no prefix or one, twice as fast: `re` has a tight loop for a class of one character.
+# It can take a long line of one or two words for a part of the flood, and no tool's result is one.
+_USUAL_FLOOD = (rb".{8}[^ ]*+ [^ ]++ " + _MARK, rb"[\d[].{7}[^ ]*+ [^ ]++ [^ ]++ " + _MARK)
+_BEFORE_KEPT = re.compile(rb"\n(?!%b)(?!%b)(?!\n|%b)" % (*_USUAL_FLOOD, _FLOOD))
+_BEFORE_ANY = re.compile(rb"\n(?!\n)")
 _SAMPLES = (b" via NET/", b"/GDRDMA", b" via NET/Socket")
 """Of a stretch of flood, the first line with each of these is kept, to tell the transport."""
 
@@ -45,7 +48,8 @@ def split_prefix(line: str) -> tuple[str, str]:
 class Lines:
     """Cuts chunks into lines. A carriage return ends one too, as progress bars use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, skip_flood: bool) -> None:
+        self._before_line = _BEFORE_KEPT if skip_flood else _BEFORE_ANY
         self._rest = b"\n"
 
     def feed(self, chunk: bytes) -> Iterator[str]:
@@ -57,33 +61,36 @@ class Lines:
             return
         first = chunk.find(b"\n")
         head, self._rest = self._rest + chunk[:first], chunk[end:]
-        yield from _kept(head, 0, len(head))
-        yield from _kept(chunk, first, end)
+        yield from self._kept(head, 0, len(head))
+        yield from self._kept(chunk, first, end)
 
     def rest(self) -> str:
         """What follows the last line end."""
         return _text(self._rest[1:])
 
-
-def _kept(block: bytes, start: int, end: int) -> Iterator[str]:
-    """The lines that are not flood. Each line of the block begins with its newline."""
-    for line in _KEPT.finditer(block, start, end):
-        if line.start() > start + 1:
-            yield from _samples(block, start, line.start())
-        if line[1]:
-            yield _text(line[1])
-        start = line.end()
-    yield from _samples(block, start, end)
+    def _kept(self, block: bytes, start: int, end: int) -> Iterator[str]:
+        """Each line of the block begins with its newline."""
+        for newline in self._before_line.finditer(block, start, end):
+            if newline.start() > start + 1:
+                yield from _samples(block, start, newline.start())
+            start = _line_end(block, newline.end(), end)
+            if start > newline.end():
+                yield _text(block[newline.end() : start])
+        yield from _samples(block, start, end)
 
 
 def _samples(block: bytes, start: int, end: int) -> Iterator[str]:
     for needle in _SAMPLES:
         found = block.find(needle, start, end)
         if found >= 0:
-            stop = block.find(b"\n", found, end)
-            yield _text(block[block.rfind(b"\n", 0, found) + 1 : end if stop < 0 else stop])
+            yield _text(block[block.rfind(b"\n", 0, found) + 1 : _line_end(block, found, end)])
         elif needle is _SAMPLES[0]:
             return
+
+
+def _line_end(block: bytes, start: int, end: int) -> int:
+    newline = block.find(b"\n", start, end)
+    return end if newline < 0 else newline
 
 
 def _text(line: bytes) -> str:

@@ -20,6 +20,10 @@ _EXIT = re.compile(rf"(?:\S+ )?{EXIT_MARK} (\d{{1,3}})\s*")
 class Reader(ABC):
     """Reads one tool's output. It has a clock only while that output is being written."""
 
+    strict = False
+    """Whether an error line fails a run that exited with 0."""
+    skip_flood = True
+
     def __init__(self, plan: Expectation, in_pod: bool = False, clock: Clock | None = None) -> None:
         self.plan = plan
         self.in_pod = in_pod
@@ -28,7 +32,7 @@ class Reader(ABC):
         self.stopped: Finding | None = None
         """Why the output was not read to its end."""
         self.troubled = False
-        """The latest line tells of trouble."""
+        """The latest line is the first sign of a failure, as far as can be told yet."""
 
     def feed(self, line: str, whole: bool = True) -> None:
         """Take one line. It is not `whole` if the output ended within it."""
@@ -59,13 +63,13 @@ class Reader(ABC):
             cut = Finding("Interrupted", "The output ended without the workload's exit code.")
             stop = self.stopped or cut
             stop = stop._replace(message=f"{stop.message} {symptoms.evidence()}".strip())
+            if stop.reason.endswith("Stalled"):
+                # Peers wait for a rank that died, and its cause says more than their silence.
+                stop = first([stop, symptoms.unfinished(stop)]) or stop
             return first([stop, symptoms.gpu_error and symptoms.death(None)])
         if self.exit_code == 0 and not symptoms.gpu_error and not self.strict:
             return None
         return symptoms.death(self.exit_code)
-
-    strict = False
-    """Whether an error line fails a run that exited with 0."""
 
 
 class Runs:

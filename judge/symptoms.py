@@ -7,52 +7,58 @@ from nvcre.api.text import clip
 from nvcre.judge.lines import split_prefix
 from nvcre.judge.reasons import Finding, first
 
-# Matched against the line in lower case. None of these fails a run that ended well, except that a
-# GPU error always does.
-_CAUSES = {
-    "GPUError": r"uncorrectable (?:ecc|nvlink) error|cuda_?error_?(?:ecc|nvlink)_?uncorrectable"
-    r"|xid \(pci:|fallen off the bus|gpu is lost|gpu requires reset|unspecified launch failure"
-    r"|hardware stack error",
-    "FabricManagerNotReady": r"system not yet initialized",
-    "LockedMemoryLimit": r"ibv_(?:reg_mr|create_[cq][qp])\w* failed.{0,40}cannot allocate memory"
-    r"|rlimit_memlock|max locked memory|memlock limit",
-    "SharedMemoryTooSmall": r"(?:creating|attaching to) shared memory segment"
-    r"|(?:/dev/shm|posix_fallocate).{0,120}no space left|failed to extend /dev/shm"
-    r"|insufficient shared memory|bus error",
-    "OutOfMemory": r"out of memory|outofmemoryerror|oom[-_ ]?kill|std::bad_alloc",
-    "DriverMismatch": r"driver version is insufficient|driver/library version mismatch"
-    r"|unsupported display driver|forward compatibility was attempted|no kernel image is available"
-    r"|driver on your system is too old|unsupported toolchain|incompatible nccl versions",
-    "GPUsNotVisible": r"no cuda-capable device|invalid device ordinal|invalid number of gpus"
-    r"|no cuda gpus are available|found no nvidia driver|busy or unavailable"
-    r"|duplicate gpu detected",
-    "NetworkNotConfigured": r"no socket interface found|error: network \S+ not found"
-    r"|failed to initialize any net plugin|mnnvl.{0,80}not (?:working|supported)",
-    "CommandNotFound": r"command not found|: \d+: .{1,200}: not found|exec format error"
-    r"|error while loading shared libraries|symbol lookup error|can't open file"
-    r"|unable to (?:find|launch) the specified (?:executable|application)",
-    "ImportFailed": r"modulenotfounderror|importerror",
-    "BadArgument": r"(?:invalid|unrecognized|unknown) (?:option|argument)|error: argument "
-    r"|invalid sizes? (?:specified )?for|not enough slots|parse error:|is not divisible by",
-    "PeerUnreachable": r"could not resolve hostname|name or service not known"
-    r"|temporary failure in name resolution|ssh: connect to host|permission denied \(publickey"
-    r"|host key verification failed|unable to reliably start|rendezvous(?:connection|timeout)error"
-    r"|client socket has timed out",
-    "NetworkError": r"remote process exited or there was a network error"
-    r"|got completion (?:from peer|with error)|ibv_modify_qp failed"
-    r"|transport retry counter|ncclremoteerror",
-    "WorkloadStalled": r"test timeout \(|watchdog caught collective operation timeout",
-    "WorkloadKilled": r"exited on signal 9 |signal 9 \(sigkill\)",
+# Phrases in lower case, separated by bars: plain text is found far faster than a pattern. None of
+# these fails a run that ended well, except that a GPU error always does.
+_PHRASES = {
+    "GPUError": "uncorrectable ecc error|uncorrectable nvlink error|cuda_error_ecc_uncorrectable"
+    "|xid (pci:|fallen off the bus|gpu is lost|gpu requires reset|unspecified launch failure",
+    "FabricManagerNotReady": "system not yet initialized",
+    "LockedMemoryLimit": "failed with error cannot allocate memory|rlimit_memlock|memlock limit",
+    "SharedMemoryTooSmall": "shared memory segment|failed to extend /dev/shm|posix_fallocate failed"
+    "|insufficient shared memory|(bus error)",
+    "OutOfMemory": "out of memory|outofmemoryerror|oom-kill|oom_kill|std::bad_alloc",
+    "DriverMismatch": "driver version is insufficient|driver/library version mismatch"
+    "|unsupported display driver|forward compatibility was attempted|no kernel image is available"
+    "|driver on your system is too old|unsupported toolchain|incompatible nccl versions",
+    "GPUsNotVisible": "no cuda-capable device|invalid device ordinal|invalid number of gpus"
+    "|no cuda gpus are available|found no nvidia driver|busy or unavailable|duplicate gpu detected",
+    "NetworkNotConfigured": "no socket interface found|warn error: network "
+    "|failed to initialize any net plugin|is available but not working|available but not supported",
+    "CommandNotFound": "command not found|exec format error|error while loading shared libraries"
+    "|symbol lookup error|can't open file|unable to find the specified executable"
+    "|unable to launch the specified application",
+    "ImportFailed": "modulenotfounderror|importerror",
+    "BadArgument": "invalid option|unrecognized option|unknown option|unrecognized arguments"
+    "|error: argument |invalid size|not enough slots|parse error:|is not divisible by",
+    "PeerUnreachable": "could not resolve host|name or service not known|ssh: connect to host"
+    "|failure in name resolution|permission denied (publickey|host key verification failed"
+    "|unable to reliably start|rendezvousconnectionerror|client socket has timed out",
+    "NetworkError": "there was a network error|got completion from peer|got completion with error"
+    "|ibv_modify_qp failed|transport retry counter|ncclremoteerror",
+    "WorkloadStalled": "test timeout (|watchdog caught collective operation timeout",
+    "WorkloadKilled": "exited on signal 9 |signal 9 (sigkill)",
+    "Interrupted": "got signal: 15",
 }
+_CAUSES = {phrase: reason for reason, phrases in _PHRASES.items() for phrase in phrases.split("|")}
 _FATAL = (
-    r"test (?:nccl |cuda )?failure|test timeout \(|exited on signal|exited with non-zero status"
-    r"|segmentation fault|srun: error|cancelled at |childfailederror|terminate called"
-    r"|traceback \(most recent|(?:cuda|nccl) error[: ]|watchdog caught|\[rank\d+\]: \w+error: "
+    "test failure ",
+    "test nccl failure",
+    "test cuda failure",
+    "test timeout (",
+    "exited on signal",
+    "exited with non-zero status",
+    "segmentation fault",
+    "srun: error",
+    "cancelled at ",
+    "childfailederror",
+    "terminate called",
+    "traceback (most recent",
+    "cuda error:",
+    "nccl error",
+    "watchdog caught",
 )
-_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception): ")
-_CAUSE = {reason: re.compile(pattern) for reason, pattern in _CAUSES.items()}
-_IS_FATAL = re.compile(_FATAL)
-_ANY = re.compile("|".join([*_CAUSES.values(), _FATAL, "nccl warn |error: "]))
+_ANY = (*_CAUSES, *_FATAL, "nccl warn ", "error: ", "exception: ")
+_EXCEPTION = re.compile(r"\w(?:Error|Exception): ")
 _HOST = re.compile(
     r"(?:^|(?<=[\s:\]]))(?P<a>[\w.-]++)(?:: Test (?:NCCL|CUDA|timeout)| pid \d++: Test failure"
     r"|:\d++:\d++ \[\d++\] |: tasks? \d)| on node (?P<b>[\w.-]++) exited"
@@ -72,27 +78,29 @@ class Symptoms:
     first_warning: Finding | None = None
     last_error: Finding | None = None
     last_line: str = ""
+    troubled: bool = False
     fatal: bool = False
     hosts: set[str] = field(default_factory=set)
     """Those that reported a failure, which need not be those at fault."""
 
     def feed(self, line: str) -> bool:
-        """Note the line, and say whether it tells of trouble."""
+        """Note the line, and say whether it is the first sign of the present trouble."""
         self.last_line = line
         lower = line.lower()
-        if not _ANY.search(lower):
+        phrases = list(filter(lower.__contains__, _ANY))
+        if not phrases:
             return False
         named = _HOST.search(line)
         host = (named["a"] or named["b"])[:80] if named else None
         text = _quote(line, host)
-        for reason, pattern in _CAUSE.items():
-            if reason not in self.causes and pattern.search(lower):
-                self.causes[reason] = Finding(reason, text, host)
+        for reason in (_CAUSES[phrase] for phrase in phrases if phrase in _CAUSES):
+            self.causes.setdefault(reason, Finding(reason, text, host))
         if "NCCL WARN " in line:
             self.first_warning = self.first_warning or Finding("WorkloadFailed", text, host)
-        elif _IS_FATAL.search(lower) or (self.fatal and _EXCEPTION.search(line)):
+        elif set(phrases) & set(_FATAL) or (self.fatal and _EXCEPTION.search(line)):
             self._note_error(Finding("WorkloadFailed", text, host))
-        return True
+        was_troubled, self.troubled = self.troubled, True
+        return not was_troubled
 
     def _note_error(self, error: Finding) -> None:
         self.fatal = True
@@ -104,7 +112,7 @@ class Symptoms:
     def survived(self) -> None:
         """The workload went on, so what was seen did not kill it."""
         self.causes = {"GPUError": self.causes["GPUError"]} if self.gpu_error else {}
-        self.fatal, self.last_error = False, None
+        self.troubled, self.fatal, self.last_error = False, False, None
 
     @property
     def gpu_error(self) -> Finding | None:

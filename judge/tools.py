@@ -22,7 +22,7 @@ READERS: dict[Tool, type[Reader]] = {
 def judge_log(stream: BinaryIO, expectation: Expectation) -> tuple[Result, list[Object]]:
     """The result of a saved log, and the detail of each run in it."""
     reader = READERS[expectation.tool](expectation)
-    lines = Lines()
+    lines = Lines(reader.skip_flood)
     while chunk := stream.read(CHUNK):
         for line in lines.feed(chunk):
             reader.feed(line)

@@ -1,5 +1,6 @@
 """The step and event lines of Megatron-LM, Megatron-DeepSpeed or NeMo 2."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -60,7 +61,12 @@ def _megatron_step(line: str) -> Step | None:
     seconds = _positive(float(elapsed[2]) / (1000 if elapsed[1] == "ms" else 1)) or 0
     skipped, nans = int(_last(_SKIPPED, line) or 0), int(_last(_NANS, line) or 0)
     number, tflops = int(place[1]), _positive(_last(_TFLOPS, line))
-    return Step(number, number, int(place[2]), seconds, tflops, _last(_LOSS, line), skipped, nans)
+    loss = _last(_LOSS, line)
+    # Megatron leaves out a loss that is not above 0, as NaN is not, and counts it only on a skip.
+    vanished = "nan iterations" in line and ("loss:" not in line or "grad norm: nan" in line)
+    if loss is None and vanished and not skipped:
+        loss = math.nan
+    return Step(number, number, int(place[2]), seconds, tflops, loss, skipped, nans)
 
 
 def _nemo_step(line: str) -> Step | None:

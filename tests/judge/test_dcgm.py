@@ -1,0 +1,180 @@
+import json
+
+import pytest
+
+from tests.judge.logs import LOGS, dcgm, dcgm_test, in_pod, outcome, runs, saved
+
+TABLE_3 = (LOGS / "dcgm3-table.txt").read_text()
+TABLE_4 = (LOGS / "dcgm4-table.txt").read_text()
+LEVEL_4 = {"dcgm_level": 4, "ranks_per_node": 2, "nodes": 1}
+
+
+def table(old, *rows):
+    """The passing table of DCGM 3, with these rows in place of the row named `old`."""
+    new = "".join(f"| {name:<25} | {cell:<46} |\n" for name, cell in rows)
+    lines = TABLE_3.splitlines(keepends=True)
+    return "".join(new if line.startswith(f"| {old} ") else line for line in lines)
+
+
+@pytest.mark.parametrize("indent", ["\t", None])
+def test_a_report_of_passes_passes(indent):
+    result = in_pod("dcgm", "a line before\n" + dcgm(indent=indent), **LEVEL_4)
+
+    assert outcome(result) == ("Passed", "Passed", None)
+    assert result.versions == {"dcgm": "4.4.1", "driver": "580.65.06"}
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "reason", "fault"),
+    [
+        (4, "Detected 2 volatile double-bit ECC error(s) in GPU 1.", "DiagnosticFailed", "node"),
+        (50, "Max stress level of 9.0 did not reach desired stress", "DiagnosticFailed", "node"),
+        (29, "Persistence mode for GPU 1 is disabled.", "SetupFinding", "configuration"),
+        (51, "Error using CUDA API cuMemAlloc 'out of memory'", "SetupFinding", "configuration"),
+        (44, "There was an internal error during the test: 'x'", "DiagnosticError", "tool"),
+        (51, "cuInit: system not yet initialized", "FabricManagerNotReady", "node"),
+    ],
+)
+@pytest.mark.parametrize("numbered", [True, False])
+def test_a_failure_names_test_gpu_and_message_and_is_classed(code, text, reason, fault, numbered):
+    errors = {1: (code if numbered else None, text)}
+    result = in_pod("dcgm", dcgm(dcgm_test("memtest", ["Pass", "Fail"], errors=errors)), 226)
+
+    assert outcome(result) == ("Failed", reason, fault)
+    assert result.message.startswith(f"memtest failed on GPU 1: {text}")
+
+
+def test_a_set_up_finding_does_not_hide_bad_hardware():
+    log = dcgm(
+        dcgm_test("software", ["Fail", "Pass"], errors={0: (29, "Persistence mode is disabled.")}),
+        dcgm_test("memory", ["Pass", "Fail"], errors={1: (52, "Found 3 faulty memory elements")}),
+    )
+
+    assert saved("dcgm", log).fault == "node"
+
+
+def test_a_test_that_fails_on_an_internal_error_while_its_gpus_pass_is_a_fault_of_the_tool():
+    errors = {None: (44, "There was an internal error during the test: 'child exited'")}
+    (run,) = runs("dcgm", dcgm(dcgm_test("pcie", summary="Fail", errors=errors)))
+
+    assert (run["verdict"], run["fault"], run["failingTests"]) == ("Failed", "tool", {"pcie": []})
+
+
+def test_a_gpu_that_fails_under_a_passing_summary_fails():
+    log = dcgm(dcgm_test("pcie", ["Pass", "Fail"], summary="Pass"))
+
+    assert outcome(saved("dcgm", log)) == ("Failed", "DiagnosticFailed", "node")
+
+
+def test_an_error_alone_fails():
+    text = "Couldn't allocate at least 75% of GPU memory"
+
+    for log in (
+        dcgm(dcgm_test("memory", errors={0: (56, text)})),
+        table("GPU Memory", ("GPU Memory", "Pass - All"), ("Warning", text)),
+    ):
+        assert outcome(saved("dcgm", log)) == ("Failed", "DiagnosticError", "tool")
+
+
+@pytest.mark.parametrize("statuses", [["Skip", "Skip"], ["Pass", "Skip"], ["Not Run", "Not Run"]])
+def test_a_skipped_test_of_the_level_makes_the_result_incomplete(statuses):
+    errors = {1: (48, "The targeted_power test is skipped.")}
+    log = dcgm(dcgm_test("targeted_power", statuses, errors=errors))
+
+    for result in (saved("dcgm", log), in_pod("dcgm", log, **LEVEL_4)):
+        assert outcome(result) == ("Incomplete", "TestsSkipped", None)
+        assert "targeted_power. Ran: diagnostic, memory," in result.message
+
+
+def test_a_skipped_test_that_the_level_is_not_there_for_is_only_listed():
+    result = saved("dcgm", dcgm(dcgm_test("eud", ["Skip", "Skip"])), **LEVEL_4)
+
+    assert result.verdict == "Passed"
+    assert "Skipped: eud" in result.message
+
+
+def test_the_level_and_the_gpus_are_held_to_the_plan():
+    log = dcgm(names="software memory pcie")
+
+    assert saved("dcgm", log, dcgm_level=2).verdict == "Passed"
+    assert saved("dcgm", log, dcgm_level=3).reason == "TestsSkipped"
+    assert saved("dcgm", log, ranks_per_node=8).reason == "GPUsUntested"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        '{"DCGM Diagnostic": {"runtime_error": "Error: Diagnostic could not be run."}}\n',
+        "Error: unable to establish a connection to the specified host: nvidia-dcgm:5555\n",
+    ],
+)
+def test_could_not_run_is_not_a_hardware_fault(log):
+    assert outcome(in_pod("dcgm", log, 255, nodes=1)) == ("Failed", "DiagnosticNotRun", "tool")
+
+
+def test_a_passing_report_does_not_outweigh_the_exit_code():
+    assert outcome(in_pod("dcgm", dcgm(), 139, nodes=1)) == ("Failed", "DiagnosticError", "tool")
+    assert in_pod("dcgm", dcgm(), exit_code=None).verdict == "NoResult"
+
+
+def test_the_json_of_dcgm_3_and_of_repeated_runs_is_read():
+    warning = {"warnings": "Persistence mode for GPU 0 is disabled.", "error_id": 29}
+    result = {"status": "Fail", "gpu_id": "0", "warnings": [warning]}
+    category = {"category": "Deployment", "tests": [None, {"name": "PM", "results": [result]}]}
+    old = {"DCGM GPU Diagnostic": {"test_categories": [category]}, "version": "3.3.7"}
+
+    first, second = runs("dcgm", json.dumps({"iterations": [json.loads(dcgm()), old]}))
+
+    assert first["verdict"] == "Passed"
+    assert (second["reason"], second["failingTests"]) == ("SetupFinding", {"PM": [0]})
+
+
+def test_a_table_of_dcgm_3_passes_with_its_skips_listed():
+    (run,) = runs("dcgm", TABLE_3, dcgm_level=2, ranks_per_node=3)
+
+    assert (run["verdict"], run["skippedTests"]) == ("Passed", ["Inforom", "EUD Test"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "gpus"),
+    [
+        ([("PCIe", "Pass - GPUs: 0, 1"), ("", "Fail - GPU: 2")], [2]),
+        ([("PCIe", "Fail - All")], [0, 1, 2]),
+        ([("PCIe", "Warn - GPUs: 0, 1"), ("", "Skip - GPU: 2")], [0, 1]),
+    ],
+)
+def test_a_table_of_dcgm_3_names_the_gpus_that_fail(rows, gpus):
+    assert runs("dcgm", table("PCIe", *rows))[0]["failingTests"] == {"PCIe": gpus}
+
+
+def test_a_table_of_dcgm_4_gives_the_whole_of_a_wrapped_message():
+    result = saved("dcgm", TABLE_4)
+
+    assert result.fault == "node"
+    assert result.message == (
+        "memory failed on GPU 1: A memory mismatch was detected on GPU 1, but no error was reported"
+        " by CUDA or NVML. Run a field diagnostic on the GPU."
+    )
+
+
+@pytest.mark.parametrize("label", ["{}: ", "node-{}: ", "[pod/d-{}/main] 2027-01-15T08:00:00Z "])
+@pytest.mark.parametrize(
+    "logs", [(TABLE_3, TABLE_4), (dcgm(), dcgm(dcgm_test("pulse_test", ["Pass", "Fail"])))]
+)
+def test_the_interleaved_reports_of_labelled_nodes_are_judged_apart(label, logs):
+    lines = sorted(
+        (place, label.format(node) + line)
+        for node, log in enumerate(logs)
+        for place, line in enumerate(log.splitlines(keepends=True))
+    )
+
+    found = runs("dcgm", "".join(line for _, line in lines))
+
+    assert [run["verdict"] for run in found] == ["Passed", "Failed"]
+
+
+@pytest.mark.parametrize("log", [TABLE_3, dcgm()])
+def test_a_report_that_was_cut_off_is_not_mended_by_the_next(log):
+    cut = "".join(log.splitlines(keepends=True)[:14])
+
+    assert saved("dcgm", cut + log).reason == "OutputTruncated"

@@ -1,0 +1,74 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nvcre.api.result import Outcome, Result
+from nvcre.judge import message
+from tests.judge.logs import nccl, row, saved, training
+
+
+def test_a_full_sweep_and_the_remedy_come_through_with_the_cause_first():
+    rows = "".join(row(8 << power, 100.25 + power) for power in range(32))
+    result = saved("nccl", nccl(rows), thresholds={"busBandwidthGBps": "value > 900"})
+
+    text = message.encode(result)
+
+    assert text.startswith('{"reason":"ThresholdViolated","message":"busBandwidthGBps is 131.25,')
+    assert message.decode(text) == result
+
+
+def test_training_progress_outlasts_a_long_message():
+    result = saved("training", training()).model_copy(update={"message": "é" * 5000})
+
+    assert message.decode(message.encode(result)).progress == result.progress
+
+
+TEXT = st.builds(str.__mul__, st.text(st.characters(), max_size=5), st.sampled_from([1, 60, 900]))
+NUMBER = st.floats(0, 1e12)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(
+    verdict=st.sampled_from(Outcome),
+    corrupt=st.booleans(),
+    reason=TEXT,
+    message_=TEXT,
+    transport=TEXT,
+    metrics=st.dictionaries(TEXT, NUMBER, max_size=3),
+    curve=st.lists(st.tuples(st.integers(0, 10**20), NUMBER), max_size=80),
+)
+def test_any_result_fits_and_keeps_its_verdict(message_, **fields):
+    result = Result(message=message_, **fields)
+
+    text = message.encode(result)
+
+    assert len(text.encode()) <= 1024
+    assert (message.decode(text).verdict, message.decode(text).corrupt) == (
+        result.verdict,
+        result.corrupt,
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "Passed",
+        "[" * 5000,
+        '["version"]',
+        '{"verdict":"Passed","reason":"Passed"}',
+        '{"verdict":"Passed","reason":"Passed","version":2}',
+        '{"verdict":"Fine","reason":"Passed","version":1}',
+        '{"verdict":"Passed","reason":"Passed","version":1,"busbw":"8:x"}',
+        '{"verdict":"Passed","reason":"Passed","version":1,"metrics":{"a":NaN}}',
+        '{"verdict":"Passed","reason":"Passed","version":1',
+    ],
+)
+def test_what_is_not_a_result_decodes_to_nothing(text):
+    assert message.decode(text) is None
+
+
+def test_only_passed_and_incomplete_exit_with_0():
+    codes = {verdict: message.exit_code(Result(verdict=verdict, reason="x")) for verdict in Outcome}
+
+    assert codes == {"Passed": 0, "Incomplete": 0, "Failed": 1, "NoResult": 1}

@@ -1,0 +1,84 @@
+import pytest
+
+from tests.judge.logs import in_pod, nccl, nccl_start, outcome, row
+
+CUDA = "gpu-b: Test CUDA failure common.cu:100 '{}'\n"
+WARN = "gpu-b:8:9 [1] misc/ibvwrap.cc:90 NCCL WARN {}\n"
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(
+    ("line", "reason", "fault"),
+    [
+        (CUDA.format("uncorrectable ECC error encountered"), "GPUError", "node"),
+        ("NVRM: Xid (PCI:0000:1b:00): 79, pid=5", "GPUError", "node"),
+        (CUDA.format("system not yet initialized"), "FabricManagerNotReady", "node"),
+        (CUDA.format("out of memory"), "OutOfMemory", "configuration"),
+        (CUDA.format("CUDA driver version is insufficient"), "DriverMismatch", "configuration"),
+        (CUDA.format("invalid device ordinal"), "GPUsNotVisible", "configuration"),
+        (
+            WARN.format("Call to ibv_reg_mr failed with error Cannot allocate memory"),
+            "LockedMemoryLimit",
+            "configuration",
+        ),
+        (
+            WARN.format("Error while creating shared memory segment /dev/shm/nccl-x (size 9)"),
+            "SharedMemoryTooSmall",
+            "configuration",
+        ),
+        (WARN.format("Error: network IB not found."), "NetworkNotConfigured", "configuration"),
+        ("bash: line 1: mpirun: command not found", "CommandNotFound", "tool"),
+        ("ModuleNotFoundError: No module named 'megatron'", "ImportFailed", "tool"),
+        ("all_reduce_perf: invalid option -- 'N'", "BadArgument", "configuration"),
+        ("ssh: Could not resolve hostname g0-1: Try again", "PeerUnreachable", "configuration"),
+    ],
+)
+def test_a_death_is_classed_by_its_cause_at_any_size(line, reason, fault, nodes):
+    assert outcome(in_pod("nccl", line, exit_code=1, nodes=nodes)) == ("Failed", reason, fault)
+
+
+@pytest.mark.parametrize(("nodes", "fault"), [(1, "node"), (2, "fabric"), (None, "fabric")])
+def test_a_death_of_unknown_cause_blames_only_a_node_that_ran_alone(nodes, fault):
+    result = in_pod("nccl", "the last words\n", exit_code=139, nodes=nodes)
+
+    assert outcome(result) == ("Failed", "WorkloadFailed", fault)
+    assert result.message == "Last line: the last words. Exit code 139."
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (127, ("Failed", "CommandNotFound", "tool")),
+        (137, ("Failed", "WorkloadKilled", "configuration")),
+        (143, ("NoResult", "Interrupted", None)),
+    ],
+)
+def test_some_exit_codes_clear_a_node_by_themselves(code, expected):
+    assert outcome(in_pod("nccl", "", exit_code=code, nodes=1)) == expected
+
+
+def test_a_gpu_error_names_its_host():
+    line = CUDA.format("uncorrectable ECC error encountered")
+
+    assert in_pod("nccl", line, exit_code=1, nodes=2).host == "gpu-b"
+
+
+def test_trouble_that_the_run_outlived_is_not_the_cause_of_its_death():
+    retry = "ssh: connect to host g0-1 port 22: Connection refused\n"
+
+    assert in_pod("nccl", retry + nccl()).verdict == "Passed"
+    assert in_pod("nccl", retry + nccl_start() + row(8, 1), exit_code=1).reason == "WorkloadFailed"
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "reason"),
+    [
+        ("burn: ALL OK\n", 0, "Passed"),
+        ("h:1:1 [0] NCCL INFO burn: ALL OK\n", 0, "Passed"),
+        ("burn: ALL OK\n", 2, "WorkloadFailed"),
+        ("burn: ALL OK\n", None, "Interrupted"),
+        ("burn: ALL\nOK\n", 0, "PassLineMissing"),
+    ],
+)
+def test_a_sites_command_needs_exit_0_and_its_pass_line(text, code, reason):
+    assert in_pod("command", text, exit_code=code, pass_line="ALL OK").reason == reason
