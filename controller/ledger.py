@@ -115,7 +115,7 @@ class LedgerStore:
     def _config_maps(self, name: str, record: str, key: str, data: bytes) -> list[Object]:
         packed = gzip.compress(data, compresslevel=6, mtime=0)
         chunks = [packed[at : at + _PART_BYTES] for at in range(0, len(packed), _PART_BYTES)]
-        parts = [
+        parts: list[Object] = [
             self._config_map(f"{name}-{number}" if number else name, record)
             | {"binaryData": {key: base64.b64encode(chunk).decode()}}
             for number, chunk in enumerate(chunks)

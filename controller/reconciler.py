@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from time import time
 
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
@@ -69,7 +70,7 @@ class Reconciler:
         # A pass costs time by the node, so a large run takes its pods' events in bulk.
         nodes = len(self._runs[uid].ledger.plan.nodes) if uid in self._runs else 0
         rest = min(2, nodes // 128 / 4)
-        return Next(moment and max(0, (moment - datetime.now(UTC)).total_seconds()), rest)
+        return Next(max(0, moment.timestamp() - time()) if moment else None, rest)
 
     async def _pass(self, handle: Handle, run: Run | None, now: datetime) -> datetime | None:
         if "deletionTimestamp" in handle.metadata:
@@ -114,12 +115,14 @@ class Reconciler:
         owner, findings = handle.owner, Findings()
         deadline = verdict.deadline_of(handle.object)
         if stop := verdict.stop_asked(handle.object, now):
-            return await self._conclude(handle, stop, findings, now)
+            await self._conclude(handle, stop, findings, now)
+            return None
         if blocker := self._turns.still_waiting(owner):
             await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
             return deadline
         if (spec := parse_spec(handle.object["spec"], findings)) is None:
-            return await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+            await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+            return None
 
         request = Request(owner, spec, self._settings.catalog, self._settings.installation)
         survey = Survey(self._client, list(self._world.nodes.items.values()))
@@ -134,7 +137,8 @@ class Reconciler:
                 return min(until, deadline or until)
             findings.refuse(ConditionType.GPUS_READY, Reason.WORKFLOW_VALIDATION_FAILED, message)
         if plan is None:
-            return await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+            await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+            return None
         if blocker := self._turns.take(owner, nodes_used(plan)):
             await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
             return deadline
@@ -175,7 +179,8 @@ class Reconciler:
     async def _abandon(self, handle: Handle, now: datetime) -> datetime | None:
         if until := await deletion.clear(self._client, handle, now):
             return until
-        return await self._conclude(handle, _LEDGER_LOST, Findings(), now)
+        await self._conclude(handle, _LEDGER_LOST, Findings(), now)
+        return None
 
     async def _expire(self, handle: Handle, now: datetime) -> datetime | None:
         length, finished = (

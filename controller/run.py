@@ -185,10 +185,10 @@ class Run:
         await self.handle.hold(False)
 
     async def _mark(self, results: Sequence[tuple[str, Sequence[NodeResult]]]) -> str | None:
+        if self.marks is None:
+            return None
         owner = self.handle.owner
-        return self.marks and await self.marks.record(
-            owner.uid, owner.name, self.ledger.plan, results
-        )
+        return await self.marks.record(owner.uid, owner.name, self.ledger.plan, results)
 
     async def _categories(self, over: Sequence[Assessment]) -> list[CategoryStatus]:
         """A list of nodes is written before the status refers to it."""

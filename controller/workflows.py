@@ -62,6 +62,7 @@ class Workflows:
     ledger: Ledger
     store: LedgerStore
     _made: set[tuple[str, str]] = field(default_factory=set)
+    _first_tried: dict[str, datetime] = field(default_factory=dict)
     _removed: set[tuple[str, bool]] = field(default_factory=set)
     _warnings: tuple[datetime | None, Mapping[str, str]] = (None, {})
 
@@ -182,6 +183,7 @@ class Workflows:
             workflow=workflow,
             lost_nodes=self._lost_nodes(batch),
             now=now,
+            since=batch.created_at or self._first_tried.setdefault(batch.workflow, now),
             history=self.ledger.rounds(batch.category) if category.recipe.checkpoint else (),
             warnings=self._warnings[1],
             obstacle=obstacle,

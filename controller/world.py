@@ -82,8 +82,8 @@ class World:
         for pods in self._pods.pop(uid, {}).values():
             for name in pods:
                 self.pods.items.pop((key[0], name), None)
-        for name in [k for k, workflow in self.workflows.items.items() if workflow.owner == uid]:
-            del self.workflows.items[name]
+        for old in [k for k, workflow in self.workflows.items.items() if workflow.owner == uid]:
+            del self.workflows.items[old]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         self.on_node(old, new)

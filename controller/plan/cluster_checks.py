@@ -107,7 +107,7 @@ async def check_accepted(
             if not (isinstance(error, Forbidden) and error.lacks_right):
                 message = (
                     f"The API server would refuse {what}: {error}. Change the option named, or "
-                    f"the Pod Security level, quota or policy of the namespace {metadata['namespace']}."
+                    f"the Pod Security level, quota or policy of {metadata['namespace']}."
                 )
                 findings.refuse(CHECK, Reason.OBJECT_REFUSED, message, category)
             elif survey.preview or kind == kinds.POD:

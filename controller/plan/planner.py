@@ -141,7 +141,7 @@ async def _scene(
         findings.note(f"{message} their network was not checked.", warning=True)
 
     accepted = request.catalog.fabrics(fleet.platform, fleet.architecture)
-    asked = request.spec.fabric
+    asked: str | None = request.spec.fabric
     asked = asked if nics.accept_fabric(asked, accepted, scene.site, findings) else None
     fabric = asked or next(iter(accepted), None)
     if survey and not fleet.real_platform:

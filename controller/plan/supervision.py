@@ -55,6 +55,8 @@ class View:
     """None if it is not created yet, or is confirmed to be deleted."""
     lost_nodes: Mapping[str, Absence]
     now: datetime
+    since: datetime
+    """When the Workflow was created, or else when that was first tried."""
     history: Sequence[Round] = ()
     warnings: Mapping[str, str] = field(default_factory=dict)
     """The latest Warning Event of each pod, by UID. Multus and volumes complain only there."""
@@ -277,7 +279,7 @@ def _idle_since(view: View, members: Mapping[int, Sequence[Pod]]) -> datetime | 
         return None
     moments = [pod.created for pods in members.values() for pod in pods]
     moments += [group.ended_at for group in groups if group.ended_at and group.started_at]
-    return max([view.batch.created_at or view.batch.recorded_at, *moments])
+    return max([view.since, *moments])
 
 
 def _clear(group: Group, pods: Sequence[Pod], now: datetime, orders: Orders) -> None:
