@@ -95,7 +95,6 @@ imagePullSecrets:
 {{- define "nvcre.container" -}}
 image: {{ include "nvcre.mirroredImage" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-command: [nvcre]
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false

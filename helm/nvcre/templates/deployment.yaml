@@ -29,6 +29,7 @@ spec:
       containers:
         - name: controller
           {{- include "nvcre.container" . | nindent 10 }}
+          command: [nvcre]
           args:
             - controller
             - --leader-elect

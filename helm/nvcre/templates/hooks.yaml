@@ -17,6 +17,7 @@ spec:
       containers:
         - name: hook
           {{- include "nvcre.container" $ | nindent 10 }}
-          args: [hook, {{ $command }}]
+          command: [python3, -m, nvcre.cli.hook]
+          args: [{{ $command }}]
           resources: {{- $.Values.hooks.resources | default dict | toYaml | nindent 12 }}
 {{- end }}

@@ -1,0 +1,79 @@
+"""What the chart's hook Jobs do, before an install or upgrade and around an uninstall."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType
+from nvcre.api.crd import crd
+from nvcre.api.errors import Conflict, NotFound, Unavailable
+from nvcre.controller.kube.client import Client
+
+_ESTABLISH_SECONDS = 60
+_ENDS = (ConditionType.SUCCEEDED, ConditionType.FAILED)
+
+
+async def install_crd(client: Client) -> str:
+    """Bring the CRD to this release's, and wait until it is served. Returns its name."""
+    current = await client.apply(crd())
+    name: str = current["metadata"]["name"]
+    for _ in range(_ESTABLISH_SECONDS * 4):
+        conditions = current.get("status", {}).get("conditions") or []
+        if any((c["type"], c["status"]) == ("Established", "True") for c in conditions):
+            return name
+        await asyncio.sleep(0.25)
+        current = await client.get(kinds.CRD, name) or {}
+    raise Unavailable(f"the CRD {name} is not served after {_ESTABLISH_SECONDS} s")
+
+
+async def active_runs(client: Client) -> list[str]:
+    """Certifications that have not ended, as `namespace/name`.
+
+    One that is being deleted does not count, so a broken controller can still be uninstalled.
+    """
+    return [
+        _name(item["metadata"])
+        async for item in _certifications(client)
+        if not _has_ended(item) and not item["metadata"].get("deletionTimestamp")
+    ]
+
+
+async def release_finalizers(client: Client) -> list[str]:
+    """Take nvcre's finalizer off every Certification, once no controller is left to do it."""
+    released: list[str] = []
+    async for attempt in AsyncRetrying(
+        retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(10), reraise=True
+    ):
+        with attempt:
+            async for item in _certifications(client):
+                if names.FINALIZER in item["metadata"].get("finalizers", []):
+                    await _release(client, item["metadata"])
+                    released.append(_name(item["metadata"]))
+    return released
+
+
+async def _release(client: Client, metadata: Object) -> None:
+    others = [finalizer for finalizer in metadata["finalizers"] if finalizer != names.FINALIZER]
+    change = {"metadata": {"finalizers": others, "resourceVersion": metadata["resourceVersion"]}}
+    with suppress(NotFound):
+        await client.patch(kinds.CERTIFICATION, metadata["name"], metadata["namespace"], change)
+
+
+async def _certifications(client: Client) -> AsyncIterator[Object]:
+    with suppress(NotFound):  # The CRD is gone.
+        async for item in client.items(kinds.CERTIFICATION):
+            yield item
+
+
+def _has_ended(certification: Object) -> bool:
+    """By its conditions, since one left by NVCRE (Go) has no verdict."""
+    conditions = (certification.get("status") or {}).get("conditions", [])
+    return any(c["type"] in _ENDS and c["status"] == "True" for c in conditions)
+
+
+def _name(metadata: Object) -> str:
+    return f"{metadata['namespace']}/{metadata['name']}"

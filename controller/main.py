@@ -1,0 +1,153 @@
+"""The controller as a process: its connections, its ports, its turn to lead, and its end."""
+
+import asyncio
+import os
+import signal
+import socket
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+import structlog
+from aiohttp import web
+
+from nvcre import __version__
+from nvcre.controller.kube.client import Client, connect
+from nvcre.controller.kube.lease import Lease, LeaseLost
+from nvcre.controller.metrics import Metrics
+from nvcre.controller.probes import Health
+from nvcre.controller.result_metrics import ResultMetrics
+from nvcre.controller.service import Controller
+from nvcre.controller.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Address(NamedTuple):
+    host: str
+    """Empty for every interface."""
+    port: int
+
+
+class CannotListen(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Process:
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    """Of the Lease and the record of node marks."""
+    leader_elect: bool = False
+    health_address: Address | None = None
+    metrics_address: Address | None = None
+
+
+async def run(settings: Settings, process: Process) -> None:
+    """Returns after SIGTERM or SIGINT. Runs go on without a controller, and the next resumes."""
+    serving = asyncio.create_task(_serve(settings, process))
+
+    def stop() -> None:
+        if not serving.cancelling():  # A second signal must not cut the Lease's release short.
+            serving.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await serving
+    log.info("stopped")
+
+
+async def _serve(settings: Settings, process: Process) -> None:
+    health = Health()
+    metrics = Metrics(health)
+    routes: dict[Address, list[web.RouteDef]] = defaultdict(list)
+    for address, source in (process.health_address, health), (process.metrics_address, metrics):
+        if address:
+            routes[address] += source.routes()
+
+    async with AsyncExitStack() as stack:
+
+        async def connected() -> Client:
+            client = await stack.enter_async_context(connect(process.kubeconfig, process.context))
+            client.namespace = process.namespace or client.namespace
+            client.on_request = metrics.requested
+            return client
+
+        client = await connected()
+        for address, table in routes.items():
+            await stack.enter_async_context(_listening(address, table))
+        log.info("started", version=__version__, server=client.host, namespace=client.namespace)
+        if process.leader_elect:
+            health.lease = await stack.enter_async_context(_elected(await connected()))
+            await health.lease.acquire()
+
+        health.controller = controller = Controller(client, settings)
+        controller.queue.on_done = metrics.reconciled
+        log.info("leading")
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(controller.run())
+            if health.lease:
+                tasks.create_task(_keep(health.lease))
+            if process.metrics_address:
+                _, nodes, *_ = controller.caches
+                results = ResultMetrics(client, lambda name: ("", name) in nodes.items)
+                metrics.registry.register(results)
+                tasks.create_task(results.run())
+
+
+@asynccontextmanager
+async def _listening(address: Address, routes: list[web.RouteDef]) -> AsyncIterator[None]:
+    application = web.Application()
+    application.add_routes(routes)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host or None, address.port).start()
+        except OSError as error:
+            raise CannotListen(
+                f"cannot listen on {address.host}:{address.port}: {error.strerror}; choose another"
+                " address, or in the chart another health.port or metrics.port"
+            ) from None
+        yield
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def _elected(client: Client) -> AsyncIterator[Lease]:
+    """A Lease whose end of term is the end of this process.
+
+    The term is kept by an alarm and not by the event loop, so that it also ends a process that
+    was frozen or busy, before that can write again.
+    """
+    # On the host network the host name is the node's, which says less than the pod's.
+    identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{uuid.uuid4()}"
+    lease = Lease(client, identity, lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds))
+    signal.signal(signal.SIGALRM, lambda *_: _abdicate("it was not renewed in time"))
+    log.info("waiting for the lease", identity=identity)
+    try:
+        yield lease
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        await lease.release()
+
+
+async def _keep(lease: Lease) -> None:
+    try:
+        await lease.keep()
+    except LeaseLost as holder:
+        _abdicate(f"{holder} holds it")
+
+
+def _abdicate(cause: str) -> NoReturn:
+    """End at once. Nothing is lost: every pass may be cut short at any line."""
+    try:
+        log.error("lost the lease", cause=cause)
+    finally:
+        os._exit(1)

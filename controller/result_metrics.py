@@ -1,0 +1,178 @@
+"""Prometheus metrics of Certifications and nodes.
+
+They are made at each scrape from what exists then, so a series goes when its object does, and a
+restarted controller reports the same as before.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import structlog
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from pydantic import ValidationError
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType
+from nvcre.api.errors import ApiError, Forbidden, NotFound
+from nvcre.api.status import CertificationStatus, NodeState, Verdict
+from nvcre.controller.kube.cache import Cache, Key
+from nvcre.controller.kube.client import Client
+from nvcre.controller.ledger import read_node_results
+
+_RETRY_SECONDS = 10
+_OWNER = ("namespace", "certification")
+_CATEGORY = (*_OWNER, "category", "index")
+_FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
+    "nvcre_certification_status": ("1 for the current phase.", (*_OWNER, "status")),
+    "nvcre_certification_verdict": ("1 for the verdict, once there is one.", (*_OWNER, "verdict")),
+    "nvcre_certification_nodes": ("Target nodes by result.", (*_OWNER, "result")),
+    "nvcre_certification_start_timestamp_seconds": ("When the run started.", _OWNER),
+    "nvcre_certification_completion_timestamp_seconds": ("When the run ended.", _OWNER),
+    "nvcre_nccl_busbw_gbs": ("Bus bandwidth in GB/s; the median over groups.", _CATEGORY),
+    "nvcre_nccl_algbw_gbs": ("Algorithm bandwidth in GB/s; the median over groups.", _CATEGORY),
+    "nvcre_goodput_ratio": ("The share of a training run spent on useful steps.", _CATEGORY),
+    "nvcre_goodput_avg_tflops_per_gpu": ("Training TFLOP/s for each GPU.", _CATEGORY),
+    "nvcre_goodput_avg_step_time_seconds": ("The time of a training step.", _CATEGORY),
+    "nvcre_node_result": ("1, labelled with the node's latest result.", ("node", "result")),
+    "nvcre_node_last_pass_timestamp_seconds": ("When the node last passed.", ("node",)),
+}
+_MEASURED = {
+    "busBandwidthGBps": "nvcre_nccl_busbw_gbs",
+    "algBandwidthGBps": "nvcre_nccl_algbw_gbs",
+    "goodputRatio": "nvcre_goodput_ratio",
+    "avgTFLOPsPerGPU": "nvcre_goodput_avg_tflops_per_gpu",
+    "avgStepTimeSec": "nvcre_goodput_avg_step_time_seconds",
+}
+
+log = structlog.get_logger()
+
+Sample = tuple[str, tuple[str, ...], float]
+"""A family, its label values after the Certification's own, and the value."""
+
+
+class _Summary(NamedTuple):
+    uid: str
+    samples: tuple[Sample, ...]
+    ended: float | None
+    node_results: str | None
+
+
+class _Record(NamedTuple):
+    """Ordered so that the greater is reported: a run that skipped a node does not clear it."""
+
+    tested: bool
+    at: float
+    failing: bool
+    result: NodeState
+    source: str
+
+
+class ResultMetrics(Collector):
+    def __init__(self, client: Client, node_exists: Callable[[str], bool]) -> None:
+        self._client, self._node_exists = client, node_exists
+        self._changed = asyncio.Event()
+        self._cache = Cache(client, kinds.CERTIFICATION, _summary, lambda *_: self._changed.set())
+        self._read: set[str] = set()
+        self._latest: dict[str, _Record] = {}
+        self._passed: dict[str, _Record] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._cache.run())
+            while True:
+                await self._changed.wait()
+                self._changed.clear()
+                try:
+                    await self._update_nodes()
+                except ApiError as error:
+                    log.warning("node metrics are out of date", error=str(error))
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    self._changed.set()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        families = {
+            name: GaugeMetricFamily(name, meaning, labels=labels)
+            for name, (meaning, labels) in _FAMILIES.items()
+        }
+        for key, summary in self._cache.items.items():
+            for name, labels, value in summary.samples:
+                families[name].add_metric([*key, *labels], value)
+        for node in filter(self._node_exists, self._latest):
+            families["nvcre_node_result"].add_metric([node, self._latest[node].result], 1)
+            if passed := self._passed.get(node):
+                families["nvcre_node_last_pass_timestamp_seconds"].add_metric([node], passed.at)
+        yield from families.values()
+
+    async def _update_nodes(self) -> None:
+        """Read each run's results once; all again only if one that is being reported is gone."""
+        ended = {s.uid: (key, s) for key, s in self._cache.items.items() if s.node_results}
+        if ended.keys() == self._read:
+            return
+        latest, passed, read = dict(self._latest), dict(self._passed), self._read & ended.keys()
+        if any(record.source not in ended for record in (*latest.values(), *passed.values())):
+            latest, passed, read = {}, {}, set()
+        for uid in ended.keys() - read:
+            for node, record in await self._records(*ended[uid]):
+                latest[node] = max(record, latest.get(node, record))
+                if record.result == NodeState.PASSED:
+                    passed[node] = max(record, passed.get(node, record))
+        self._latest, self._passed, self._read = latest, passed, set(ended)
+
+    async def _records(self, key: Key, summary: _Summary) -> list[tuple[str, _Record]]:
+        assert summary.node_results and summary.ended
+        try:
+            results = await read_node_results(self._client, key[0], summary.node_results)
+        except ApiError as error:
+            if not isinstance(error, NotFound | Forbidden):
+                raise
+            log.warning("node results cannot be read", key=key, error=str(error))
+            return []
+        except Exception:  # Someone edited the ConfigMap, which must not stop the controller.
+            log.exception("node results cannot be read", key=key)
+            return []
+        records = {
+            state: _Record(
+                state != NodeState.UNTESTED,
+                summary.ended,
+                state != NodeState.PASSED,
+                state,
+                summary.uid,
+            )
+            for state in NodeState
+        }
+        return [(node.name, records[node.result]) for node in results]
+
+
+def _summary(certification: Object) -> _Summary | None:
+    try:
+        status = CertificationStatus.model_validate(certification.get("status") or {})
+    except ValidationError:
+        return None  # Written by another release or another controller.
+    ended = status.completion_time.timestamp() if status.completion_time else None
+    results = status.node_results_ref.name if status.node_results_ref and ended else None
+    return _Summary(certification["metadata"]["uid"], tuple(_samples(status)), ended, results)
+
+
+def _samples(status: CertificationStatus) -> Iterator[Sample]:
+    phase = status.phase.type if status.phase else ConditionType.IN_PROGRESS
+    for label, condition in (
+        ("in_progress", ConditionType.IN_PROGRESS),
+        ("succeeded", ConditionType.SUCCEEDED),
+        ("failed", ConditionType.FAILED),
+    ):
+        yield "nvcre_certification_status", (label,), phase == condition
+    for verdict in Verdict:
+        yield "nvcre_certification_verdict", (verdict,), status.verdict == verdict
+    for state in NodeState if status.nodes else ():
+        yield "nvcre_certification_nodes", (state,), getattr(status.nodes, state.lower())
+    for name, time in ("start", status.start_time), ("completion", status.completion_time):
+        if time:
+            yield f"nvcre_certification_{name}_timestamp_seconds", (), time.timestamp()
+    # The index tells apart two uses of one category.
+    for index, category in enumerate(status.category_statuses or []):
+        for key, value in (category.metrics or {}).items():
+            if key in _MEASURED:
+                yield _MEASURED[key], (f"{category.domain}/{category.variant}", str(index)), value
