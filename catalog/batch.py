@@ -35,3 +35,15 @@ class Batch:
     def volume_name(self, group: int) -> str:
         owner = self.labels.get(names.CERTIFICATION_UID, "")
         return f"nvcre-{names.digest(owner, self.workspace, *self.groups[group], length=16)}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a pod stands. Each field is a value, or the Argo tag that will become one."""
+
+    group: str
+    rank: str
+    node: str
+    nodes: str
+    global_batch: str
+    volume: str

@@ -36,8 +36,9 @@ def resources(
     }
 
 
-def pod_requests(requests: dict[str, str], launch: Launch) -> dict[str, str]:
-    """With the judge's share, in a pod that has one."""
+def pod_requests(container: dict[str, dict[str, str]], launch: Launch) -> dict[str, str]:
+    """With the judge's share, in a pod that has one. A limit alone is also a request."""
+    requests = container["limits"] | container["requests"]
     if launch == "mpi":
         return requests
     return requests | {

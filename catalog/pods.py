@@ -1,20 +1,16 @@
 """Describes each role's pod in the shape of an Argo template, for a given place in a group."""
 
-import json
-from dataclasses import dataclass
-
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.names import Role
-from nvcre.catalog.batch import Batch
+from nvcre.catalog.batch import Batch, Place
+from nvcre.catalog.commands import PIPE, RUN, judge_args, tool_command
 from nvcre.catalog.placement import JUDGE, LAUNCHER
 from nvcre.catalog.recipe import HostMount, Recipe
 from nvcre.catalog.tools import WORKSPACE
 
 SCRIPTS = "/nvcre/scripts"
 KEYS = "/nvcre/keys"
-RUN = "/nvcre/run"
-PIPE = f"{RUN}/pipe"
 CHANNEL = "compute-domain-channel"
 
 _TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -41,18 +37,6 @@ _WHILE_WORKLOAD_LIVES = {
     "failureThreshold": 4,
 }
 """Ends a judge that waits for a workload which Argo's executor could not start."""
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a pod stands. Each field is a value, or the Argo tag that will become one."""
-
-    group: str
-    rank: str
-    node: str
-    nodes: str
-    global_batch: str
-    volume: str
 
 
 class _Volumes:
@@ -99,7 +83,7 @@ def describe(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
         containers["initContainers"] = services or None
     else:
         pipe = {"name": "pipe", **_judge(recipe, ["--make-pipe", PIPE], volumes)}
-        judge = _judge(recipe, _judge_args(recipe, batch, place), volumes)
+        judge = _judge(recipe, judge_args(recipe, batch, place), volumes)
         containers = {
             "initContainers": [pipe, *services],
             "container": judge | {"livenessProbe": _WHILE_WORKLOAD_LIVES},
@@ -182,16 +166,6 @@ def _judge(recipe: Recipe, args: list[str], volumes: _Volumes) -> Object:
     }
 
 
-def _judge_args(recipe: Recipe, batch: Batch, place: Place) -> list[str]:
-    changes: Object = {"thresholds": {}} if batch.probe else {}
-    if recipe.launch != "pod" and all(len(group) == 1 for group in batch.groups):
-        changes["require_rdma"] = False
-    expectation = recipe.expectation.model_copy(update=changes)
-    expect = json.dumps(expectation.wire(), separators=(",", ":"))
-    rank = ["--node-rank", place.rank] if recipe.launch == "torchrun" else []
-    return ["--expect", expect, "--nodes", place.nodes, *rank, "--pipe", PIPE]
-
-
 def _workload(recipe: Recipe, batch: Batch, role: Role, place: Place, volumes: _Volumes) -> Object:
     """The container that runs the workload's image."""
     scripts = {"configMap": {"name": batch.name, "defaultMode": 0o555}}
@@ -212,7 +186,7 @@ def _workload(recipe: Recipe, batch: Batch, role: Role, place: Place, volumes: _
             },
         }
     else:
-        args, env = _test(recipe, batch, place)
+        args, env = tool_command(recipe, batch, place)
         command = ["/bin/bash", f"{SCRIPTS}/run.sh"]
         container = {"command": command, "args": _literal(args), "env": _env(env) or None}
 
@@ -224,38 +198,6 @@ def _workload(recipe: Recipe, batch: Batch, role: Role, place: Place, volumes: _
         container["securityContext"] = _security(recipe, role)
         mounts += _gpu_mounts(recipe, batch, place, volumes)
     return {"image": recipe.image, **container, "volumeMounts": mounts}
-
-
-def _test(recipe: Recipe, batch: Batch, place: Place) -> tuple[list[str], dict[str, str]]:
-    """The tool's whole command line, and its container's variables."""
-    process = recipe.probe if batch.probe else recipe.process
-    if recipe.launch == "pod":
-        return process.argv, process.env
-
-    if recipe.launch == "torchrun":
-        meeting = {
-            "--nnodes": place.nodes,
-            "--nproc-per-node": str(recipe.gpus_per_node),
-            "--node-rank": place.rank,
-            "--master-addr": f"g{place.group}-0.{batch.name}",
-            "--master-port": "29500",
-        }
-        options = [word for pair in meeting.items() for word in pair]
-        size = ["--global-batch-size", place.global_batch] if recipe.batch_per_node else []
-        return ["torchrun", *options, *process.argv, *size], process.env
-
-    hosts = ["--hostfile", f"{RUN}/hostfile", "--mca", "plm_rsh_args", f"-F {RUN}/ssh_config"]
-    hosts += ["--mca", "orte_keep_fqdn_hostnames", "true"]
-    # Ranks start under sshd, which passes on none of the container's variables.
-    exports = [*(f"{name}={value}" for name, value in process.env.items()), *recipe.forwarded]
-    args = [*recipe.mpirun, *hosts, *(word for export in exports for word in ("-x", export))]
-    group = {
-        "NVCRE_GROUP": place.group,
-        "NVCRE_NODES": place.nodes,
-        "NVCRE_SERVICE": batch.name,
-        "NVCRE_SLOTS": str(recipe.gpus_per_node),
-    }
-    return [*args, *process.argv], group
 
 
 def _security(recipe: Recipe, role: Role) -> Object:

@@ -8,7 +8,7 @@ from nvcre.api.options import Options
 from nvcre.api.quantities import seconds
 from nvcre.api.result import MEASURED, Expectation
 from nvcre.api.text import listing, nearest
-from nvcre.catalog import placement
+from nvcre.catalog import notes, placement
 from nvcre.catalog.environment import users_env, variables
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.network import Network, plan_network
@@ -18,7 +18,6 @@ from nvcre.catalog.schema import Architecture, Category, Settings
 from nvcre.catalog.tools import invocation
 
 _MPIRUN = "/usr/local/mpi/bin/mpirun"
-_MEGATRON = "https://github.com/NVIDIA/Megatron-LM.git"
 _OTHER_GPU = {"kind": "Architecture", "name": "other", "gpus_per_node": 4, "mlnx_per_node": 0}
 
 
@@ -56,9 +55,7 @@ def resolve(
     call = invocation(category, settings, options, env.values, gpus)
     program = [settings.programs.get(category.command[0], category.command[0])]
     program += category.command[1:]
-    values = env.values
-    if category.tool == "training":
-        values = values | {"NVCRE_SOURCE_REPO": options.source_repo or _MEGATRON}
+    values = env.values | call.env
 
     several = category.launch != "pod" and nodes_per_job != 1
     networked = several or category.needs_network
@@ -81,10 +78,10 @@ def resolve(
         warnings=[
             *settings.warnings,
             *call.warnings,
-            *_warnings(catalog, site, options, releases, gpus, nics),
-            *(_nic_warnings(settings, options, network, site, nics) if networked else []),
+            *notes.assumptions(catalog, site, options, releases, gpus, nics),
+            *(notes.nic_warnings(settings, options, network, site, nics) if networked else []),
         ],
-        downloads=_downloads(category, options),
+        downloads=notes.downloads(category, options),
         asks=network.asks + (["tcpxo_plugin"] if releases and not site.tcpxo_plugin else []),
         gpus_per_node=gpus,
         min_gpus=category.min_gpus,
@@ -106,7 +103,7 @@ def resolve(
         network_resource=network.nad_resource,
         host_network=settings.host_network,
         topology_xml=catalog.topologies[settings.topology].xml if settings.topology else None,
-        requests=placement.pod_requests(resources["requests"], category.launch),
+        requests=placement.pod_requests(resources, category.launch),
         resources=resources,
         claims=network.claims,
         compute_domain=settings.compute_domain,
@@ -118,20 +115,29 @@ def resolve(
         },
         privileged=settings.privileged or network.host_devices,
         capabilities=sorted(set(settings.capabilities)),
-        labels=placement.labels(spec, options),
-        tolerations=placement.tolerations(spec, settings, category.launch),
-        pull_secrets=list(
-            dict.fromkeys(
-                [*(s.name for s in options.image_pull_secrets or []), *installation.pull_secrets]
-            )
-        ),
-        scheduler_name=spec.gang_scheduler.scheduler_name if spec.gang_scheduler else None,
-        priority_class_name=options.priority_class_name,
-        argo_instance_id=installation.argo_instance_id,
+        **_for_every_pod(spec, options, settings, category, installation),
         **call.recipe,
     )
     _refuse_templates(recipe)
     return recipe
+
+
+def _for_every_pod(
+    spec: CertificationSpec,
+    options: Options,
+    settings: Settings,
+    category: Category,
+    installation: Installation,
+) -> dict[str, Any]:
+    secrets = [secret.name for secret in options.image_pull_secrets or []]
+    return {
+        "labels": placement.labels(spec, options),
+        "tolerations": placement.tolerations(spec, settings, category.launch),
+        "pull_secrets": list(dict.fromkeys(secrets + installation.pull_secrets)),
+        "scheduler_name": spec.gang_scheduler.scheduler_name if spec.gang_scheduler else None,
+        "priority_class_name": options.priority_class_name,
+        "argo_instance_id": installation.argo_instance_id,
+    }
 
 
 def _find(kind: str, name: str, known: Mapping[str, Any]) -> Any:
@@ -174,47 +180,6 @@ def _mpirun(settings: Settings, gpus: int) -> list[str]:
 def _thresholds(category: Category, options: Options) -> dict[str, str]:
     measured = MEASURED[category.tool]
     return {key: text for key, text in (options.thresholds or {}).items() if key in measured}
-
-
-def _downloads(category: Category, options: Options) -> list[str]:
-    if category.launch == "mpi":
-        return ["openssh-server from the image's apt mirror, unless the image has /usr/sbin/sshd"]
-    if category.tool == "training":
-        # A user's URL may hold credentials.
-        source = "sourceRepo" if options.source_repo else _MEGATRON
-        return [f"Megatron-LM from {source}, unless the image has /opt/megatron-lm"]
-    return []
-
-
-def _warnings(
-    catalog: Catalog, site: Site, options: Options, releases: list[str], gpus: int, nics: int
-) -> list[str]:
-    found = []
-    if site.architecture not in catalog.architectures and not options.gpus_per_node:
-        found.append(
-            f"the catalog has no defaults for {site.architecture}, so it assumes {gpus} GPUs and "
-            f"{nics} NICs a node; set gpusPerNode and mlnxPerNode"
-        )
-    if releases and site.tcpxo_plugin and site.tcpxo_plugin not in releases:
-        found.append(
-            f"the TCPXO plugin is {site.tcpxo_plugin}, and the catalog knows "
-            f"{listing(set(releases))}; the images of the nearest release are used"
-        )
-    return found
-
-
-def _nic_warnings(
-    settings: Settings, options: Options, network: Network, site: Site, nics: int
-) -> list[str]:
-    where = f"{site.platform} {site.architecture}"
-    if options.nic_resource_name and not settings.nic_resource:
-        return [f"nicResourceName has no effect on this test on {where}; use networkAttachments"]
-    if nics and not (network.has_rdma or settings.tcp_only):
-        return [
-            f"the catalog gives this test no NICs on {where}, so it may run over TCP; "
-            "networkAttachments adds some"
-        ]
-    return []
 
 
 def _refuse_templates(recipe: Recipe) -> None:

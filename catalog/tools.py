@@ -10,6 +10,7 @@ from nvcre.catalog.recipe import CatalogError, Storage
 from nvcre.catalog.schema import Category, Settings
 
 WORKSPACE = "/mnt/workspace"
+MEGATRON = "https://github.com/NVIDIA/Megatron-LM.git"
 _ENDLESS_STEPS = 100_000
 """Megatron-LM indexes its samples in advance, so it needs a number even to run by the clock."""
 
@@ -22,6 +23,7 @@ class Invocation:
     """Fields of the Expectation."""
     recipe: dict[str, Any] = field(default_factory=dict)
     """Fields of the Recipe."""
+    env: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -113,7 +115,8 @@ def _training(options: Options, flags: Mapping[str, str], gpus: int) -> Invocati
         "time_limit_seconds": minutes * 60,
         "startup_stall_seconds": options.startup_stall_timeout_seconds or 1200,
     }
-    result = Invocation(_pairs(values), expects=expects, recipe=recipe)
+    source = {"NVCRE_SOURCE_REPO": options.source_repo or MEGATRON}
+    result = Invocation(_pairs(values), expects=expects, recipe=recipe, env=source)
     if options.max_steps == -1:
         result.warnings.append(
             f"maxSteps: -1 is taken as no limit: training runs for {minutes} minutes, "

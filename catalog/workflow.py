@@ -9,8 +9,7 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.names import Role
 from nvcre.catalog import pods
-from nvcre.catalog.batch import Batch
-from nvcre.catalog.pods import Place
+from nvcre.catalog.batch import Batch, Place
 from nvcre.catalog.recipe import Recipe
 from nvcre.catalog.surroundings import new_object, surroundings
 
