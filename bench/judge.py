@@ -1,13 +1,13 @@
 """How `nvcre judge` compares with a bare Python loop over a large log, and its peak memory.
 
-Run it as `python -m bench.judge [MEGABYTES]`.
+Run it as `python -m bench.judge [MEGABYTES]`. Times are CPU times of whole processes, start-up
+included: each has one thread and reads from the page cache, and other load disturbs these less.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
@@ -101,13 +101,12 @@ def _judge(log: Path) -> tuple[float, float]:
 
 
 def _run(*arguments: str) -> tuple[float, float]:
-    """The seconds and the peak MiB of one Python process, which must exit with 0."""
-    start = time.perf_counter()
+    """The CPU seconds and the peak MiB of one Python process, which must exit with 0."""
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"python {' '.join(arguments)} failed with wait status {status}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> None:

@@ -158,7 +158,8 @@ def _left_out(report: Report, level: int | None) -> list[str]:
 
 def _failures(test: Test) -> Iterable[Finding]:
     gpus = test.failing_gpus
-    for error in test.faults or [Error("")]:
+    # A test can fail for no other cause than that a GPU was skipped.
+    for error in test.faults or ([] if gpus else test.errors) or [Error("")]:
         named = gpus if error.gpu is None else [error.gpu, *(g for g in gpus if g != error.gpu)]
         where = f" on GPU {', '.join(map(str, named[:16]))}" if named else ""
         text = clip(error.text, 400).rstrip(".") or "DCGM gave no message"

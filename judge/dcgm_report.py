@@ -125,7 +125,7 @@ def _report(document: Object) -> Iterator[Report]:
 
 
 def _test(entry: Object, deployment: bool) -> Test:
-    test = Test(_text(entry.get("name"))[:60], deployment)
+    test = Test(_text(entry.get("name") or "unnamed")[:60], deployment)
     for result in _objects(entry.get("results")) + _objects(entry.get("test_summary")):
         gpus = _gpus(result)
         for gpu in gpus:
@@ -142,7 +142,8 @@ def _gpus(result: Object) -> list[int | None]:
     if result.get("entity_group", "GPU") != "GPU":
         return [None]
     ids = str(result.get("entity_id", result.get("gpu_id", result.get("gpu_ids")))).split(",")
-    return [int(gpu) for gpu in map(str.strip, ids) if gpu.isdecimal() and len(gpu) < 4] or [None]
+    ids = [gpu.strip().removesuffix(".0") for gpu in ids]
+    return [int(gpu) for gpu in ids if gpu.isdecimal() and len(gpu) < 4] or [None]
 
 
 def _error(warning: Any, gpu: int | None) -> Error:

@@ -35,7 +35,7 @@ _PREFIX = re.compile(
 
 def printable(text: str) -> str:
     """Without colour codes and control characters, so that it is safe on a terminal."""
-    return text if text.isprintable() else _UNPRINTABLE.sub("", text)
+    return text if text.isprintable() else _UNPRINTABLE.sub("", text).replace("\xa0", " ")
 
 
 def split_prefix(line: str) -> tuple[str, str]:

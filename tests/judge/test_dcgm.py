@@ -66,6 +66,13 @@ def test_a_gpu_that_fails_under_a_passing_summary_fails():
     assert outcome(saved("dcgm", log)) == ("Failed", "DiagnosticFailed", "node")
 
 
+def test_a_test_that_fails_because_a_gpu_was_skipped_says_why():
+    errors = {0: (72, "Enforced power limit on GPU 0 set to 300.0, which is too low")}
+    log = dcgm(dcgm_test("targeted_power", ["Skip", "Pass"], summary="Fail", errors=errors))
+
+    assert outcome(saved("dcgm", log)) == ("Failed", "SetupFinding", "configuration")
+
+
 def test_an_error_alone_fails():
     text = "Couldn't allocate at least 75% of GPU memory"
 

@@ -83,6 +83,7 @@ def test_a_wrong_value_is_seen_in_the_rest_of_a_broken_row(prefix):
         lambda log: log.replace(b"\n", b"\x1b[0m\n\x1b[1;32m"),
         lambda log: log.replace(b"-1  ", b"-1[1,0]<stdout>:  "),
         lambda log: log.replace(b" 812.25", b"1.7e+07"),
+        lambda log: log.replace(b" ", "\N{NO-BREAK SPACE}".encode()),
         lambda log: log.rstrip(b"#\n"),
     ],
 )
