@@ -76,9 +76,9 @@ class Fleet:
         )
         change: dict[str, object] = {}
         if "corrupt" in faults:
-            change = {"reason": "DataCorruption", "message": "wrong values", "corrupt": True}
+            change = {"reason": "WrongValues", "message": "wrong values", "corrupt": True}
         elif speed < self.floor and not probe:
-            change = {"reason": "ThresholdViolation", "message": f"{speed:.0f} GB/s is too slow"}
+            change = {"reason": "ThresholdViolated", "message": f"{speed:.0f} GB/s is too slow"}
         return result.model_copy(update=change | {"verdict": Outcome.FAILED}) if change else result
 
 

@@ -71,16 +71,14 @@ class Bisection:
         cells = dict.fromkeys(self._due.values())
         if groups := self._staffed([(cell.nodes, cell.failures) for cell in cells], usable):
             return groups
-        rest = [[name for name in group if self._remains(name)] for group in full]
+        ended = {*self.passed, *self.guilty, *self.together, *self.unanswered, *self._due}
+        ended.update(name for name, runs in self._full_runs.items() if runs >= _FULL_RUNS)
+        rest = [[name for name in group if name not in ended] for group in full]
         return self._staffed([(group, []) for group in rest], usable)
 
     def is_part(self, group: Sequence[str]) -> bool:
         """Whether one of the next groups is less than full scale."""
         return group[0] in self._due and self._due[group[0]].parent is not None
-
-    def _remains(self, name: str) -> bool:
-        ended = (self.passed, self.guilty, self.together, self.unanswered, self._due)
-        return self._full_runs[name] < _FULL_RUNS and not any(name in end for end in ended)
 
     def _judge(self, cell: _Cell, trial: Trial) -> None:
         for name in cell.nodes:

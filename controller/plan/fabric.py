@@ -53,8 +53,11 @@ class Fabric:
 
     def path(self, a: str, b: str) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
         """What a pair depends on, on each node's side."""
-        scope = self.scope((a, b))
-        return self.nodes[a].up_to(scope), self.nodes[b].up_to(scope)
+        one, other = self.nodes[a], self.nodes[b]
+        for scope in one.above:
+            if other.span.start in scope.span:
+                break
+        return one.up_to(scope), other.up_to(scope)
 
     def _grow(
         self,

@@ -140,8 +140,9 @@ class _State:
 
     def _remember(self, groups: Sequence[Group], medians: Sequence[float | None]) -> None:
         for group, median in zip(groups, medians, strict=True):
-            for name in group.nodes if median else ():
-                self._group_speed.setdefault(name, median or 0)
+            for name in group.nodes:
+                if median:
+                    self._group_speed.setdefault(name, median)
 
     def _kind(self, group: Group) -> tuple[str, bool]:
         """Groups that stay in a rack may use NVLink, and two nodes use a faster algorithm."""
@@ -152,15 +153,18 @@ class _State:
         return self._racks.get(pair.nodes[0]) != self._racks.get(pair.nodes[1])
 
     def _usual_pair_speeds(self, rounds: Sequence[Round]) -> dict[bool, float]:
-        """From the first rounds only, since later ones are mostly of suspects."""
+        """The median of each node's or rack's best pair, by `_leaves_nvlink`.
+
+        It comes from the first rounds that measured enough, as later ones are mostly of suspects.
+        """
         best: dict[bool, dict[str, float]] = {False: {}, True: {}}
         for round_ in rounds:
             wanted = {leaves for leaves, ends in best.items() if len(ends) < 3}
             for pair in round_.groups:
-                leaves, speed = self._leaves_nvlink(pair), outliers.speed(pair)
-                for name in pair.nodes if speed and leaves in wanted else ():
-                    end = self._racks[name] if leaves else name
-                    best[leaves][end] = max(speed or 0, best[leaves].get(end, 0))
+                leaves = self._leaves_nvlink(pair)
+                if leaves in wanted and (speed := outliers.speed(pair)):
+                    for end in [self._racks[name] if leaves else name for name in pair.nodes]:
+                        best[leaves][end] = max(speed, best[leaves].get(end, 0))
         return {leaves: median_high(ends.values()) for leaves, ends in best.items() if ends}
 
     def _most_fail_alike(self) -> list[Trial]:

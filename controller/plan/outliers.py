@@ -70,4 +70,7 @@ def below_median(groups: Sequence[Group]) -> dict[int, Shortfall]:
 
 
 def _metric(group: Group) -> str | None:
-    return next((key for key in _UNITS if group.result and key in group.result.metrics), None)
+    for key in _UNITS:
+        if group.result and key in group.result.metrics:
+            return key
+    return None

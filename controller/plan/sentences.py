@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 from itertools import chain, islice
 from statistics import median
 
+from nvcre.api.result import MEASURED
 from nvcre.api.status import FabricFault, NodeResult, NodeState
 from nvcre.api.text import count
 from nvcre.controller.plan.bisection import Bisection
 from nvcre.controller.plan.evidence import Evidence
 from nvcre.controller.plan.fabric import Part
 from nvcre.controller.plan.outliers import PEERS, figure
-from nvcre.controller.plan.trials import SLOW, Trial
+from nvcre.controller.plan.trials import Trial
 
 _PARTNERS = 6
 
@@ -51,7 +52,8 @@ class Sentences:
         state, reason, message, trials = self._finding(name)
         shown = trials if state == NodeState.FAILED else self._trials[name]
         met = chain.from_iterable(islice(trial.nodes, _PARTNERS + 1) for trial in shown)
-        metrics = trials[-1].result.metrics if trials else {}
+        measured = trials[-1].result.metrics if trials else {}
+        metrics = {key: measured[key] for key in MEASURED["nccl"] if key in measured}
         return NodeResult(
             name=name,
             result=state,
@@ -68,13 +70,16 @@ class Sentences:
             return _blame(node, proof)
         if trial := self._corrupt.get(name):
             message = f"wrong values in a group of {len(trial.nodes)}, not traced to one node"
-            return NodeState.SUSPECT, "DataCorruption", f"{message}: {trial.message}", [trial]
+            return NodeState.SUSPECT, "WrongValues", f"{message}: {trial.message}", [trial]
         if name in self._shared:
             return self._shared[name]
         if trial := bisection.together.get(name):
             message = f"a group of {len(trial.nodes)} failed twice, and no part of it failed alone"
             return NodeState.SUSPECT, "FailsAtScale", f"{message}: {trial.message}", [trial]
         if trial := bisection.passed.get(name):
+            far = next((t for t in self._trials[name] if t.passed and t.shortfall), None)
+            if far:
+                return NodeState.PASSED, far.reason, far.message, [far]
             return NodeState.PASSED, "Passed", "", [trial]
         failures = [] if node in self._evidence.clear else self._evidence.failures[node]
         if trial := failures[-1] if failures else bisection.failure.get(name):
@@ -157,9 +162,9 @@ class Sentences:
 
 def _blame(node: Part, proof: Sequence[Trial]) -> _Finding:
     worst = next((trial for trial in proof if trial.result.corrupt), proof[-1])
-    slow = all(trial.reason == SLOW for trial in proof)
+    slow = all(trial.slow for trial in proof)
     message = f"{worst.message}, with {count(len(proof), 'good partner')}"
     if slow and node.alone:
         message += "; it is alone on its switch, whose uplink may be the cause"
         return NodeState.SUSPECT, "NotIsolated", message, proof
-    return NodeState.FAILED, SLOW if slow else "WorkloadFailed", message, proof
+    return NodeState.FAILED, "ThresholdViolation" if slow else "WorkloadFailed", message, proof

@@ -8,7 +8,7 @@ from nvcre.api.result import Outcome, Result
 from nvcre.controller.plan import outliers
 from nvcre.controller.plan.records import Group
 
-SLOW = "ThresholdViolation"
+BELOW_MEDIAN = "BelowMedian"
 BLANKS = 3
 """Runs without a result after which the search gives up on what they were to test."""
 
@@ -22,7 +22,7 @@ class Trial:
     passed: bool = False
     failed: bool = False
     shortfall: outliers.Shortfall | None = None
-    """Set where slowness alone failed it."""
+    """Set where slowness alone failed it, or where it passed although far below its peers."""
 
     @classmethod
     def of(cls, group: Group, median: float | None, limit: float) -> "Trial":
@@ -37,11 +37,16 @@ class Trial:
         below = outliers.shortfall(group, median)
         if below and below.percent >= limit:
             return cls(group.nodes, result, failed=True, shortfall=below)
-        return cls(group.nodes, result, passed=True)
+        far = below if below and below.percent >= outliers.FAR else None
+        return cls(group.nodes, result, passed=True, shortfall=far)
+
+    @property
+    def slow(self) -> bool:
+        return self.reason in (BELOW_MEDIAN, "ThresholdViolated")
 
     @property
     def reason(self) -> str:
-        return SLOW if self.shortfall else self.result.reason
+        return BELOW_MEDIAN if self.shortfall else self.result.reason
 
     @property
     def message(self) -> str:
