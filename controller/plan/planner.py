@@ -16,6 +16,7 @@ from nvcre.catalog.recipe import CatalogError, Site
 from nvcre.controller.plan import cluster_checks, fitness, networks, nics, targets
 from nvcre.controller.plan.category import Request, Scene, plan_category
 from nvcre.controller.plan.findings import Findings
+from nvcre.controller.plan.networks import Detected
 from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.objects import Builder, SentinelLeft
 from nvcre.controller.plan.records import Batch, Group, Plan, PlannedCategory, PlannedNode, Round
@@ -32,7 +33,7 @@ class Admission:
     findings: Findings = field(default_factory=Findings)
     plan: Plan | None = None
     """None if the run is refused, or if no node matches."""
-    networks: dict[int, networks.Detected] = field(default_factory=dict)
+    networks: dict[int, Detected] = field(default_factory=dict)
     """By the index of the category that attaches it."""
 
 
@@ -209,7 +210,7 @@ def _sample(builder: Builder, scene: Scene, now: datetime) -> Batch:
 
 async def _network(
     category: PlannedCategory, namespace: str, scene: Scene, findings: Findings
-) -> networks.Detected:
+) -> Detected:
     """The detected network, or else a stand-in with a finding or a note that says so."""
     name, resource = category.recipe.category, category.recipe.network_resource or ""
     sought = f"NetworkAttachmentDefinition annotated {networks.sought(resource)}"
@@ -235,7 +236,7 @@ async def _network(
                 findings.note(detected.choice)
             findings.note(f"The RDMA network is {detected.network}, the {sought}.")
             return detected
-    return networks.Detected(networks.PREVIEW_NETWORK, resource)
+    return Detected(networks.PREVIEW_NETWORK, resource)
 
 
 def _frozen_nodes(fleet: Fleet, categories: Sequence[PlannedCategory]) -> list[PlannedNode]:
