@@ -1,0 +1,82 @@
+"""Argo Workflows on kind: its own manifests, with images of programs that are built here."""
+
+import shutil
+from pathlib import Path
+
+import yaml
+
+from sandbox import tools
+from sandbox.real.kind import Kind
+from sandbox.real.layers import Image, cached_layer, put
+
+_EXECUTOR = f"localhost/argoexec:{tools.ARGO_VERSION}"
+_CONTROLLER = f"localhost/workflow-controller:{tools.ARGO_VERSION}"
+
+
+def images() -> tuple[Image, Image]:
+    """The controller's and the executor's."""
+    controller = _layer("workflow-controller", tools.argo_controller())
+    executor = _layer("argoexec", _executor())
+    return Image([_CONTROLLER], [controller], user="8737"), Image([_EXECUTOR], [executor])
+
+
+def install(kind: Kind) -> None:
+    controller, executor = images()
+    kind.load([controller], kind.nodes[:1])
+    kind.load([executor])
+
+    manifests = tools.go_module(tools.ARGO_MODULE, tools.ARGO_VERSION) / "manifests"
+    overlay = kind.folder / "argo"
+    shutil.copytree(manifests / "base/workflow-controller", overlay / "controller")
+    shutil.copytree(
+        manifests / "cluster-install-no-crds/workflow-controller-rbac", overlay / "rbac"
+    )
+    kustomization = {
+        "namespace": "argo",
+        "resources": ["controller", "rbac"],
+        "patches": [{"patch": yaml.safe_dump(_deployment(kind.nodes[0]))}],
+    }
+    (overlay / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    kind.kubectl("apply", "--server-side", "--kustomize", overlay)
+
+
+def _deployment(node: str) -> dict[str, object]:
+    container = {
+        "name": "workflow-controller",
+        "image": _CONTROLLER,
+        "args": [f"--executor-image={_EXECUTOR}"],
+        "env": [
+            {"name": "LEADER_ELECTION_DISABLE", "value": "true"},
+            # Each step of a Workflow would otherwise take 10 s.
+            {"name": "DEFAULT_REQUEUE_TIME", "value": "1s"},
+        ],
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "workflow-controller"},
+        "spec": {"template": {"spec": {"nodeName": node, "containers": [container]}}},
+    }
+
+
+def _layer(name: str, program: Path) -> Path:
+    def fill(root: Path) -> None:
+        put(root, f"/bin/{name}", program)
+        (root / "tmp").mkdir()
+        (root / "tmp").chmod(0o1777)
+
+    return cached_layer(name, [program], fill)
+
+
+def _executor() -> Path:
+    def build(folder: Path) -> None:
+        source = folder / "source"
+        shutil.copytree(tools.go_module(tools.ARGO_MODULE, tools.ARGO_VERSION), source)
+        # In Argo's repository this file is a link, which a Go module cannot hold.
+        signals = source / "workflow/executor/osspecific"
+        shutil.copyfile(signals / "signal_darwin.go", signals / "signal_linux.go")
+        tools.go("build", "-ldflags=-s", "-o", str(folder), "./cmd/argoexec", cwd=source)
+        shutil.rmtree(source)
+
+    doing = "Building Argo's executor from source"
+    return tools.cached(f"argoexec-{tools.ARGO_VERSION}", doing, build) / "argoexec"

@@ -1,0 +1,41 @@
+"""nvcre's Helm release on kind."""
+
+import json
+
+from nvcre.api.base import Object
+from nvcre.catalog.load import load_catalog
+from sandbox.real import nvcre_image, stand_in_image
+from sandbox.real.kind import Kind
+
+NAME = "nvcre"
+NAMESPACE = "nvcre"
+_FLAGS = ("--namespace", NAMESPACE, "--wait", "--timeout=5m")
+
+
+def install(kind: Kind, **changes: object) -> None:
+    """Install or upgrade. `changes` replace top-level values."""
+    values: Object = {
+        "image": {"repository": nvcre_image.REPOSITORY, "tag": nvcre_image.TAG},
+        "rbac": {"runNamespaces": ["default"]},
+        "mirrors": dict.fromkeys(_catalog_images(), stand_in_image.NAME),
+    }
+    chart = nvcre_image.CHECKOUT / "helm/nvcre"
+    arguments = ("--install", "--create-namespace", "--values=-", *_FLAGS)
+    kind.helm("upgrade", NAME, chart, *arguments, stdin=json.dumps(values | changes))
+
+
+def ensure(kind: Kind) -> None:
+    if not kind.helm("list", "--namespace", NAMESPACE, "--deployed", "--short").strip():
+        install(kind)
+
+
+def uninstall(kind: Kind) -> None:
+    kind.helm("uninstall", NAME, *_FLAGS)
+
+
+def _catalog_images() -> list[str]:
+    """Every image that a category or one of the overlays names."""
+    catalog = load_catalog()
+    entries = [*catalog.categories.values(), *catalog.platforms.values()]
+    layers = [*catalog.categories.values(), *(o for entry in entries for o in entry.overlays)]
+    return sorted({layer.image for layer in layers if layer.image})

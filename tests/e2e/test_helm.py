@@ -1,0 +1,122 @@
+"""The chart through its life: installed, upgraded and uninstalled, and on a node with no CNI."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from nvcre.api import names
+from sandbox.errors import SandboxError
+from sandbox.real import nvcre_image, release
+from tests.e2e.runs import Run, category, get, wait_for
+
+NO_CNI_TAINTS = {"node.kubernetes.io/network-unavailable", "node.kubernetes.io/not-ready"}
+
+
+def controller(kind):
+    """Its one pod, once any other has gone."""
+
+    def only():
+        selector = "--selector=app.kubernetes.io/component=controller"
+        pods = get(kind, "pods", "--namespace", release.NAMESPACE, selector)["items"]
+        return len(pods) == 1 and pods[0]
+
+    return wait_for("one controller", only)
+
+
+def image_of(pod, container):
+    return next(c["image"] for c in pod["spec"]["containers"] if c["name"] == container)
+
+
+def test_the_controller_runs_under_its_own_account_and_cannot_read_secrets(installed):
+    account = controller(installed)["spec"]["serviceAccountName"]
+    impersonated = f"--as=system:serviceaccount:{release.NAMESPACE}:{account}"
+
+    assert account == "nvcre"
+    installed.kubectl("get", "certifications", impersonated)
+    with pytest.raises(SandboxError, match="Forbidden"):
+        installed.kubectl("get", "secrets", impersonated)
+
+
+def test_a_run_outlives_an_upgrade_and_its_results_outlive_the_release(installed):
+    kind, newer = installed, f"{nvcre_image.REPOSITORY}:newer"
+    for node in kind.nodes:
+        kind.on_node(
+            node, "ctr", "-n", "k8s.io", "images", "tag", "--force", nvcre_image.NAME, newer
+        )
+    run = Run(kind, "upgrade", category("nccl-all-reduce", "hold"), category("dcgm-level1"))
+    run.wait_until_held()
+
+    def first_category():
+        pods = [*run.pods("worker"), *run.pods("launcher")]
+        return [(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods]
+
+    before = first_category()
+    # A run that took up these settings would have another judge, and no workload image.
+    image = {"repository": nvcre_image.REPOSITORY, "tag": "newer"}
+    release.install(kind, image=image, mirrors={"nvcr.io/": "localhost/absent/"})
+    assert image_of(controller(kind), "controller") == newer
+    assert first_category() == before
+
+    with pytest.raises(SandboxError, match="default/upgrade"):
+        release.uninstall(kind)
+    assert image_of(controller(kind), "controller") == newer
+    assert first_category() == before
+
+    run.let_go()
+    status = run.finish()
+    assert status["verdict"] == "Passed", run.message()
+    assert [each["rounds"] for each in status["categoryStatuses"]] == [1, 1]
+    assert {image_of(pod, names.MAIN) for pod in run.pods("test")} == {nvcre_image.NAME}
+
+    report = run.report()
+    release.uninstall(kind)
+    assert get(kind, "deployments", "--namespace", release.NAMESPACE)["items"] == []
+    assert run.report() == report
+    assert "finalizers" not in run.read()["metadata"]
+    kind.kubectl("delete", "certification", run.name, "--timeout=60s")
+    ours = ("workflows,pods,configmaps,secrets,services", "--selector", names.CERTIFICATION)
+    wait_for("the run's objects to go", lambda: not get(kind, *ours)["items"])
+
+
+@contextmanager
+def without_cni(kind, node):
+    def set_unavailable(value):
+        condition = {"type": "NetworkUnavailable", "status": str(value), "reason": "Test"}
+        patch = json.dumps({"status": {"conditions": [condition]}})
+        kind.kubectl("patch", "node", node, "--subresource=status", "--patch", patch)
+
+    def taints():
+        return {taint["key"] for taint in get(kind, "node", node)["spec"].get("taints", [])}
+
+    kind.on_node(node, "sh", "-c", "mkdir -p /etc/cni/off && mv /etc/cni/net.d/* /etc/cni/off")
+    try:
+        # The kubelet reports only NotReady. A cloud's route controller adds the other condition.
+        set_unavailable(True)
+        wait_for("the node's taints", lambda: taints() == NO_CNI_TAINTS)
+        yield
+    finally:
+        kind.on_node(node, "sh", "-c", "mv /etc/cni/off/* /etc/cni/net.d")
+        set_unavailable(False)
+        wait_for("the node to recover", lambda: not taints())
+
+
+def test_with_no_primary_cni_the_controller_and_hooks_work_on_a_node_without_one(kind):
+    *others, bare = kind.nodes
+    values = {"noPrimaryCNI": True, "nodeSelector": {"kubernetes.io/hostname": bare}}
+    [address] = get(kind, "endpointslice", "kubernetes")["endpoints"][0]["addresses"]
+    kind.helm("uninstall", release.NAME, "--namespace", release.NAMESPACE, "--ignore-not-found")
+
+    with without_cni(kind, bare):
+        release.install(kind, **values)
+        first = controller(kind)
+        # The rollout must get by with the ports of one node, and without the API server's Service.
+        release.install(kind, **values, apiServer={"host": address})
+        second = controller(kind)
+        run = Run(kind, "no-cni", category("dcgm-level1"), target={"nodeNames": others})
+
+        assert run.finish()["verdict"] == "Passed", run.message()
+        assert first["spec"]["nodeName"] == second["spec"]["nodeName"] == bare
+        assert first["metadata"]["uid"] != second["metadata"]["uid"]
+        assert "cni plugin not initialized" in json.dumps(get(kind, "node", bare)["status"])
+        release.uninstall(kind)
