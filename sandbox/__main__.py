@@ -66,10 +66,7 @@ def up(fleet: str, nodes: int, real: bool, state: Path) -> None:
         raise SandboxError(f"A cluster is already up in {state}. End it with: {down_command}")
     state.mkdir(parents=True, exist_ok=True)
     if real:
-        from sandbox import real as kind
-
-        (state / _REAL).touch()
-        kind.up(state, fleet)
+        _up_on_kind(state, fleet)
     else:
         tools.setup()
         click.echo(f"Starting Kubernetes, Argo and nvcre, with {fleet} nodes ...", err=True)
@@ -93,9 +90,9 @@ def up(fleet: str, nodes: int, real: bool, state: Path) -> None:
 def down(state: Path) -> None:
     """End the cluster. Its logs stay in its folder."""
     if was_up := (state / _REAL).exists():
-        from sandbox import real as kind
+        from sandbox import real
 
-        kind.down(state)
+        real.down(state)
         (state / _REAL).unlink(missing_ok=True)
     if background.stop(state) or was_up:
         (state / "kubeconfig").unlink(missing_ok=True)
@@ -110,6 +107,18 @@ def demo() -> None:
     from sandbox.demo import run
 
     run()
+
+
+def _up_on_kind(state: Path, fleet: str) -> None:
+    from sandbox import real
+
+    # First, so that `down` can clear away a start that was killed. One that fails clears itself.
+    (state / _REAL).touch()
+    try:
+        real.up(state, fleet)
+    except BaseException:
+        (state / _REAL).unlink()
+        raise
 
 
 def _given(option: str) -> bool:

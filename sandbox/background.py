@@ -73,7 +73,7 @@ def _hold(state: Path, fleet: str, nodes: int) -> None:
             cluster.enable_namespace("default")
             cluster.add_nodes(fleet, nodes)
             cluster.add_network(fleet)
-            cluster.start_controller()
+            cluster.start_controller("--log-format=text")
             print(_READY, end="", flush=True)
             # With its folder deleted, `down` could no longer find the cluster.
             while os.fstat(lock.fileno()).st_nlink:

@@ -6,6 +6,9 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -79,9 +82,11 @@ class Cluster:
         )
 
     def start_controller(self, *flags: str) -> None:
-        """Run nvcre's controller as the administrator, as the process `nvcre`."""
+        """Start nvcre as the administrator, as the process `nvcre`, and wait until it is ready."""
         command = [sys.executable, "-m", "nvcre", "controller", f"--kubeconfig={self.kubeconfig}"]
-        self.processes.run("nvcre", [*command, *flags])
+        port = self.processes.reserve_port()
+        self.processes.run("nvcre", [*command, f"--health-address=127.0.0.1:{port}", *flags])
+        self.wait_for("nvcre's controller", lambda: _is_ready(port))
 
     def restart_api_server(self) -> None:
         self.processes.restart("api-server")
@@ -151,11 +156,11 @@ class Cluster:
             made = [node["metadata"]["name"] for node in pool.map(self.api.create, nodes)]
         for endpoints in fleets.dcgm_endpoints(prefix, made if dcgm else []):
             self.api.apply(endpoints)
-        if kind.nodes_per_clique:
-            self.wait_for(
-                "the nodes' ResourceSlices",
-                lambda: len(self.api.items("ResourceSlice", labels=_of(prefix))) >= count,
-            )
+        if kind.nodes_per_clique and made:
+            # Listing a large fleet's slices is dear, so that waits until the last has appeared.
+            last = partial(self.api.get, "ResourceSlice", fleets.channel_slice(made[-1]))
+            every = partial(self.api.items, "ResourceSlice", labels=_of(prefix))
+            self.wait_for("ResourceSlices", lambda: last() and len(every()) >= count, 120 + count)
         return made
 
     def remove_nodes(self, prefix: str = "gpu") -> None:
@@ -221,6 +226,13 @@ class Cluster:
 
 def _documents(name: str) -> list[Object]:
     return list(yaml.safe_load_all((fleets.DATA / name).read_text()))
+
+
+def _is_ready(port: int) -> bool:
+    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == 200
+    return False
 
 
 def _of(prefix: str) -> str:

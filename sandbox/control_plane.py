@@ -67,6 +67,8 @@ def controller_manager(credentials: Credentials, kubeconfig: Path) -> Command:
         "--feature-gates=WatchListClient=false",
         # A node then stays as Ready as its status says, with no Lease to renew.
         "--node-monitor-grace-period=8760h",
+        # These two only serve real kubelets, and the first rewrites every Node as a fleet grows.
+        "--controllers=*,-ttl-controller,-persistentvolume-attach-detach-controller",
     ]
 
 

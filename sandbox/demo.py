@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from nvcre.api.base import Object
 from nvcre.api.names import GPU_PRODUCT
 from nvcre.api.status import CertificationStatus, Verdict
 from sandbox import fleets, tools
@@ -24,8 +23,8 @@ def run() -> None:
     tools.setup()
     _heading("nvcre on a simulated GPU cluster")
     _say(
-        "Kubernetes, Argo Workflows, nvcre and its judge are real, and run on this machine. THE GPUS"
-        " ARE SIMULATED: no container runs, and the output of NCCL and DCGM is made up."
+        "Kubernetes, Argo Workflows, nvcre and its judge are real, and run on this machine."
+        " THE GPUS ARE SIMULATED: no container runs, and the output of NCCL and DCGM is made up."
     )
     _say(f"Starting a cluster with {_NODES} OCI GB300 nodes ...")
     with tempfile.TemporaryDirectory(prefix="nvcre-") as folder, Cluster(Path(folder)) as cluster:
@@ -64,7 +63,11 @@ def _pass(cluster: Cluster) -> None:
     _say(f"The demo has made the NAD {network['metadata']['name']}. nvcre finds it by itself.")
     _kubectl(cluster, f"delete certification {_NAME}")
     status, seconds = _certify(cluster, Verdict.PASSED)
-    _say(f"Passed after {seconds:.0f} s.")
+    _say(f"Passed after {seconds:.0f} s. Its status has a result for each category:")
+    for category in status.category_statuses or []:
+        bandwidth = (category.metrics or {}).get("busBandwidthGBps")
+        figure = f" Bus bandwidth: {bandwidth:.0f} GB/s." if bandwidth else ""
+        _say(f"{category.variant}: {category.message or category.status}{figure}", indent="    ")
 
 
 def _certify(cluster: Cluster, expected: Verdict) -> tuple[CertificationStatus, float]:
@@ -74,12 +77,15 @@ def _certify(cluster: Cluster, expected: Verdict) -> tuple[CertificationStatus, 
 
     def ended() -> CertificationStatus | None:
         stored = cluster.api.get("Certification", _NAME, "default") or {}
-        for line in map(_progress, cluster.api.items("Workflow", "default")):
-            if line and line not in shown:
+        phases = _workflow_phases(cluster)
+        for line in (f"Argo Workflow {name}: {phase}" for name, phase in phases.items()):
+            if line not in shown:
                 shown.add(line)
                 click.echo(f"  {time.monotonic() - started:4.0f} s  {line}")
         status = CertificationStatus.model_validate(stored.get("status", {}))
-        return status if status.verdict else None
+        # nvcre reads results from pods, and so may know the verdict before Argo does.
+        argo_is_behind = status.verdict is Verdict.PASSED and "Running" in phases.values()
+        return status if status.verdict and not argo_is_behind else None
 
     status = cluster.wait_for("a verdict", ended)
     seconds = time.monotonic() - started
@@ -91,9 +97,10 @@ def _certify(cluster: Cluster, expected: Verdict) -> tuple[CertificationStatus, 
     return status, seconds
 
 
-def _progress(workflow: Object) -> str | None:
-    phase = workflow.get("status", {}).get("phase")
-    return phase and f"Argo Workflow {workflow['metadata']['name']}: {phase}"
+def _workflow_phases(cluster: Cluster) -> dict[str, str]:
+    workflows = cluster.api.items("Workflow", "default")
+    phases = {item["metadata"]["name"]: item.get("status", {}).get("phase") for item in workflows}
+    return {name: phase for name, phase in phases.items() if phase}
 
 
 def _kubectl(cluster: Cluster, arguments: str) -> None:
@@ -105,7 +112,7 @@ def _kubectl(cluster: Cluster, arguments: str) -> None:
 
 
 def _heading(text: str) -> None:
-    click.secho(f"\n== {text} ==\n", bold=True)
+    click.secho(f"== {text} ==\n", bold=True)
 
 
 def _say(text: str, indent: str = "") -> None:

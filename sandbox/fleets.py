@@ -67,6 +67,8 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": fleet.architecture,
+        "beta.kubernetes.io/os": "linux",
+        "beta.kubernetes.io/arch": fleet.architecture,
         "node.kubernetes.io/instance-type": fleet.instance_type,
         GPU_PRESENT: "true",
         GPU_PRODUCT: fleet.product,
@@ -106,6 +108,11 @@ def kubelet_address(port: int) -> Object:
         "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
     }
+
+
+def channel_slice(node: str) -> str:
+    """The name of the ResourceSlice that the stand-in DRA driver publishes for a node."""
+    return f"{node}-compute-domain"
 
 
 def network(resource: str, namespace: str = NETWORK_NAMESPACE, name: str = "rdma-net") -> Object:

@@ -8,7 +8,7 @@ from nvcre.api.base import Object
 from nvcre.controller.kube.cache import Cache
 from nvcre.controller.kube.client import Client
 from sandbox import names
-from sandbox.fleets import kubelet_address
+from sandbox.fleets import channel_slice, kubelet_address
 from sandbox.kubelet.node import Node
 from sandbox.kubelet.retry import persist
 from sandbox.rest import manifest
@@ -65,7 +65,7 @@ def _channel(node: Node | None) -> Object | None:
         "pool": {"name": node.name, "generation": 1, "resourceSliceCount": 1},
         "devices": [{"name": "channel-0", "attributes": {"type": {"string": "channel"}}}],
     }
-    item = manifest(_DRA, "ResourceSlice", f"{node.name}-compute-domain", spec=spec)
+    item = manifest(_DRA, "ResourceSlice", channel_slice(node.name), spec=spec)
     item["metadata"]["labels"] = {names.FLEET: node.fleet} if node.fleet else {}
     # A new Node of the same name gets its slice again, as the old one may have been collected.
     item["metadata"]["annotations"] = {f"{names.PREFIX}node-uid": node.uid}
