@@ -18,7 +18,9 @@ _OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
 
 
 def is_finished(certification: Object) -> bool:
-    return bool((certification.get("status") or {}).get("verdict"))
+    """By the conditions, since a run that NVCRE (Go) finished has no verdict."""
+    conditions = (certification.get("status") or {}).get("conditions") or ()
+    return any(c["type"] in ("Succeeded", "Failed") and c["status"] == "True" for c in conditions)
 
 
 def is_held(certification: Object) -> bool:

@@ -30,7 +30,7 @@ _CHECK_OF = {
 
 _ASSUMED = {
     "nic_resource": "No NIC is requested, as the NIC resource is not known offline.",
-    "efa_devices": "One EFA device is requested, as their number is not known offline.",
+    "efa_devices": "The number of EFA devices is a default, as it is not known offline.",
     "gke_networks": "The GKE networks are shown as gpu-nic0 to gpu-nic7, the usual set.",
     "tcpxo_plugin": "The images are those for the oldest TCPXO plugin release.",
 }
@@ -96,7 +96,7 @@ async def _plan(request: Request, index: int, scene: Scene, findings: Findings) 
     scale = _scale(recipe, options)
     crosses = recipe.launch != "pod" and scale != "intra-node" and options.nodes_per_job != 1
     size = _group_size(recipe, options, scale, crosses, scene, excluded, findings)
-    if recipe.launch == "torchrun":
+    if recipe.launch != "pod":
         recipe = recipe_for(size)
     for warning in recipe.warnings:
         findings.note(f"{recipe.category}: {warning}", "UnconfirmedSetting", warning=True)

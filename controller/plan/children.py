@@ -129,7 +129,8 @@ def _time(text: str | None) -> datetime | None:
 def _started(states: Object, conditions: Object, is_judged: bool) -> datetime | None:
     if is_judged:
         state = states.get(names.WORKLOAD, {})
-        return _time((state.get("running") or state.get("terminated") or {}).get("startedAt"))
+        run = state.get("running") or state.get("terminated") or {}
+        return None if run.get("reason") == "StartError" else _time(run.get("startedAt"))
     ready = conditions.get("Ready", {})
     return _time(ready.get("lastTransitionTime")) if ready.get("status") == "True" else None
 

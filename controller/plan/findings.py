@@ -88,7 +88,7 @@ class Findings:
         status: Literal["True", "False", "Unknown"] = (
             "False" if refusals else "Unknown" if reason == Reason.NOT_CHECKED else "True"
         )
-        message = clip("\n".join(map(str, found)), 8192 if refusals else 1536) or _PASSED[check]
+        message = clip("\n".join(map(str, found)), 6144 if refusals else 1536) or _PASSED[check]
         return Condition(
             type=check, status=status, reason=reason, message=message, last_transition_time=now
         )

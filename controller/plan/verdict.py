@@ -24,8 +24,8 @@ from nvcre.controller.plan.findings import Findings
 from nvcre.controller.plan.records import Ledger, Owner
 from nvcre.controller.plan.supervision import Stop
 
-_MESSAGE_BYTES = 8192
-_CATEGORY_MESSAGES_BYTES = 10_240
+_MESSAGE_BYTES = 6144
+_CATEGORY_MESSAGES_BYTES = 8192
 """Shared by all categories, so that the status stays under 64 KiB."""
 _STOPPED = (Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.LEDGER_LOST)
 

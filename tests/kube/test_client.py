@@ -1,0 +1,123 @@
+"""Replies that a real API server, or a proxy before it, gives only when it is unwell."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from nvcre.api import errors, kinds
+from nvcre.controller.kube.cache import Cache
+from nvcre.controller.kube.client import connect
+
+
+@pytest.fixture
+def served(tmp_path):
+    @asynccontextmanager
+    async def serve(handler):
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", handler)
+        async with TestServer(app, host="127.0.0.1") as server:
+            cluster = {"name": "c", "cluster": {"server": str(server.make_url("")).rstrip("/")}}
+            context = {"name": "c", "context": {"cluster": "c"}}
+            config = {"clusters": [cluster], "contexts": [context], "current-context": "c"}
+            (tmp_path / "config").write_text(json.dumps(config | {"users": []}))
+            async with connect(tmp_path / "config") as client:
+                yield client
+
+    return serve
+
+
+def item(name, **more):
+    return {"metadata": {"name": name, "resourceVersion": "5"}, **more}
+
+
+def page(*items, **metadata):
+    return web.json_response(
+        {"metadata": {"resourceVersion": "1", **metadata}, "items": items or None}
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "error"),
+    [
+        (502, "Bad Gateway", errors.Unavailable),
+        (429, '{"message": "slow down"}', errors.Unavailable),
+        (200, "", errors.Unavailable),
+        (200, "<html>", errors.Unavailable),
+        (401, "[]", errors.Unauthorized),
+        (422, '{"message": "bad"}', errors.Invalid),
+    ],
+)
+async def test_each_reply_has_its_error_and_a_write_is_sent_once(served, status, body, error):
+    requests = []
+
+    async def reply(request):
+        requests.append(request.method)
+        return web.Response(status=status, text=body)
+
+    async with served(reply) as client:
+        with pytest.raises(error):
+            await client.create({"apiVersion": "v1", "kind": "Node", **item("a")})
+    assert requests == ["POST"]
+
+
+async def test_a_list_follows_its_pages_past_an_empty_one_and_a_passing_error(served):
+    replies = [page(item("a"), **{"continue": "1"}), web.Response(status=500)]
+    replies += [page(**{"continue": "2"}), page(item("b"))]
+    tokens = []
+
+    async def reply(request):
+        tokens.append(request.query.get("continue"))
+        return replies.pop(0)
+
+    async with served(reply) as client:
+        assert [i["metadata"]["name"] async for i in client.items(kinds.NODE)] == ["a", "b"]
+    assert tokens == [None, "1", "1", "2"]
+
+
+async def test_a_cache_takes_huge_events_and_lists_again_when_its_version_expires(served):
+    lists = [page(item("a"), item("b")), page(item("b"), item("d"))]
+    expired = {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
+    huge = {"type": "ADDED", "object": item("c", data="x" * 5 * 2**20)}
+    changes = asyncio.Queue()
+
+    async def reply(request):
+        if "watch" not in request.query:
+            return lists.pop(0)
+        return web.Response(text="".join(f"{json.dumps(e)}\n" for e in [huge, expired] if lists))
+
+    async with served(reply) as client:
+        cache = Cache(
+            client,
+            kinds.NODE,
+            lambda obj: obj["metadata"]["name"],
+            lambda *c: changes.put_nowait(c),
+        )
+        task = asyncio.create_task(cache.run())
+        seen = [await changes.get() for _ in range(6)]
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    assert seen[:3] == [(None, "a"), (None, "b"), (None, "c")]
+    assert set(seen[3:]) == {("a", None), ("c", None), (None, "d")}
+    assert sorted(cache.items.values()) == ["b", "d"]
+
+
+async def test_a_watch_that_falls_silent_ends(served):
+    hung_up = asyncio.Event()
+
+    async def reply(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await hung_up.wait()
+        return response
+
+    async with served(reply) as client:
+        client.watch_seconds = 1
+        with pytest.raises(errors.Unavailable):
+            await anext(client.watch(kinds.NODE, "1"))
+        hung_up.set()
