@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median_high
 
-from nvcre.api.status import FabricFault, NodeResult, NodeState
+from nvcre.api.status import FabricFault, NodeResult
 from nvcre.controller.plan import outliers
 from nvcre.controller.plan.bisection import Bisection
 from nvcre.controller.plan.evidence import Evidence
@@ -48,8 +48,7 @@ def search(
     results = {
         name: sentences.of(name) for name in state.fabric.order if name in ran or not upcoming
     }
-    against = (NodeState.FAILED, NodeState.SUSPECT)
-    failed = any(result.result in against for result in results.values())
+    failed = any(map(sentences.has_failure, results.values()))
     return Search(upcoming, results, sentences.fabric_faults, sentences.common_cause, failed)
 
 
@@ -66,8 +65,8 @@ class _State:
         self._group_speed: dict[str, float] = {}
         """By node: the median that its first large group had, to which its parts are held too."""
         recipe = category.recipe
-        nvlink = recipe.compute_domain and recipe.probe.env.get("NCCL_MNNVL_ENABLE") != "0"
-        self._racks = {n.name: n.topology.get(recipe.rack_key, "") for n in nodes if nvlink}
+        self._nvlink = recipe.compute_domain and recipe.probe.env.get("NCCL_MNNVL_ENABLE") != "0"
+        self._racks = {node.name: node.topology.get(recipe.rack_key, "") for node in nodes}
 
     def replay(self, history: Sequence[Round], prior: Sequence[Round]) -> None:
         self._replay_ordinary(prior)
@@ -144,13 +143,14 @@ class _State:
                 if median:
                     self._group_speed.setdefault(name, median)
 
-    def _kind(self, group: Group) -> tuple[str, bool]:
+    def _kind(self, group: Group) -> tuple[str, bool, bool]:
         """Groups that stay in a rack may use NVLink, and two nodes use a faster algorithm."""
-        return self.fabric.scope(group.nodes).key, len(group.nodes) > 2
+        racks = {self._racks[name] for name in group.nodes}
+        return self.fabric.scope(group.nodes).key, len(racks) > 1, len(group.nodes) > 2
 
     def _leaves_nvlink(self, pair: Group) -> bool:
         """Where probes must keep NVLink on, a pair across racks is not like one in a rack."""
-        return self._racks.get(pair.nodes[0]) != self._racks.get(pair.nodes[1])
+        return self._nvlink and self._racks[pair.nodes[0]] != self._racks[pair.nodes[1]]
 
     def _usual_pair_speeds(self, rounds: Sequence[Round]) -> dict[bool, float]:
         """The median of each node's or rack's best pair, by `_leaves_nvlink`.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import chain, islice
 from statistics import median
 
-from nvcre.api.result import MEASURED
+from nvcre.api.result import MEASURED, Outcome
 from nvcre.api.status import FabricFault, NodeResult, NodeState
 from nvcre.api.text import count
 from nvcre.controller.plan.bisection import Bisection
@@ -39,6 +39,7 @@ class Sentences:
                 self._trials[name].append(trial)
         corrupt = [t for t in trials if t.result.corrupt and not self._explained(t)]
         self._corrupt = {name: trial for trial in corrupt for name in trial.nodes}
+        self._lost = {trial.culprit: trial for trial in trials if trial.culprit}
         self._shared: dict[str, _Finding] = {}
         """For the nodes that suffer from a fault that is not their own."""
         self.fabric_faults: list[FabricFault] = []
@@ -64,6 +65,13 @@ class Sentences:
             partners=[other for other in dict.fromkeys(met) if other != name][:_PARTNERS],
         )
 
+    def has_failure(self, node: NodeResult) -> bool:
+        """A node that went away under load is worth a look, but no test failed."""
+        lost = self._lost.get(node.name)
+        if lost and node.reason == lost.reason:
+            return lost.result.verdict == Outcome.FAILED
+        return node.result in (NodeState.FAILED, NodeState.SUSPECT)
+
     def _finding(self, name: str) -> _Finding:
         node, bisection = self._fabric.nodes[name], self._bisection
         if proof := self._evidence.guilty.get(node) or bisection.guilty.get(name):
@@ -85,6 +93,8 @@ class Sentences:
         if trial := failures[-1] if failures else bisection.failure.get(name):
             message = f"in a failed group of {len(trial.nodes)}, {self._unfinished(name)}"
             return NodeState.SUSPECT, "NotIsolated", f"{message}: {trial.message}", [trial]
+        if trial := self._lost.get(name):
+            return NodeState.SUSPECT, trial.reason, trial.message, []
         return self._untested(name)
 
     def _unfinished(self, name: str) -> str:

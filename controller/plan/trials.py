@@ -23,6 +23,8 @@ class Trial:
     failed: bool = False
     shortfall: outliers.Shortfall | None = None
     """Set where slowness alone failed it, or where it passed although far below its peers."""
+    culprit: str | None = None
+    """The node whose loss ended it."""
 
     @classmethod
     def of(cls, group: Group, median: float | None, limit: float) -> "Trial":
@@ -31,7 +33,7 @@ class Trial:
             return cls(group.nodes, result, failed=True)
         # The loss of one member says nothing of the others.
         if group.culprit or result.verdict not in (Outcome.PASSED, Outcome.FAILED):
-            return cls(group.nodes, result)
+            return cls(group.nodes, result, culprit=group.culprit)
         if result.verdict == Outcome.FAILED:
             return cls(group.nodes, result, failed=True)
         below = outliers.shortfall(group, median)

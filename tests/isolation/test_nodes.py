@@ -5,6 +5,8 @@ from itertools import product
 import pytest
 
 from bench.isolation_fleets import FAULTS, RECIPE, Fleet, planned
+from nvcre.controller.plan.isolation import search
+from nvcre.controller.plan.records import Round
 from tests.isolation.support import BLANK, CORRUPT, CRASH, Hunt, name, names
 
 
@@ -151,3 +153,15 @@ def test_an_ordinary_failure_that_never_returns_is_cleared_unless_corrupt(result
     hunt = Hunt(fleet(8), lambda number, *_: number == 0 and result, prior=[[range(8)]])
     assert hunt.named(state) == names(*range(8))
     assert hunt.found.failed == result.corrupt
+
+
+def test_a_node_lost_under_load_is_a_suspect_and_its_partner_runs_again():
+    four = fleet(4)
+    first = four.run(search(four.nodes, four.category(), (), []).next)
+    lost = first.groups[0].model_copy(update={"result": BLANK, "culprit": name(0)})
+
+    history = [Round(first.stage, [lost, first.groups[1]], probe=True)]
+    found = search(four.nodes, four.category(), names(0), history)
+
+    assert (found.nodes[name(0)].result, found.failed) == ("Suspect", False)
+    assert [group.nodes for group in found.next.groups] == [[name(1), name(2)]]

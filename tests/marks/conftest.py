@@ -17,6 +17,9 @@ from nvcre.controller.plan.marks import RESULT
 from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.records import Plan, PlannedCategory, PlannedNode
 from sandbox.rest import manifest
+from tests.controller.conftest import controller_kubeconfig, lab
+
+__all__ = ["controller_kubeconfig", "lab"]
 
 RBAC = "rbac.authorization.k8s.io"
 NCCL, DCGM = "communication/nccl-all-reduce", "diagnostics/dcgm-level4"
