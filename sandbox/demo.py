@@ -66,8 +66,9 @@ def _pass(cluster: Cluster) -> None:
     _say(f"Passed after {seconds:.0f} s. Its status has a result for each category:")
     for category in status.category_statuses or []:
         bandwidth = (category.metrics or {}).get("busBandwidthGBps")
-        figure = f" Bus bandwidth: {bandwidth:.0f} GB/s." if bandwidth else ""
-        _say(f"{category.variant}: {category.message or category.status}{figure}", indent="    ")
+        figure = f", with a bus bandwidth of {bandwidth:.0f} GB/s" if bandwidth else ""
+        click.echo(f"    {category.variant}: {category.status}{figure}")
+    click.echo()
 
 
 def _certify(cluster: Cluster, expected: Verdict) -> tuple[CertificationStatus, float]:

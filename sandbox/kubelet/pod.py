@@ -11,7 +11,7 @@ from nvcre.api.names import MAIN, NETWORKS
 from nvcre.controller.kube.client import Client
 from sandbox.kubelet import status
 from sandbox.kubelet.group import Groups
-from sandbox.kubelet.judging import interrupted
+from sandbox.kubelet.judging import Judgement, interrupted
 from sandbox.kubelet.node import Node
 from sandbox.kubelet.program import Program
 from sandbox.kubelet.retry import persist
@@ -33,7 +33,8 @@ class Pod:
         self.uid: str = pod["metadata"]["uid"]
         self.node_name: str = pod["spec"]["nodeName"]
         self._program: Program | None = None
-        self._killed = self._overdue = self._done = False
+        self._judgement: Judgement | None = None
+        self._killed = self._overdue = False
         self._changed = asyncio.Event()
 
     def update(self, pod: Object) -> None:
@@ -51,7 +52,7 @@ class Pod:
         self._changed = asyncio.Event()
 
     def lose(self) -> None:
-        if self._program and not self._done:
+        if self._program and not self._judgement:
             self._program.lose()
 
     def kill(self) -> None:
@@ -62,7 +63,7 @@ class Pod:
         return self._program.log.getvalue() if self._program and container == MAIN else ""
 
     async def live(self) -> None:
-        await self._until(lambda: True)
+        await self._node_is_up()
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(self._run()), tasks.create_task(self._keep_deadline())]
             node = await self._until(lambda: self._stopping)
@@ -94,10 +95,10 @@ class Pod:
         return deleted or self._killed or self._overdue or self._ended
 
     def _stopped(self, pod: Object) -> Object:
-        if self._done:
-            return status.ended(pod, 0)
-        if last_word := interrupted(pod):
+        if last_word := self._judgement or interrupted(pod):
             pod = pod | {"status": pod["status"] | status.container_ended(pod, MAIN, *last_word)}
+        if self._judgement:
+            return status.ended(pod, 0)
         overdue = {
             "reason": "DeadlineExceeded",
             "message": "Pod was active on the node longer than the specified deadline",
@@ -108,6 +109,9 @@ class Pod:
         while (node := self._node) is None or not holds():
             await self._changed.wait()
         return node
+
+    async def _node_is_up(self) -> None:
+        await self._until(lambda: True)
 
     async def _keep_deadline(self) -> None:
         await self._until(lambda: "activeDeadlineSeconds" in self._pod["spec"])
@@ -123,10 +127,8 @@ class Pod:
         self._program = Program(self._pod, node, self._groups)
         if self._pod["status"].get("phase") != "Running":
             await self._write(status.started)
-        code, message = await self._program.run()
-        await self._until(lambda: True)
-        self._done = True
-        await self._write(lambda pod: status.container_ended(pod, MAIN, code, message))
+        judgement = self._judgement = await self._program.run()
+        await self._write(lambda pod: status.container_ended(pod, MAIN, *judgement))
         await asyncio.sleep(_SIDECAR_SECONDS)
         await self._write(lambda pod: status.ended(pod, 0))
 
@@ -159,7 +161,7 @@ class Pod:
         patch = partial(self._client.patch, kinds.POD, self._name, self._namespace)
 
         async def attempt() -> None:
-            await self._until(lambda: True)
+            await self._node_is_up()
             while not self._ended:
                 version = self._pod["metadata"]["resourceVersion"]
                 change = {"metadata": {"resourceVersion": version}, "status": status_of(self._pod)}
