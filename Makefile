@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e setup lock
+.PHONY: bench demo test lint e2e setup lock
 
 demo: setup  ## A refusal and a pass, on simulated GPUs
 	$(BIN)/python -m sandbox demo
@@ -17,6 +17,9 @@ lint: .venv/ready
 
 e2e: setup  ## The rendered pods and the chart, on kind
 	$(BIN)/pytest tests/e2e
+
+bench: setup  ## Speed and memory against baselines; about 30 minutes on 2 idle cores
+	$(BIN)/python -m bench
 
 setup: .venv/ready  ## The virtual environment, and the cluster's programs in the user's cache
 	$(BIN)/python -m sandbox setup

@@ -109,8 +109,7 @@ def _run(*arguments: str) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def main() -> None:
-    figures = measure(*map(int, sys.argv[1:2]))
+def show(figures: Figures) -> None:
     print(f"nvcre judge nccl on {figures.megabytes} MB: {figures.seconds:.2f} s")
     for name, ratios in figures.ratios.items():
         spread = f"{min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} rounds"
@@ -122,4 +121,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    show(measure(*map(int, sys.argv[1:2])))

@@ -63,7 +63,7 @@ def overflow(
         ordered = [
             name
             for domain in domains
-            for name in sorted(domain[::-1], key=lambda name: name in tested)
+            for name in sorted(domain, key=lambda name: (name not in tested, name), reverse=True)
         ]
         group = set(sorted(ordered, key=lambda name: name in doubtful)[:size])
         if len(group) < size:

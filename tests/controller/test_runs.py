@@ -1,6 +1,7 @@
 """Certifications that run, through real Argo, to their verdict."""
 
 import json
+from itertools import pairwise
 
 from nvcre.api import kinds, names
 from tests.controller.lab import category, condition, eventually
@@ -33,7 +34,7 @@ async def test_categories_run_in_order_to_a_pass(lab):
 
     batches = list((await lab.ledger()).batches.values())
     ordered = sorted(batches, key=lambda batch: batch.category)
-    assert all(a.closed_at <= b.recorded_at for a, b in zip(ordered, ordered[1:], strict=False))
+    assert all(a.closed_at <= b.recorded_at for a, b in pairwise(ordered))
     assert [e["type"] for e in await lab.events("AllWorkflowsSucceeded")] == ["Normal"]
 
     async def green():
@@ -172,16 +173,8 @@ async def test_on_node_failure_exclude_keeps_a_blamed_node_out(lab):
 async def test_training_restarts_from_its_checkpoint_and_frees_the_volume(lab):
     nodes = lab.fleet("onprem-h100")
     lab.fault(nodes[1], "crash-once")
-    storage = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass"}
-    await lab.create(
-        storage | {"metadata": {"name": lab.name}, "provisioner": "example.com/shared"}
-    )
-    await lab.submit(
-        "nemotron5-8b", enableCheckpoint=True, storageClassName=lab.name, saveInterval=20
-    )
-    await bind_claim(lab)
 
-    status = await lab.finished()
+    status = await lab.certify("nemotron5-8b", enableCheckpoint=True, saveInterval=20)
 
     assert status["verdict"] == "Passed"
     assert [round_.stage for round_ in (await lab.ledger()).rounds(0)] == ["test", "restart"]
@@ -191,16 +184,6 @@ async def test_training_restarts_from_its_checkpoint_and_frees_the_volume(lab):
         return not await lab.all(kinds.VOLUME_CLAIM)
 
     await eventually(freed, "the claim to go")
-
-
-async def bind_claim(lab):
-    """Plays the storage driver."""
-    (claim,) = await eventually(lambda: lab.all(kinds.VOLUME_CLAIM), "the claim")
-    spec = {key: claim["spec"][key] for key in ("accessModes", "storageClassName")}
-    spec |= {"capacity": claim["spec"]["resources"]["requests"], "hostPath": {"path": "/unused"}}
-    spec["claimRef"] = {key: claim["metadata"][key] for key in ("name", "namespace", "uid")}
-    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": lab.name}}
-    await lab.create(volume | {"spec": spec})
 
 
 async def test_ttl_deletes_the_certification_and_its_results(lab):

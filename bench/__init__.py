@@ -1,0 +1,1 @@
+"""Measurements against baselines, on a sandbox cluster. Not in the wheel."""

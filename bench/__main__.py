@@ -1,0 +1,41 @@
+"""`python -m bench [NAME...]` runs the benchmarks named, or all, and prints their figures."""
+
+import asyncio
+import logging
+
+import click
+import structlog
+
+from bench import fleet, handover, judge, memory, planning, refusal, startup
+
+NAMES = ["startup", "planning", "judge", "refusal", "handover", "memory", "fleet"]
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.option("--nodes", default=2048, show_default=True, help="The size of `fleet`.")
+@click.option("--turns", default=1, show_default=True, help="How often `fleet` runs each side.")
+def main(names: tuple[str, ...], nodes: int, turns: int) -> None:
+    """Measure nvcre against its baselines. Run it on an otherwise idle machine."""
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    measurements = {
+        "startup": startup.measure,
+        "planning": planning.measure,
+        "refusal": refusal.measure,
+        "handover": handover.measure,
+        "memory": memory.measure,
+        "fleet": lambda: fleet.measure(nodes, turns),
+    }
+
+    async def show(name: str) -> None:
+        async for figure in measurements[name]():
+            click.echo(figure)
+
+    for name in names or NAMES:
+        if name == "judge":
+            judge.show(judge.measure())
+        else:
+            asyncio.run(show(name))
+
+
+main()

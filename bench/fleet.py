@@ -1,0 +1,84 @@
+"""What nvcre adds to Argo's own time on a large fleet, and how large its objects get."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from time import monotonic
+
+from bench.figures import Figure
+from bench.rig import LOOPBACK, NAMESPACE, NCCL, Stopwatch, certification, operator, rig, verdicts
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.certification import CertificationSpec
+from nvcre.catalog.load import load_catalog
+from nvcre.catalog.recipe import Installation
+from nvcre.controller import preview
+from nvcre.controller.kube.client import Client
+from nvcre.controller.plan.category import Request
+from nvcre.controller.plan.records import Owner
+from nvcre.controller.plan.targets import Overrides
+from sandbox.cluster import Cluster
+
+_LIMITS_KIB = {kinds.WORKFLOW: 1024, kinds.CONFIG_MAP: 1024, kinds.CERTIFICATION: 64}
+
+
+async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
+    shapes = {
+        "a pod a node": certification("large", LOOPBACK),
+        "in pairs": certification("large", NCCL, nodesPerJob=2),
+    }
+    for shape, manifest in shapes.items():
+        ours, direct = [], []
+        for _ in range(turns):
+            # A cluster each, so that neither inherits the other's pods.
+            async with rig() as (cluster, client):
+                cluster.add_nodes("onprem-h100", nodes)
+                ours.append(await _through_nvcre(cluster, client, manifest))
+                sizes = [await _largest(client, kind) for kind in _LIMITS_KIB]
+            async with rig() as (cluster, client):
+                cluster.add_nodes("onprem-h100", nodes)
+                direct.append(await _directly(client, manifest))
+        yield Figure(f"{nodes} nodes on Argo, {shape}", ours, direct, "s", 1.1)
+        yield f"  Largest objects: {', '.join(sizes)}."
+
+
+async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> float:
+    async with verdicts(client) as watch:
+        with operator(cluster, "nvcre", "controller"):
+            await client.create(certification("warm-up", {"domain": "no", "variant": "such"}))
+            await watch.moment("Refused", "warm-up")
+            started = monotonic()
+            await client.create(manifest)
+            return await watch.moment("Passed", "large") - started
+
+
+async def _directly(client: Client, manifest: Object) -> float:
+    """Until the Workflows have succeeded and the GPUs are free, as a verdict also waits for."""
+    spec = CertificationSpec.model_validate(manifest["spec"])
+    request = Request(Owner("large", NAMESPACE, "direct"), spec, load_catalog(), Installation())
+    objects = (await preview.dry_run(request, client, Overrides())).objects
+    workflows = [obj["metadata"]["name"] for obj in objects if obj["kind"] == "Workflow"]
+
+    def outcome(workflow: Object) -> str | None:
+        phase: str | None = workflow.get("status", {}).get("phase")
+        return None if phase in ("Running", "Pending") else phase
+
+    async with Stopwatch(client, kinds.WORKFLOW, outcome) as watch:
+        started = monotonic()
+        for obj in objects:
+            await client.create(obj)
+        await watch.moment("Succeeded", *workflows)
+    query = {"fieldSelector": "status.phase=Running", "limit": "1"}
+    while json.loads(await client.request("GET", kinds.POD.path("", NAMESPACE), {**query}))[
+        "items"
+    ]:
+        await asyncio.sleep(1)
+    return monotonic() - started
+
+
+async def _largest(client: Client, kind: kinds.Kind) -> str:
+    sizes = [
+        len(json.dumps(item, separators=(",", ":"))) async for item in client.items(kind, NAMESPACE)
+    ]
+    size, limit = max(sizes) / 1024, _LIMITS_KIB[kind]
+    return f"{kind.name} {size:.0f} of {limit} KiB" + ("" if size <= limit else " (MISSED)")
