@@ -124,7 +124,7 @@ class Options(Model):
     diagnose_on_failure: bool | None = None
     """After a collective fails, search for the nodes and switches at fault. Default: false."""
     topology_keys: Annotated[list[LabelKey], Field(max_length=4)] | None = None
-    """Node labels that name switches or racks, narrowest first. Default: by platform."""
+    """Labels that name switches or racks, narrowest first, or `[]`. Default: by platform."""
     max_below_median_percent: Annotated[int, integer(1, 99), Whole] | None = None
     """Fail a group this far below the median of its peers. Default: 20 under `diagnose`."""
 
@@ -229,7 +229,8 @@ class Options(Model):
         if self.network_attachments or self.nic_resource_name:
             merged |= {"network_attachments": None, "nic_resource_name": None}
         for name in Options.model_fields:
-            if (value := getattr(self, name)) not in (None, [], {}):
+            value = getattr(self, name)
+            if value not in (None, [], {}) or (name == "topology_keys" and value == []):
                 merged[name] = value
 
         env = {var.name: var for level in (base, self) for var in level.env or []}

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 
 
+def outcome(target: str, met: bool) -> str:
+    return f"Target {target}: {'met' if met else 'MISSED'}."
+
+
 @dataclass(frozen=True)
 class Figure:
     what: str
@@ -29,5 +33,5 @@ class Figure:
         goal = f"{'at least' if self.at_least else 'at most'} {self.target:g}x"
         return (
             f"{self.what}: {ratio:.2f}x ({spread}); {median(self.ours):.4g} against "
-            f"{median(self.baseline):.4g} {self.unit}. Target {goal}: {'met' if met else 'MISSED'}."
+            f"{median(self.baseline):.4g} {self.unit}. {outcome(goal, met)}"
         )

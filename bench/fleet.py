@@ -68,10 +68,8 @@ async def _directly(client: Client, manifest: Object) -> float:
         for obj in objects:
             await client.create(obj)
         await watch.moment("Succeeded", *workflows)
-    query = {"fieldSelector": "status.phase=Running", "limit": "1"}
-    while json.loads(await client.request("GET", kinds.POD.path("", NAMESPACE), {**query}))[
-        "items"
-    ]:
+    running = kinds.POD.path("", NAMESPACE), {"fieldSelector": "status.phase=Running", "limit": "1"}
+    while json.loads(await client.request("GET", running[0], {**running[1]}))["items"]:
         await asyncio.sleep(1)
     return monotonic() - started
 

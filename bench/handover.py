@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from bench.figures import Figure
+from bench.figures import Figure, outcome
 from bench.rig import (
     DCGM,
     LOOPBACK,
@@ -125,5 +125,5 @@ async def _quiet(cluster: Cluster, client: Client, log: Path) -> str:
     met = idle["leases"] and not (idle + busy).keys() - {"leases", "watch"}
     return (
         f"Requests in {QUIET_SECONDS} s: idle {dict(idle)}, during a long test {dict(busy)}. "
-        f"Target none but watches and the Lease: {'met' if met else 'MISSED'}."
+        + outcome("none but watches and the Lease", bool(met))
     )

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 
-from bench.figures import Figure
+from bench.figures import Figure, outcome
 from bench.rig import (
     DCGM,
     LOOPBACK,
@@ -85,7 +85,7 @@ async def _many_runs() -> str:
                 sizes[done] = memory_mib(pid)
     shown = ", ".join(f"{sizes[n]:.1f} after {n}" for n in range(RUNS // 5, RUNS + 1, RUNS // 5))
     met = sizes[RUNS] <= sizes[RUNS // 5] * 1.03
-    return f"Memory in MiB over Certifications: {shown}. Target flat, within 3%: {'met' if met else 'MISSED'}."
+    return f"Memory over Certifications, in MiB: {shown}. {outcome('flat, within 3%', met)}"
 
 
 def _node(index: int) -> Object:

@@ -4,7 +4,7 @@ import tracemalloc
 from collections.abc import AsyncIterator
 from time import process_time
 
-from bench.figures import Figure
+from bench.figures import Figure, outcome
 from bench.rig import DCGM, NCCL, certification
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.result import Outcome, Result
@@ -45,11 +45,8 @@ async def measure() -> AsyncIterator[object]:
     started = process_time()
     _assess(await _plan(request, MAX_NODES))
     stall = process_time() - started
-    yield (
-        f"Planning, building and assessing {MAX_NODES} nodes with no pause: {stall:.2f} s. Target "
-        f"well within the Lease's term of {TERM_SECONDS} s: "
-        f"{'met' if stall < TERM_SECONDS / 4 else 'MISSED'}."
-    )
+    goal = outcome(f"a quarter of the Lease's {TERM_SECONDS} s", stall < TERM_SECONDS / 4)
+    yield f"Planning, building and assessing {MAX_NODES} nodes at a stretch: {stall:.2f} s. {goal}"
 
 
 async def _plan(request: Request, nodes: int) -> preview.Preview:

@@ -26,10 +26,11 @@ class Next(NamedTuple):
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self, work: Callable[[K], Awaitable[Next]], workers: int) -> None:
+    def __init__(self, work: Callable[[K, float], Awaitable[Next]], workers: int) -> None:
+        """`work` is given the key, and when it was last added, on the monotonic clock."""
         self._work, self._workers = work, workers
         self._ready: asyncio.Queue[K] = asyncio.Queue()
-        self._wanted: set[K] = set()
+        self._wanted: dict[K, float] = {}
         self._running: dict[K, float] = {}
         self._resting: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -45,10 +46,9 @@ class WorkQueue(Generic[K]):
         return max((monotonic() - since for since in self._running.values()), default=0)
 
     def add(self, key: K) -> None:
-        if key not in self._wanted:
-            self._wanted.add(key)
-            if key not in self._running and key not in self._resting:
-                self._ready.put_nowait(key)
+        if not (key in self._wanted or key in self._running or key in self._resting):
+            self._ready.put_nowait(key)
+        self._wanted[key] = monotonic()
 
     async def run(self) -> None:
         try:
@@ -63,11 +63,11 @@ class WorkQueue(Generic[K]):
         loop = asyncio.get_running_loop()
         while True:
             key = await self._ready.get()
-            self._wanted.discard(key)
+            added = self._wanted.pop(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
             self._running[key] = started = monotonic()
-            outcome, again = await self._attempt(key)
+            outcome, again = await self._attempt(key, added)
             del self._running[key]
             self.on_done(outcome, monotonic() - started)
 
@@ -81,9 +81,9 @@ class WorkQueue(Generic[K]):
         if key in self._wanted:
             self._ready.put_nowait(key)
 
-    async def _attempt(self, key: K) -> tuple[str, Next]:
+    async def _attempt(self, key: K, added: float) -> tuple[str, Next]:
         try:
-            again = await self._work(key)
+            again = await self._work(key, added)
         except Conflict:
             pass  # Our copy was stale, which is routine.
         except ApiError as error:

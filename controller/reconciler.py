@@ -1,5 +1,7 @@
 """One pass over one Certification: admit it, refuse it, move it on, or let it go."""
 
+import asyncio
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from time import time
@@ -29,6 +31,7 @@ from nvcre.controller.workflows import Workflows
 from nvcre.controller.world import World, is_finished, is_held
 
 NODE_WAIT = timedelta(minutes=5)
+_SURVEY_SECONDS = 1
 _LEDGER_LOST = Stop(
     Reason.LEDGER_LOST,
     "ConfigMaps that record this run were deleted, so it cannot go on without repeating tests. "
@@ -48,11 +51,12 @@ class Reconciler:
         self._client, self._world, self._settings, self._marks = client, world, settings, marks
         self._turns = Turns(world, wake)
         self._runs: dict[str, Run] = {}
+        self._surveys: deque[Survey] = deque()
         self._concluded: set[str] = set()
         """Those whose verdict the cache does not show yet."""
         world.on_release = self._forget
 
-    async def reconcile(self, key: Key) -> Next:
+    async def reconcile(self, key: Key, woken: float) -> Next:
         if (certification := self._world.certifications.items.get(key)) is None:
             return Next()
         uid, now = certification["metadata"]["uid"], datetime.now(UTC)
@@ -63,7 +67,7 @@ class Reconciler:
         run = self._runs.pop(uid, None)
         handle = run.handle if run else Handle(self._client, certification)
         handle.refresh(certification)
-        moment = await self._pass(handle, run, now)
+        moment = await self._pass(handle, run, woken, now)
         if is_finished(handle.object) and not is_held(handle.object) and self._world.knows(uid):
             self._concluded.add(uid)
 
@@ -72,7 +76,9 @@ class Reconciler:
         rest = min(2, nodes // 128 / 4)
         return Next(max(0, moment.timestamp() - time()) if moment else None, rest)
 
-    async def _pass(self, handle: Handle, run: Run | None, now: datetime) -> datetime | None:
+    async def _pass(
+        self, handle: Handle, run: Run | None, woken: float, now: datetime
+    ) -> datetime | None:
         if "deletionTimestamp" in handle.metadata:
             until = (
                 await deletion.clear(self._client, handle, now) if is_held(handle.object) else None
@@ -89,7 +95,7 @@ class Reconciler:
             if run is None and handle.status.category_statuses:
                 return await self._abandon(handle, now)
         if run is None:
-            admitted = await self._admit(handle, now)
+            admitted = await self._admit(handle, woken, now)
             if not isinstance(admitted, Run):
                 return admitted
             run = admitted
@@ -111,7 +117,7 @@ class Reconciler:
             handle, CertificationSpec.model_validate(handle.object["spec"]), ledger, store
         )
 
-    async def _admit(self, handle: Handle, now: datetime) -> Run | datetime | None:
+    async def _admit(self, handle: Handle, woken: float, now: datetime) -> Run | datetime | None:
         owner, findings = handle.owner, Findings()
         deadline = verdict.deadline_of(handle.object)
         if stop := verdict.stop_asked(handle.object, now):
@@ -125,8 +131,7 @@ class Reconciler:
             return None
 
         request = Request(owner, spec, self._settings.catalog, self._settings.installation)
-        survey = Survey(self._client, list(self._world.nodes.items.values()))
-        admission = await planner.admit(request, survey, now)
+        admission = await planner.admit(request, self._survey_since(woken), now)
         findings, plan = admission.findings, admission.plan
 
         if plan is None and not findings.refusals:
@@ -151,6 +156,13 @@ class Reconciler:
         run = self._run(handle, spec, Ledger(plan), store)
         run.detected = admission.networks
         return run
+
+    def _survey_since(self, woken: float) -> Survey:
+        """Certifications that queued up together share one survey, begun after they all came."""
+        if not self._surveys or self._surveys[-1].begun < woken:
+            self._surveys.append(Survey(self._client, list(self._world.nodes.items.values())))
+            asyncio.get_running_loop().call_later(_SURVEY_SECONDS, self._surveys.popleft)
+        return self._surveys[-1]
 
     def _run(
         self, handle: Handle, spec: CertificationSpec, ledger: Ledger, store: LedgerStore

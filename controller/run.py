@@ -6,6 +6,7 @@ from datetime import datetime
 
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Condition, ConditionType, Reason
+from nvcre.api.errors import Forbidden
 from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult, NodeState
 from nvcre.controller.handle import Handle
 from nvcre.controller.marks import Marks
@@ -188,7 +189,10 @@ class Run:
         if self.marks is None:
             return None
         owner = self.handle.owner
-        return await self.marks.record(owner.uid, owner.name, self.ledger.plan, results)
+        try:
+            return await self.marks.record(owner.uid, owner.name, self.ledger.plan, results)
+        except Forbidden as error:  # Waiting would not mend it, and the verdict must not be lost.
+            return f"No node was marked: {error}."
 
     async def _categories(self, over: Sequence[Assessment]) -> list[CategoryStatus]:
         """A list of nodes is written before the status refers to it."""

@@ -32,5 +32,5 @@ class Controller:
                 tasks.create_task(self._marks.run())
             tasks.create_task(self.queue.run())
 
-    async def _reconcile(self, key: Key) -> Next:
-        return await self._reconciler.reconcile(key)
+    async def _reconcile(self, key: Key, woken: float) -> Next:
+        return await self._reconciler.reconcile(key, woken)

@@ -185,6 +185,8 @@ def _note_search(one: rounds.Pass, into: Assessment) -> None:
     assert search is not None
     into.fabric_faults += [f for f in search.fabric_faults if f not in into.fabric_faults]
     into.has_evidence |= any(node.result == NodeState.PASSED for node in search.nodes.values())
+    slow = [n for n in search.nodes.values() if n.result == PASSED and n.reason == "BelowMedian"]
+    into.remarks += (f"Slow: {node.name} at {node.message}." for node in slow[:3])
     if not search.failed:
         if one.groups and one.next is None:
             into.remarks.append("The search that followed did not see the failure again.")

@@ -20,7 +20,7 @@ from nvcre.controller.plan.records import Absence, Owner, PlannedCategory
 from nvcre.controller.plan.survey import Survey
 from nvcre.controller.plan.targets import Fleet
 
-_SPEC, _GPUS = ConditionType.SPEC_VALID, ConditionType.GPUS_READY
+_GPUS = ConditionType.GPUS_READY
 _INVALID = Reason.WORKFLOW_VALIDATION_FAILED
 _CHECK_OF = {
     fitness.TOO_FEW_NICS: (ConditionType.NETWORK_READY, Reason.NIC_RESOURCE_UNAVAILABLE),
@@ -63,16 +63,8 @@ class Scene:
 
 async def plan_category(
     request: Request, index: int, scene: Scene, findings: Findings
-) -> PlannedCategory | None:
-    """None if there is nothing to build. A finding then says why."""
-    try:
-        return await _plan(request, index, scene, findings)
-    except CatalogError as error:
-        findings.refuse(_SPEC, _INVALID, str(error), request.spec.categories[index].name)
-        return None
-
-
-async def _plan(request: Request, index: int, scene: Scene, findings: Findings) -> PlannedCategory:
+) -> PlannedCategory:
+    """Raises CatalogError if there is nothing to build."""
     spec, site, nodes, survey = request.spec, scene.site, scene.candidates, scene.survey
     options = spec.options_for(index)
 
@@ -112,7 +104,9 @@ async def _plan(request: Request, index: int, scene: Scene, findings: Findings) 
         min_group_size=options.min_group_size or 2,
         start_timeout_seconds=seconds(options.start_timeout or "10m"),
         diagnose_on_failure=recipe.launch == "mpi" and bool(options.diagnose_on_failure),
-        topology_keys=options.topology_keys or recipe.topology_keys,
+        topology_keys=recipe.topology_keys
+        if options.topology_keys is None
+        else options.topology_keys,
         max_below_median_percent=options.max_below_median_percent or default_gate,
         excluded=excluded,
     )

@@ -69,9 +69,7 @@ async def check_dependencies(
 
     async def pull_secret(name: str) -> None:
         with findings.checking(CHECK, f"the pull secret {name}"):
-            if not await survey.once(
-                ("secret", name), lambda: _secret_exists(name, namespace, survey)
-            ):
+            if not await _secret_exists(name, namespace, survey):
                 advice = "Create it, or correct imagePullSecrets"
                 missing(f"The pull secret {namespace}/{name} does not exist. {advice}.")
 

@@ -63,6 +63,11 @@ class Findings:
         if (note := Note(message, reason, warning)) not in self.notes:
             self.notes.append(note)
 
+    def concern(self, check: ConditionType) -> bool:
+        """Whether the check has failed, or could not be made."""
+        unmade = (remark for remark in self.remarks if remark.reason == Reason.NOT_CHECKED)
+        return any(finding.check == check for finding in (*self.refusals, *unmade))
+
     @contextmanager
     def checking(self, check: ConditionType, what: str) -> Iterator[None]:
         """A read that is forbidden leaves the check unmade, which is not the same as passed."""

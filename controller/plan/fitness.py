@@ -28,8 +28,9 @@ class Usage:
     """The pods that hold each device resource."""
 
 
-async def usage_by_node(survey: Survey, nodes: Collection[str]) -> dict[str, Usage]:
+async def usage_by_node(survey: Survey) -> dict[str, Usage]:
     """Pods of other Certifications do not count, since Certifications take turns."""
+    nodes = {node.name for node in survey.nodes if node.has_gpus}
     usage: dict[str, Usage] = defaultdict(Usage)
     async for pod in survey.scan(kinds.POD, fields=_PLACED):
         metadata, node = pod["metadata"], pod["spec"]["nodeName"]

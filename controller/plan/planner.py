@@ -3,15 +3,16 @@
 The controller and `nvcre render` both call `admit`, so a preview is what will run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from nvcre import __version__
-from nvcre.api import kinds
+from nvcre.api import names
+from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.errors import Forbidden
-from nvcre.api.kinds import Kind
 from nvcre.catalog.recipe import CatalogError, Site
 from nvcre.controller.plan import cluster_checks, fitness, networks, nics, targets
 from nvcre.controller.plan.category import Request, Scene, plan_category
@@ -19,7 +20,15 @@ from nvcre.controller.plan.findings import Findings
 from nvcre.controller.plan.networks import Detected
 from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.objects import Builder, SentinelLeft
-from nvcre.controller.plan.records import Batch, Group, Plan, PlannedCategory, PlannedNode, Round
+from nvcre.controller.plan.records import (
+    Batch,
+    Group,
+    Owner,
+    Plan,
+    PlannedCategory,
+    PlannedNode,
+    Round,
+)
 from nvcre.controller.plan.spec_checks import check_spec
 from nvcre.controller.plan.survey import Survey, together
 from nvcre.controller.plan.targets import Fleet, Overrides
@@ -49,7 +58,7 @@ async def admit(
 
     async def find_usage() -> None:
         with findings.checking(targets.CHECK, "whether other pods hold the GPUs"):
-            usage.update(await fitness.usage_by_node(survey, {node.name for node in nodes}))
+            usage.update(await survey.once("usage", lambda: fitness.usage_by_node(survey)))
 
     async def check_installation() -> None:
         await cluster_checks.check_installation(request.owner.namespace, survey, findings)
@@ -86,24 +95,18 @@ async def _plan(
 ) -> None:
     findings = admission.findings
     scene = await _scene(request, fleet, survey, usage, findings)
-    kinds_tried: set[Kind] = set()
 
     async def plan_and_check(index: int) -> PlannedCategory | None:
-        category = await plan_category(request, index, scene, findings)
-        if category is None:
-            return None
-        try:
-            builder = Builder(request.owner, index, category)
-            return await _check(builder, request, scene, admission, kinds_tried, now)
-        except (CatalogError, SentinelLeft) as error:
-            reason, name = Reason.WORKFLOW_VALIDATION_FAILED, category.recipe.category
-            findings.refuse(ConditionType.SPEC_VALID, reason, str(error), name)
-            return None
+        with _building(request.spec.categories[index].name, findings):
+            category = await plan_category(request, index, scene, findings)
+            return await _check(request, index, category, scene, admission, now)
+        return None
 
-    planned = await together(*map(plan_and_check, indexes))
+    categories = [each for each in await together(*map(plan_and_check, indexes)) if each]
+    if not findings.refusals:
+        await _check_surroundings(request, categories, scene, admission, now)
     if findings.refusals:
         return
-    categories = [category for category in planned if category]
     admission.plan = Plan(
         admitted_at=now,
         nvcre_version=__version__,
@@ -160,8 +163,10 @@ async def _first_usable(
 ) -> Fleet:
     """A trial plan shows which nodes every category can use."""
     scene = await _scene(request, fleet, survey, usage, Findings())
-    trial = await together(*(plan_category(request, i, scene, Findings()) for i in indexes))
-    unusable = {name for category in trial if category for name in category.excluded}
+    unusable: set[str] = set()
+    for index in indexes:
+        with suppress(CatalogError):
+            unusable.update((await plan_category(request, index, scene, Findings())).excluded)
     kept = set(sorted(fleet.names, key=lambda name: name in unusable)[:limit])
     return replace(
         fleet,
@@ -170,42 +175,74 @@ async def _first_usable(
     )
 
 
+@contextmanager
+def _building(category: str, findings: Findings) -> Iterator[None]:
+    try:
+        yield
+    except (CatalogError, SentinelLeft) as error:
+        reason = Reason.WORKFLOW_VALIDATION_FAILED
+        findings.refuse(ConditionType.SPEC_VALID, reason, str(error), category)
+
+
 async def _check(
-    builder: Builder,
     request: Request,
+    index: int,
+    category: PlannedCategory,
     scene: Scene,
     admission: Admission,
-    kinds_tried: set[Kind],
     now: datetime,
 ) -> PlannedCategory:
-    """Build one group, find its network if it asks for one, and put the result to the server."""
-    category, findings, survey = builder.category, admission.findings, scene.survey
+    """Build one group, find its network if it asks for one, and put its pods to the server."""
+    findings, survey = admission.findings, scene.survey
     recipe, namespace = category.recipe, request.owner.namespace
-    sample = _sample(builder, scene, now)
+    # Under a fixed name, so that like Certifications of one moment share their dry runs.
+    builder = Builder(Owner("dry-run", namespace, "dry-run"), index, category)
+    sample = _sample(builder, scene, None, now)
     if builder.asks_for_network(sample):
         category = category.model_copy(update={"detects_network": True})
-        detected = await _network(category, namespace, scene, findings)
-        admission.networks[builder.index] = detected
-        sample = sample.model_copy(update={"network": detected.network})
-    objects = builder.objects(sample)
+        admission.networks[index] = await _network(category, namespace, scene, findings)
+        sample = sample.model_copy(update={"network": admission.networks[index].network})
     if survey is None:
         return category
 
-    attachments = request.spec.options_for(builder.index).network_attachments or []
-    checks = [networks.check_attachments(attachments, namespace, survey, findings)]
+    attachments = request.spec.options_for(index).network_attachments or []
+    await networks.check_attachments(attachments, namespace, survey, findings)
     if await cluster_checks.check_installation(namespace, survey, findings):
-        new = [obj for obj in objects if Kind.of(obj) not in kinds_tried]
-        kinds_tried.update(Kind.of(obj) for obj in new if Kind.of(obj) != kinds.VOLUME_CLAIM)
-        new += builder.sample_pods(sample)
-        checks.append(cluster_checks.check_dependencies(recipe, namespace, survey, findings))
-        checks.append(cluster_checks.check_accepted(new, recipe.category, survey, findings))
-    await together(*checks)
+        pods = builder.sample_pods(sample)
+        if scene.fleet.real_platform or findings.concern(networks.CHECK):
+            # A webhook would refuse a pod whose NAD is missing, and so hide the real finding.
+            for pod in pods:
+                pod["metadata"].get("annotations", {}).pop(names.NETWORKS, None)
+        await together(
+            cluster_checks.check_dependencies(recipe, namespace, survey, findings),
+            cluster_checks.check_accepted(pods, recipe.category, survey, findings),
+        )
     return category
 
 
-def _sample(builder: Builder, scene: Scene, now: datetime) -> Batch:
+async def _check_surroundings(
+    request: Request,
+    categories: Sequence[PlannedCategory],
+    scene: Scene,
+    admission: Admission,
+    now: datetime,
+) -> None:
+    """One object of each other kind. It comes last, as validating a Workflow is slow."""
+    first_of_kind: dict[object, Object] = {}
+    for index, category in enumerate(categories):
+        builder, detected = Builder(request.owner, index, category), admission.networks.get(index)
+        with _building(category.recipe.category, admission.findings):
+            for obj in builder.objects(_sample(builder, scene, detected, now)):
+                first_of_kind.setdefault(obj["kind"], obj)
+    if scene.survey:
+        objects = list(first_of_kind.values())
+        await cluster_checks.check_accepted(objects, "", scene.survey, admission.findings)
+
+
+def _sample(builder: Builder, scene: Scene, detected: Detected | None, now: datetime) -> Batch:
     nodes = scene.fleet.names[: min(builder.category.group_size, 2)]
-    return builder.batches(Round("test", [Group(nodes=nodes)]), 0, None, {}, now)[0]
+    network = detected.network if detected else None
+    return builder.batches(Round("test", [Group(nodes=nodes)]), 0, network, {}, now)[0]
 
 
 async def _network(

@@ -1,7 +1,9 @@
 """The planner's window on a cluster. It can ask questions, and can change nothing."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Sequence
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from nvcre.api.base import Object
@@ -26,12 +28,13 @@ class Source(Protocol):
 
 
 class Survey:
-    """Asks each question once, however many categories need its answer."""
+    """Asks each question once, however many categories and Certifications need its answer."""
 
     def __init__(self, source: Source, nodes: Sequence[Node], *, preview: bool = False) -> None:
         self._source = source
         self._answers: dict[Hashable, asyncio.Future[Any]] = {}
         self.nodes = nodes
+        self.begun = monotonic()
         self.preview = preview
         """These are a user's credentials: what they may not do, the controller still may."""
 
@@ -61,7 +64,10 @@ class Survey:
         return self._source.items(kind, namespace, fields=fields)
 
     async def dry_run(self, obj: Object) -> None:
-        await self._source.create(obj, dry_run=True)
+        async def ask() -> None:
+            await self._source.create(obj, dry_run=True)
+
+        await self.once(json.dumps(obj), ask)
 
 
 async def together(*work: Coroutine[Any, Any, T]) -> list[T]:

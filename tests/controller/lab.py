@@ -105,6 +105,7 @@ class Lab:
 
     async def _serve(self, settings, ready):
         async with connect(self.kubeconfig) as client:
+            client.namespace = rights.HOME
             send, watch = client.request, client.watch
 
             async def request(method, path, query, *rest):

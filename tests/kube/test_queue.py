@@ -17,7 +17,7 @@ async def serving(work):
 async def test_events_during_a_pass_cause_one_more_and_other_keys_go_on():
     begun, proceed = asyncio.Queue(), asyncio.Event()
 
-    async def work(key):
+    async def work(key, added):
         begun.put_nowait(key)
         await proceed.wait()
         return Next()
@@ -39,7 +39,7 @@ async def test_any_error_is_retried_and_a_pass_can_ask_to_be_repeated():
     steps = [Conflict("stale"), Unavailable("down"), KeyError("bug"), Next(0.01), Next()]
     outcomes = asyncio.Queue()
 
-    async def work(key):
+    async def work(key, added):
         if isinstance(step := steps.pop(0), Exception):
             raise step
         return step

@@ -124,7 +124,7 @@ async def test_requests_are_counted_as_the_scheduler_counts_them():
     spec = {"nodeName": "a", "initContainers": init, "containers": [asks("2"), asks("500m")]}
     pod = {"metadata": {"namespace": "n", "name": "p"}, "spec": spec | {"overhead": {"cpu": "1"}}}
 
-    usage = await fitness.usage_by_node(survey(POD=[pod]), {"a"})
+    usage = await fitness.usage_by_node(survey([node("a")], POD=[pod]))
 
     assert usage["a"].amounts == {"cpu": 10}
 
