@@ -1,0 +1,82 @@
+# A Prometheus rule file. Every rule aggregates, so that an alert keeps its identity when another
+# replica takes over.
+groups:
+  - name: nvcre-results
+    rules:
+      - alert: NvcreNodeFailed
+        expr: max by (node) (nvcre_node_result{result="Failed"}) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: Node {{ $labels.node }} failed its latest test
+          description: Keep work off it. `nvcre report` has the evidence; test it again after a repair.
+      - alert: NvcreNodeSuspect
+        expr: max by (node) (nvcre_node_result{result="Suspect"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Node {{ $labels.node }} was in a group that failed
+          description: Run a Certification with `testScale` set to `diagnose` to blame or clear it.
+      - alert: NvcreNodePassIsOld
+        expr: time() - max by (node) (nvcre_node_last_pass_timestamp_seconds) > 30 * 86400
+        labels:
+          severity: info
+        annotations:
+          summary: Node {{ $labels.node }} last passed more than 30 days ago
+          description: Run a Certification on it.
+      - alert: NvcreCertificationNotPassed
+        expr: |
+          max by (namespace, certification, verdict) (nvcre_certification_verdict{verdict!="Passed"}) == 1
+          and on (namespace, certification)
+          time() - nvcre_certification_completion_timestamp_seconds < 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: Certification {{ $labels.namespace }}/{{ $labels.certification }} ended {{ $labels.verdict }}
+          description: See `nvcre report {{ $labels.certification }} -n {{ $labels.namespace }}`.
+      - alert: NvcreCertificationStuck
+        expr: max by (namespace, certification) (nvcre_certification_status{status="in_progress"}) == 1
+        for: 24h
+        labels:
+          severity: warning
+        annotations:
+          summary: Certification {{ $labels.namespace }}/{{ $labels.certification }} has had no verdict for a day
+          description: Its InProgress condition says what it waits for.
+  - name: nvcre-controller
+    rules:
+      - alert: NvcreHasNoLeader
+        expr: absent(nvcre_leader == 1)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No nvcre controller is at work
+          description: No run starts or ends, and the alerts on results are silent. Look at its pods.
+      - alert: NvcreWatchFailing
+        expr: max(nvcre_watch_failing_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: nvcre has not been able to watch the cluster for five minutes
+          description: The controller's log names the kind and the error.
+      - alert: NvcreReconcilesFailing
+        expr: |
+          sum(rate(nvcre_reconcile_total{result="retry"}[5m]))
+          / sum(rate(nvcre_reconcile_total[5m])) > 0.5
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Most of nvcre's passes over Certifications end in an error
+          description: The controller's log has the cause.
+      - alert: NvcreApiErrors
+        expr: |
+          sum(rate(nvcre_api_requests_total{code=~"0|401|403|429|5.."}[5m]))
+          / sum(rate(nvcre_api_requests_total[5m])) > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Over a tenth of nvcre's requests to the API server fail
+          description: Break nvcre_api_requests_total down by code; 0 means no answer.
