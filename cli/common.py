@@ -1,8 +1,10 @@
 """What commands share: flags for the cluster and the catalog, and errors as one line."""
 
-from collections.abc import Callable, Coroutine
+import shlex
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -10,6 +12,10 @@ from nvcre.api.certification import Certification
 from nvcre.api.documents import MAX_BYTES, DocumentError
 from nvcre.api.errors import ApiError, Forbidden, NotFound, Unauthorized, Unavailable
 from nvcre.api.manifest import read_certification
+from nvcre.cli.terminal import one_line, plain
+
+if TYPE_CHECKING:
+    from nvcre.controller.kube.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -18,21 +24,35 @@ T = TypeVar("T")
 class InputError(click.ClickException):
     exit_code = 2
 
+    def __init__(self, message: str) -> None:
+        super().__init__(plain(message))
+
 
 class ClusterError(click.ClickException):
     exit_code = 5
 
 
-def connection_options(command: F) -> F:
-    """Adds the parameters `kubeconfig`, `context` and `namespace`."""
-    for option in (
-        click.option("-n", "--namespace", help="Default: the namespace of the context."),
-        click.option("--context", help="A context of the kubeconfig."),
-        click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config."),
-    ):
-        command = option(command)
-    return command
+def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several of click's decorators as one. The help lists them in this order."""
 
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def take(flags: dict[str, Any], kind: type[T]) -> T:
+    """Move the parameters that a dataclass has fields for out of `flags`, and into one."""
+    return kind(**{field.name: flags.pop(field.name) for field in fields(kind)})  # type: ignore[arg-type]
+
+
+connection_options = options(
+    click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config."),
+    click.option("--context", help="A context of the kubeconfig."),
+    click.option("-n", "--namespace", help="Default: the namespace of the context."),
+)
 
 catalog_option = click.option(
     "--catalog-dir",
@@ -42,8 +62,42 @@ catalog_option = click.option(
 )
 
 
+@dataclass(frozen=True)
+class Connection:
+    """The values of `connection_options`."""
+
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+
+    def use(self, work: Callable[["Client"], Awaitable[T]]) -> T:
+        """Run `work` with a client whose `namespace` is the one asked for."""
+        from nvcre.controller.kube.client import connect  # Offline commands are spared its import.
+
+        async def connected() -> T:
+            async with connect(self.kubeconfig, self.context) as client:
+                client.namespace = self.namespace or client.namespace
+                return await work(client)
+
+        return on_cluster(connected())
+
+    def namespace_of(self, certification: Certification) -> str | None:
+        """None leaves it to the context."""
+        own = certification.metadata.namespace
+        if self.namespace and own not in (None, self.namespace):
+            note(f"Note: the manifest's namespace, {own}, beats --namespace.")
+        return own or self.namespace
+
+    def naming(self, *names: str) -> str:
+        """The arguments by which a later command finds the same Certifications."""
+        flags = {"-n": self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
+        return shlex.join(
+            [*names, *(word for pair in flags.items() if pair[1] for word in pair if word)]
+        )
+
+
 def note(message: str) -> None:
-    click.echo(message, err=True)
+    click.echo(plain(message), err=True)
 
 
 def checked(read: Callable[..., T], *arguments: Any) -> T:
@@ -71,6 +125,5 @@ def on_cluster(work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
     except ApiError as error:
-        remedy = remedies.get(type(error))
-        cause = " ".join(str(error).split())
+        remedy, cause = remedies.get(type(error)), one_line(str(error))
         raise ClusterError(f"{cause}; {remedy}" if remedy else cause) from None

@@ -3,13 +3,22 @@
 import importlib
 
 import click
+from click.shell_completion import CompletionItem
 
 from nvcre import __version__
 
 COMMANDS = {
+    "run": ("run", "Test a cluster, from a profile, categories or a file."),
+    "report": ("report.command", "Show what a run found, and write the evidence."),
+    "rerun": ("rerun", "Test the failed, suspect and untested nodes again."),
+    "cancel": ("cancel", "Stop a run and keep its results."),
     "render": ("render", "Preview what a Certification would run."),
-    "judge": ("judge", "Judge a saved NCCL, DCGM or training log."),
+    "images": ("images", "List the images that a run would pull."),
+    "cluster": ("cluster", "Describe the GPU nodes, their NICs and networks."),
     "categories": ("categories", "List the tests in the catalog."),
+    "judge": ("judge", "Judge a saved NCCL, DCGM or training log."),
+    "certification": ("certification", "The same commands, as NVCRE (Go) names them."),
+    "completion": ("completion", "Print the script for a shell's completion."),
     "crd": ("crd", "Print the CustomResourceDefinition."),
     "controller": ("controller", "Run the controller."),
 }
@@ -31,8 +40,26 @@ class LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        commands = [CompletionItem(name, help=COMMANDS[name][1]) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
 
 @click.group("nvcre", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="nvcre")
 def main() -> None:
-    """Find out whether a GPU cluster is fit for work, and which nodes are not."""
+    """Find out whether a GPU cluster is fit for work, and which nodes are not.
+
+    \b
+    Examples:
+      nvcre run --profile smoke --wait
+      nvcre run --profile acceptance --name accept --wait
+      nvcre report accept --bundle evidence.tgz
+      nvcre rerun accept --name repaired --wait
+      nvcre report accept repaired --merge
+
+    \b
+    Exit status: 0 passed, 1 failed, 2 bad usage or manifest, 3 incomplete or
+    not ended, 4 refused, 5 trouble with the cluster.
+    """

@@ -2,105 +2,82 @@
 
 import asyncio
 from dataclasses import dataclass
-from pathlib import Path
-from typing import get_args
 
 import click
 
 from nvcre.api import names
-from nvcre.api.certification import Certification, Fabric
+from nvcre.api.certification import Certification
 from nvcre.api.conditions import Reason
 from nvcre.api.text import listing
-from nvcre.catalog.load import Catalog, architecture_of, load_catalog
+from nvcre.catalog.load import Catalog, architecture_of
 from nvcre.catalog.recipe import Installation
 from nvcre.cli.common import (
-    F,
+    Connection,
     InputError,
     catalog_option,
-    checked,
     connection_options,
     note,
-    on_cluster,
+    options,
 )
 from nvcre.controller import preview
 from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.findings import Findings
 from nvcre.controller.plan.offline import imagined_fleet
 from nvcre.controller.plan.records import Owner
 from nvcre.controller.plan.targets import MAX_NODES, Overrides
 from nvcre.controller.preview import Preview
 
-
-def preview_options(command: F) -> F:
-    """Adds the fields of `PreviewFlags` as parameters."""
-    for option in (
-        connection_options,
-        catalog_option,
-        click.option("--judge-image", default=names.DEFAULT_IMAGE, show_default=True),
-        click.option(
-            "--nodes",
-            type=click.IntRange(1, MAX_NODES),
-            help="Offline: how many nodes to imagine. Default: enough for one group.",
-        ),
-        click.option("--fabric", type=click.Choice(get_args(Fabric)), help="Beats spec.fabric."),
-        click.option("--gpu-arch", help="Such as gb300. Default: from the selector or the nodes."),
-        click.option("--platform", help="Such as oci. Default: onprem, or from the nodes."),
-        click.option("--dry-run", is_flag=True, help="Plan on the real cluster, with every check."),
-    ):
-        command = option(command)
-    return command
+preview_options = options(
+    click.option("--dry-run", is_flag=True, help="Plan on the real cluster, with every check."),
+    click.option("--platform", help="Such as oci. Default: onprem, or from the nodes."),
+    click.option("--gpu-arch", help="Such as gb300. Default: from the selector or the nodes."),
+    click.option(
+        "--nodes",
+        type=click.IntRange(1, MAX_NODES),
+        help="Offline: how many nodes to imagine. Default: enough for one group.",
+    ),
+    click.option("--judge-image", default=names.DEFAULT_IMAGE, help="nvcre's own image."),
+    catalog_option,
+    connection_options,
+)
 
 
 @dataclass(frozen=True)
 class PreviewFlags:
-    dry_run: bool
-    platform: str | None
-    gpu_arch: str | None
-    fabric: str | None
-    nodes: int | None
-    judge_image: str
-    catalog_dir: Path | None
-    kubeconfig: str | None
-    context: str | None
-    namespace: str | None
+    dry_run: bool = False
+    platform: str | None = None
+    gpu_arch: str | None = None
+    nodes: int | None = None
+    judge_image: str = names.DEFAULT_IMAGE
 
-    def plan(self, certification: Certification) -> Preview:
-        catalog = checked(load_catalog, self.catalog_dir)
+    def plan(self, certification: Certification, catalog: Catalog, where: Connection) -> Preview:
         overrides = self._overrides(catalog)
+
+        def request(default_namespace: str) -> Request:
+            metadata = certification.metadata
+            name = metadata.name or f"{metadata.generate_name}xxxxx"
+            owner = Owner(name, where.namespace_of(certification) or default_namespace, "preview")
+            return Request(
+                owner, certification.spec, catalog, Installation(judge_image=self.judge_image)
+            )
+
         if self.dry_run:
             if self.nodes:
                 raise InputError("--nodes is for an offline preview; --dry-run uses the real ones")
-            return on_cluster(self._on_cluster(certification, catalog, overrides))
+            return where.use(
+                lambda client: preview.dry_run(request(client.namespace), client, overrides)
+            )
 
-        if self.kubeconfig or self.context:
+        if where.kubeconfig or where.context:
             note("Note: --kubeconfig and --context are used only with --dry-run.")
-        request = self._request(certification, catalog, "default")
-        fleet = imagined_fleet(request, overrides, self.nodes)
+        offline = request("default")
+        fleet = imagined_fleet(offline, overrides, self.nodes)
         if fleet is None:
             raise InputError(
                 f"the GPU is unknown: give --gpu-arch or --dry-run, or put {names.GPU_PRODUCT} "
                 "in spec.target.nodeSelector"
             )
         note(f"Assuming {len(fleet.nodes)} x {fleet.architecture} on {fleet.platform}.")
-        return asyncio.run(preview.offline(request, fleet))
-
-    async def _on_cluster(
-        self, certification: Certification, catalog: Catalog, overrides: Overrides
-    ) -> Preview:
-        from nvcre.controller.kube.client import connect  # An offline preview is spared its import.
-
-        async with connect(self.kubeconfig, self.context) as client:
-            request = self._request(certification, catalog, client.namespace)
-            return await preview.dry_run(request, client, overrides)
-
-    def _request(self, certification: Certification, catalog: Catalog, default: str) -> Request:
-        metadata, spec = certification.metadata, certification.spec
-        if self.namespace and metadata.namespace not in (None, self.namespace):
-            note(f"Note: the manifest's namespace, {metadata.namespace}, beats --namespace.")
-        name = metadata.name or f"{metadata.generate_name}xxxxx"
-        owner = Owner(name, metadata.namespace or self.namespace or default, "preview")
-        spec = spec.model_copy(update={"fabric": self.fabric or spec.fabric})
-        return Request(owner, spec, catalog, Installation(judge_image=self.judge_image))
+        return asyncio.run(preview.offline(offline, fleet))
 
     def _overrides(self, catalog: Catalog) -> Overrides:
         architecture = self.gpu_arch and architecture_of(self.gpu_arch)
@@ -113,12 +90,16 @@ class PreviewFlags:
         return Overrides(self.platform, architecture)
 
 
-def tell(findings: Findings) -> None:
+def tell(planned: Preview) -> None:
     """Print the findings on stderr. Exits with 1 if the run would be refused."""
+    findings = planned.findings
     for item in findings.notes:
         note(f"{'Warning' if item.warning else 'Note'}: {item.message}")
     for remark in findings.remarks:
         note(f"Warning: {remark}")
+    categories = planned.plan.categories if planned.plan else []
+    for download in dict.fromkeys(d for each in categories for d in each.recipe.downloads):
+        note(f"Warning: pods download {download}.")
     for refusal in findings.refusals:
         nad = refusal.reason == Reason.SECONDARY_NETWORK_DETECTION_FAILED
         note(f"Refused ({refusal.check}, {refusal.reason}): {refusal.message if nad else refusal}")

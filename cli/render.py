@@ -1,32 +1,56 @@
 """`nvcre render`."""
 
 import json
-from typing import IO, Any
+from typing import Any
 
 import click
 
 from nvcre.api.documents import dump_yaml
-from nvcre.cli.common import read_manifest
+from nvcre.catalog.load import load_catalog
+from nvcre.cli import summary
+from nvcre.cli.common import Connection, checked, note, take
 from nvcre.cli.previewing import PreviewFlags, preview_options, tell
+from nvcre.cli.source import certification_from, source_options
 
 
 @click.command("render")
-@click.argument("file", type=click.File("rb"))
-@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["yaml", "json", "summary", "manifest"]),
+    default="yaml",
+    help="The objects; a summary for a person; or the Certification itself, unchecked.",
+)
 @preview_options
-def command(file: IO[bytes], output: str, **flags: Any) -> None:
+@source_options
+def command(output: str, **flags: Any) -> None:
     """Print every object of each category's first round. Nothing is created.
 
     Exits with 1 if the controller would refuse the Certification.
 
     \b
     Examples:
+      nvcre render --profile acceptance --dry-run -o summary
       nvcre render cert.yaml --platform oci --gpu-arch gb300
-      nvcre render cert.yaml --dry-run
+      nvcre render --profile smoke --name nightly -o manifest > cert.yaml
     """
-    preview = PreviewFlags(**flags).plan(read_manifest(file))
-    tell(preview.findings)
+    preview_flags, where = take(flags, PreviewFlags), take(flags, Connection)
+    catalog = checked(load_catalog, flags["catalog_dir"])
+    certification = certification_from(flags, catalog)
+    if output == "manifest":
+        if preview_flags != PreviewFlags() or where.kubeconfig or where.context:
+            note("Note: -o manifest plans nothing, so the flags of a preview have no effect.")
+        manifest = certification.wire()
+        if namespace := where.namespace_of(certification):
+            manifest["metadata"]["namespace"] = namespace
+        click.echo(dump_yaml([manifest]), nl=False)
+        return
+
+    preview = preview_flags.plan(certification, catalog, where)
+    if output == "summary":
+        click.echo(summary.render(certification, preview, preview_flags.dry_run))
+    tell(preview)
     if output == "json":
         click.echo(json.dumps(preview.objects, indent=2))
-    else:
+    elif output == "yaml":
         click.echo(dump_yaml(preview.objects), nl=False)

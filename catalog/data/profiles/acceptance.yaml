@@ -1,0 +1,19 @@
+# Each node alone comes first, so that a bad one is out before it can fail a group.
+# nemotron5-56b is left out: it would refuse a cluster of fewer than 32 GPUs.
+kind: Profile
+name: acceptance
+description: Every kind of test, with fault isolation and the outlier gate, in hours
+spec:
+  onNodeFailure: Exclude
+  diagnoseOnFailure: true
+  maxBelowMedianPercent: 20
+  categories:
+    - {domain: diagnostics, variant: dcgm-level4}
+    - {domain: communication, variant: nccl-loopback-nvswitch}
+    - {domain: communication, variant: nccl-loopback}
+    - domain: communication
+      variant: nccl-all-reduce
+      options: {testScale: diagnose}
+    - {domain: communication, variant: nccl-all-gather}
+    - {domain: communication, variant: nccl-alltoall}
+    - {domain: training, variant: nemotron5-8b}

@@ -1,0 +1,14 @@
+kind: Profile
+name: smoke
+description: DCGM level 1, loopback and short pairs, in minutes
+spec:
+  maxBytes: 1G
+  numIterations: 5
+  numCycles: 1
+  timeoutPerJob: 5m
+  categories:
+    - {domain: diagnostics, variant: dcgm-level1}
+    - {domain: communication, variant: nccl-loopback}
+    - domain: communication
+      variant: nccl-all-reduce
+      options: {nodesPerJob: 2}

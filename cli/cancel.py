@@ -1,0 +1,35 @@
+"""`nvcre cancel`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nvcre.api import kinds, names
+from nvcre.cli import runs
+from nvcre.cli.common import Connection, connection_options, note
+
+if TYPE_CHECKING:
+    from nvcre.controller.kube.client import Client
+
+
+@click.command("cancel")
+@click.argument("name")
+@connection_options
+def command(name: str, **flags: Any) -> None:
+    """Stop a run, free its GPUs, and keep the results so far. It cannot be resumed.
+
+    \b
+    Example:
+      nvcre cancel accept
+    """
+    where = Connection(**flags)
+
+    async def cancel(client: "Client") -> str:
+        status = (await runs.find(client, name)).get("status") or {}
+        if verdict := status.get("verdict"):
+            return f"{name} has ended already, with the verdict {verdict}."
+        change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
+        await client.patch(kinds.CERTIFICATION, name, client.namespace, change)
+        return f"Cancelling {name}. For its results: nvcre report {where.naming(name)} --watch"
+
+    note(where.use(cancel))

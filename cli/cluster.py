@@ -1,0 +1,217 @@
+"""`nvcre cluster info`."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.documents import dump_yaml
+from nvcre.api.errors import Forbidden, NotFound
+from nvcre.api.quantities import quantity
+from nvcre.api.text import count, listing
+from nvcre.catalog.load import Catalog, architecture_of, load_catalog
+from nvcre.catalog.schema import Settings
+from nvcre.cli.common import Connection, catalog_option, checked, connection_options, note, take
+from nvcre.cli.terminal import hostlist, section
+from nvcre.controller.plan.nodes import Node
+from nvcre.controller.plan.survey import Survey
+from nvcre.controller.plan.targets import dra_devices
+
+if TYPE_CHECKING:
+    from nvcre.controller.kube.client import Client
+
+_NIC = re.compile(r"rdma|nic|/efa|roce|infiniband|mlx|mellanox|sriov|hostdev|gke\.io\.networks/")
+_LISTED = 16
+
+Devices = dict[str, list[dict[str, str]]]
+
+
+@click.group("cluster")
+def command() -> None:
+    """Describe the cluster.
+
+    \b
+    Example:
+      nvcre cluster info
+    """
+
+
+@command.command("info")
+@click.option("-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table")
+@click.option("--topology-key", help="The node label that names a rack. Default: by platform.")
+@catalog_option
+@connection_options
+def info(output: str, topology_key: str | None, **flags: Any) -> None:
+    """Describe the uncordoned GPU nodes: their GPUs, racks, NICs and networks (NADs).
+
+    Exits with 1 if there are none.
+
+    \b
+    Examples:
+      nvcre cluster info
+      nvcre cluster info --topology-key example.com/rack -o json
+    """
+    catalog = checked(load_catalog, flags["catalog_dir"])
+    found = _describe(*take(flags, Connection).use(_look), catalog, topology_key)
+    if output == "table":
+        click.echo("\n".join(_lines(found)))
+    else:
+        click.echo(json.dumps(found, indent=2) if output == "json" else dump_yaml([found]).rstrip())
+
+
+async def _look(client: "Client") -> tuple[list[Node], Devices, list[Object] | None]:
+    """The networks are None if they may not be listed."""
+    nodes = [Node.of(n) async for n in client.items(kinds.NODE, labels=f"{names.GPU_PRESENT}=true")]
+    survey, devices = Survey(client, nodes), {}
+    try:
+        if not all(_has(node, names.GPU) for node in nodes):
+            devices = await dra_devices(survey, "gpu.nvidia.com")
+    except Forbidden as error:
+        note(f"Warning: GPUs that a DRA driver offers are not counted: {error}")
+    try:
+        return nodes, devices, await survey.all(kinds.NAD)
+    except NotFound:
+        return nodes, devices, []
+    except Forbidden as error:
+        note(f"Warning: the networks are not checked: {error}")
+        return nodes, devices, None
+
+
+def _has(node: Node, resource: str) -> int:
+    return int(quantity(node.allocatable.get(resource, "0")))
+
+
+def _describe(
+    every: Sequence[Node],
+    dra: Devices,
+    nads: list[Object] | None,
+    catalog: Catalog,
+    key: str | None,
+) -> Object:
+    if not (nodes := [node for node in every if not node.cordoned]):
+        raise click.ClickException(
+            f"no uncordoned node has the label {names.GPU_PRESENT}=true ({len(every)} cordoned); "
+            "install NVIDIA's GPU Operator, or uncordon some"
+        )
+    whole = {n.name: [d for d in dra.get(n.name, []) if d.get("type") == "gpu"] for n in nodes}
+    gpus = {node.name: _has(node, names.GPU) or len(whole[node.name]) for node in nodes}
+    products = Counter(
+        node.labels.get(names.GPU_PRODUCT)
+        or next((d.get("productName", "") for d in whole[node.name]), "")
+        for node in nodes
+    )
+    product = products.most_common(1)[0][0]
+    platforms = Counter(catalog.platform_of(node.provider_id, node.labels) for node in nodes)
+    platform = catalog.platforms[platforms.most_common(1)[0][0]]
+    for what, kinds_found in (("GPU products", products), ("platforms", platforms)):
+        if len(kinds_found) > 1:
+            note(f"Warning: the nodes have several {what}: {listing(kinds_found)}.")
+    architecture = architecture_of(product)
+    defaults = platform.defaults.get(architecture) or catalog.architectures.get(architecture)
+    if defaults is None:
+        note(f"Warning: the catalog does not know the GPU {architecture}.")
+
+    keys = [key] if key else [*platform.topology_keys, Settings().rack_key]
+    racks = _racks(nodes, keys)
+    if key and not racks:
+        note(f"Warning: no GPU node has the label {key}.")
+    rack_of = {name: {"rack": r["name"]} for r in racks.get("racks", []) for name in r["nodes"]}
+    networks = nads and [_network(nad) for nad in nads]
+    return {
+        "platform": platform.name,
+        "gpuArchitecture": architecture,
+        "gpuProduct": product,
+        "gpusPerNode": min(gpus.values()),
+        "catalogGpusPerNode": defaults.gpus_per_node if defaults else None,
+        "totalNodes": len(nodes),
+        "totalGPUs": sum(gpus.values()),
+        "cordonedNodes": [node.name for node in every if node.cordoned],
+        "nodes": [
+            {"name": n.name, "gpus": gpus[n.name], "ready": not n.not_ready}
+            | rack_of.get(n.name, {})
+            for n in nodes
+        ],
+        **({"topology": racks} if racks else {}),
+        "nics": _nics(nodes, {network["resource"] for network in networks or []}),
+        "networks": networks,
+    }
+
+
+def _racks(nodes: Sequence[Node], keys: Sequence[str]) -> Object:
+    for key in keys:
+        racks = defaultdict(list)
+        for node in (node for node in nodes if key in node.labels):
+            racks[node.labels[key]].append(node.name)
+        if racks:
+            found = [
+                {"name": r, "nodes": racks[r], "nodeCount": len(racks[r])} for r in sorted(racks)
+            ]
+            return {"key": key, "racks": found}
+    return {}
+
+
+def _network(nad: Object) -> Object:
+    metadata = nad["metadata"]
+    resource = (metadata.get("annotations") or {}).get(names.NETWORK_RESOURCE)
+    return {"name": f"{metadata['namespace']}/{metadata['name']}", "resource": resource}
+
+
+def _nics(nodes: Sequence[Node], declared: set[str | None]) -> list[Object]:
+    nics = []
+    for resource in sorted({resource for node in nodes for resource in node.allocatable}):
+        if resource in declared or _NIC.search(resource):
+            usual = Counter(_has(node, resource) for node in nodes).most_common(1)[0][0]
+            others = {n.name: _has(n, resource) for n in nodes if _has(n, resource) != usual}
+            nics.append({"resource": resource, "perNode": usual, "otherCounts": others})
+    return nics
+
+
+def _lines(found: Object) -> list[str]:
+    nodes, racks = found["nodes"], found.get("topology", {}).get("racks", [])
+    usual = Counter(node["gpus"] for node in nodes).most_common(1)[0][0]
+    odd = {node["name"]: node["gpus"] for node in nodes if node["gpus"] != usual}
+    advice = [f"{line} GPUs, not {usual}; check the device plugin there" for line in _unusual(odd)]
+    if not usual:
+        advice.append(f"no {names.GPU} is allocatable; check NVIDIA's device plugin")
+    elif found["catalogGpusPerNode"] not in (None, usual):
+        expected = found["catalogGpusPerNode"]
+        advice.append(f"the catalog expects {expected} GPUs a node; use --gpus-per-node {usual}")
+    for nic in found["nics"]:
+        advice += [
+            f"{line} {nic['resource']}, not {nic['perNode']}"
+            for line in _unusual(nic["otherCounts"])
+        ]
+    states = {
+        "": [node["name"] for node in nodes if node["ready"]],
+        "not ready: ": [node["name"] for node in nodes if not node["ready"]],
+        "cordoned, and not counted: ": found["cordonedNodes"],
+    }
+    listed = [f"{rack['name']}  {hostlist(rack['nodes'], 60)}" for rack in racks[:_LISTED]]
+    listed += [f"and {len(racks) - _LISTED} more; -o json has all"] * (len(racks) > _LISTED)
+    networks = [
+        f"{n['name']}  {n['resource'] or 'declares no resource'}" for n in found["networks"] or []
+    ]
+    total = f"{found['totalGPUs']} x {found['gpuProduct'] or 'unknown'}"
+    return [
+        *section("PLATFORM", [found["platform"]]),
+        *section("GPUS", [f"{total} on {count(len(nodes), 'node')}, {usual} a node"]),
+        *section("NODES", [title + hostlist(each, 80) for title, each in states.items() if each]),
+        *section("RACKS", [f"by {found['topology']['key']}", *listed] if racks else ["unknown"]),
+        *section(
+            "NICS", [f"{n['resource']}  {n['perNode']} a node" for n in found["nics"]] or ["none"]
+        ),
+        *section("NADS", networks or ["not checked" if found["networks"] is None else "none"]),
+        *section("ADVICE", advice, "yellow"),
+    ]
+
+
+def _unusual(counts: dict[str, int]) -> list[str]:
+    return [
+        f"{hostlist((name for name in counts if counts[name] == number), 60)}: {number}"
+        for number in sorted(set(counts.values()))
+    ]

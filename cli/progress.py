@@ -1,0 +1,152 @@
+"""Follows a Certification to its verdict, and shows how far it is."""
+
+import asyncio
+import os
+import shutil
+import sys
+from contextlib import aclosing, suppress
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import click
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.conditions import Reason
+from nvcre.api.errors import ApiError, Expired, Unavailable
+from nvcre.api.quantities import format_duration
+from nvcre.api.status import CertificationStatus
+from nvcre.api.text import count
+from nvcre.cli.common import ClusterError
+from nvcre.cli.terminal import one_line
+
+if TYPE_CHECKING:
+    from nvcre.controller.kube.client import Client
+
+OUTAGE_SECONDS = 900
+REFUSAL_SECONDS = 15
+"""An API server that is starting may refuse a request that is in order."""
+CONTROLLER_SECONDS = 120
+_COUNT_EVERY, _REPEAT_EVERY = 15, 300
+_ROUTINE = (Reason.WORKFLOW_CREATED, Reason.WORKFLOW_RUNNING)
+_ERASE = "\r\x1b[K"
+
+
+class Progress:
+    """On stderr: a line for each step, and on a terminal a last line that is kept up to date."""
+
+    def __init__(self, certification: Object) -> None:
+        self.latest = certification
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._began = self._said_at = monotonic()
+        self._said: set[object] = set()
+        self._last = ""
+        self._trouble = ""
+
+    async def follow(self, client: "Client", timeout: float | None = None) -> Object:
+        """The Certification once it has a verdict, or as it is after `timeout` seconds."""
+        watch = asyncio.create_task(self._watch(client))
+        try:
+            while not watch.done() and not (timeout and monotonic() - self._began >= timeout):
+                self._show()
+                if not self.latest.get("status") and monotonic() - self._began > CONTROLLER_SECONDS:
+                    raise ClusterError(
+                        f"no controller has looked at {self.latest['metadata']['name']}; check "
+                        "that nvcre's pods run: kubectl get pods -A -l app.kubernetes.io/name=nvcre"
+                    )
+                await asyncio.wait([watch], timeout=1)
+        finally:
+            self._draw("")
+            watch.cancel()
+            with suppress(asyncio.CancelledError):
+                await watch
+        return self.latest
+
+    async def _watch(self, client: "Client") -> None:
+        failing: dict[bool, float] = {}
+        while not _has_ended(self.latest):
+            try:
+                await self._watch_once(client, failing)
+            except ApiError as error:
+                passing = isinstance(error, Unavailable | Expired)
+                since = failing.setdefault(passing, monotonic())
+                if monotonic() - since > (OUTAGE_SECONDS if passing else REFUSAL_SECONDS):
+                    raise
+                if not isinstance(error, Expired):
+                    self._trouble = self._trouble or f"Lost the watch, and trying again: {error}"
+                await asyncio.sleep(1)
+
+    async def _watch_once(self, client: "Client", failing: dict[bool, float]) -> None:
+        """A watch without a version begins with the object as it is, so no change is missed."""
+        name, namespace, uid = (
+            self.latest["metadata"][key] for key in ("name", "namespace", "uid")
+        )
+        deleted = ClusterError(f"{name} was deleted before it ended, and its results with it")
+        if await client.get(kinds.CERTIFICATION, name, namespace) is None:
+            await client.request("GET", kinds.CERTIFICATION.path("", namespace), {"limit": 1})
+            raise deleted
+        events = client.watch(kinds.CERTIFICATION, "", namespace, fields=f"metadata.name={name}")
+        async with aclosing(events):  # type: ignore[type-var]
+            async for event, found in events:
+                failing.clear()
+                self._trouble = ""
+                if event == "BOOKMARK":
+                    continue
+                if event == "DELETED" or found["metadata"]["uid"] != uid:
+                    raise deleted
+                self.latest = found
+                self._show()
+                if _has_ended(found):
+                    return
+        await asyncio.sleep(1)  # A proxy may end every watch at once.
+
+    def _show(self) -> None:
+        status = CertificationStatus.model_validate(self.latest.get("status") or {})
+        categories = status.category_statuses or []
+        step: object = status.phase and status.phase.message
+        line = status.phase.message if status.phase else "Waiting for the controller."
+        for number, category in enumerate(categories, 1):
+            which = f"{number}/{len(categories)} {category.variant}"
+            if category.status in ("Succeeded", "Failed") and number not in self._said:
+                good = category.status == "Succeeded"
+                self._say(
+                    f"{which}: {'done' if good else 'FAILED'}, {category.reason}".removesuffix(
+                        ", Passed"
+                    ),
+                    number,
+                )
+            elif category.status == "InProgress" and status.reason in _ROUTINE:
+                groups = f"{category.groups_done} of {count(category.groups or 0, 'group')} done"
+                step, line = (
+                    (number, category.rounds),
+                    f"{which}: round {category.rounds}, {groups}",
+                )
+        if status.verdict:
+            return
+        if self._trouble:
+            step = line = self._trouble
+        quiet = monotonic() - self._said_at
+        due = quiet >= (_REPEAT_EVERY if line == self._last else _COUNT_EVERY)
+        # What blocks a run is too long for the last line, so it gets one that stays.
+        news = step is not None and step not in self._said and (not self._live or step == line)
+        if news or (due and not self._live):
+            self._say(line, step)
+        self._draw(self._stamped(line))
+
+    def _say(self, line: str, step: object) -> None:
+        self._draw("")
+        click.echo(self._stamped(line), err=True)
+        self._said.add(step)
+        self._last, self._said_at = line, monotonic()
+
+    def _stamped(self, line: str) -> str:
+        return f"{format_duration(monotonic() - self._began):>7}  {one_line(line)}"
+
+    def _draw(self, line: str) -> None:
+        if self._live:
+            room = shutil.get_terminal_size().columns - 1
+            click.echo(_ERASE + line[:room], err=True, nl=False)
+
+
+def _has_ended(certification: Object) -> bool:
+    return bool((certification.get("status") or {}).get("verdict"))

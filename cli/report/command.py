@@ -1,0 +1,80 @@
+"""`nvcre report`."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nvcre.cli import runs
+from nvcre.cli.common import Connection, InputError, checked, connection_options, note, take
+from nvcre.cli.progress import Progress
+from nvcre.cli.report import saved
+from nvcre.cli.report.model import Report
+from nvcre.cli.report.output import Output, output_options
+
+if TYPE_CHECKING:
+    from nvcre.controller.kube.client import Client
+
+
+@click.command("report")
+@click.argument("names", metavar="NAME|FILE.json...", nargs=-1, required=True)
+@click.option("--watch", is_flag=True, help="Follow the run, and report when it ends.")
+@click.option("--merge", is_flag=True, help="Give each node's latest result over all the runs.")
+@output_options
+@connection_options
+def command(names: tuple[str, ...], watch: bool, merge: bool, **flags: Any) -> None:
+    """Show what a Certification found, or a saved report, which needs no cluster.
+
+    Exits with 0 if it passed, 1 if it failed, 3 if it is incomplete or has not ended, and 4 if it
+    was refused.
+
+    \b
+    Examples:
+      nvcre report accept --watch
+      nvcre report accept --bundle evidence.tgz --html accept.html
+      nvcre report today.json --baseline last-month.json
+      nvcre report accept repaired --merge
+    """
+    output, where = take(flags, Output), take(flags, Connection)
+    found = {name: _read_file(name) for name in names if _is_file(name)}
+    live = [name for name in dict.fromkeys(names) if name not in found]
+
+    async def fetch(client: "Client") -> None:
+        certifications = [await runs.find(client, name) for name in live]
+        for name, certification in zip(live, certifications, strict=True):
+            if watch:
+                certification = await Progress(certification).follow(client)
+            found[name] = [await runs.read_report(client, certification)]
+
+    if live:
+        try:
+            where.use(fetch)
+        except KeyboardInterrupt:
+            note(f"\nThe run goes on. Come back with: nvcre report {where.naming(*live)} --watch")
+            raise SystemExit(130) from None
+    elif watch or where != Connection():
+        note("Note: a saved report needs no cluster, so --watch and its flags have no effect.")
+
+    def source(*some: str) -> str:
+        return "" if "-" in some else where.naming(*some) if live else shlex.join(some)
+
+    reports = [report for name in dict.fromkeys(names) for report in found[name]]
+    sources = [source(name) for name in dict.fromkeys(names) for _ in found[name]]
+    if merge:
+        from nvcre.cli.report import merge as merging
+
+        reports = [checked(merging.merge, reports)]
+        sources = [source(*names) and f"{source(*names)} --merge"]
+    raise SystemExit(output.deliver(reports, sources))
+
+
+def _is_file(name: str) -> bool:
+    return name == "-" or "/" in name or name.lower().endswith(".json")
+
+
+def _read_file(name: str) -> list[Report]:
+    try:
+        with click.open_file(name, "rb") as file:
+            return checked(saved.read, file.read(), name)
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}") from None

@@ -1,0 +1,265 @@
+"""The report's JSON form, from which every other form is made.
+
+Users keep these files, so a key may be added but never renamed, retyped or removed.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field, FiniteFloat
+
+from nvcre.api.base import Object, Stored
+from nvcre.api.conditions import Condition
+from nvcre.api.status import FabricFault, NodeCounts, NodeResult, NodeState, Verdict
+
+EXIT_CODES = {Verdict.PASSED: 0, Verdict.FAILED: 1, Verdict.INCOMPLETE: 3, Verdict.REFUSED: 4}
+NO_VERDICT_YET = 3
+UNITS = {"busBandwidthGBps": "GB/s", "avgTFLOPsPerGPU": "TFLOP/s"}
+"""The metrics that count as a test's speed."""
+
+Points = list[tuple[Annotated[int, Field(ge=0)], FiniteFloat]]
+
+
+class Node(NodeResult):
+    """A target node, with the strongest of its results."""
+
+    provider_id: str | None = Field(default=None, alias="providerID")
+    system_uuid: str | None = Field(default=None, alias="systemUUID")
+    driver: str | None = None
+    topology: dict[str, str] = {}
+    """Its values of the labels that name switches and racks."""
+    run: str | None = None
+    """In a merged report, the Certification that its result comes from."""
+
+
+class Problem(Stored):
+    """Nodes that a category did not clear, all for the same reason."""
+
+    nodes: Annotated[list[str], Field(min_length=1)]
+    result: NodeState
+    reason: str
+    message: str = ""
+
+
+class FailureLog(Stored):
+    node_name: str
+    """The first node of the group."""
+    reason: str
+    tail: str
+
+
+class FailedGroup(Stored):
+    name: str
+    node_count: int
+    nodes: list[str]
+    reason: str
+    message: str = ""
+    stage: str = ""
+    start_time: AwareDatetime | None = None
+    completion_time: AwareDatetime | None = None
+    command: str = ""
+    """What each rank ran."""
+    curve: Points = []
+    failure_log: FailureLog | None = None
+
+
+class Bandwidth(Stored):
+    size: str
+    alg_bw: str = Field(alias="algBW")
+    bus_bw: str = Field(alias="busBW")
+    samples: int
+
+
+class GroupBandwidth(Stored):
+    group_name: str
+    nodes: list[str]
+    bus_bw: str = Field(alias="busBW")
+    transport: list[str] | None = None
+    below_min: bool
+    failed: bool
+
+
+class Clique(Stored):
+    name: str
+    total: int
+    validated: int
+    passed: bool
+
+
+class Domain(Stored):
+    name: str
+    node_count: int
+    goodput: str
+    tflops: str
+    step_time: str
+
+
+class Iteration(Stored):
+    number: int
+    status: str
+    duration: str
+
+
+class Trial(Stored):
+    stage: str
+    name: str
+    nodes: list[str]
+    bus_bw: str = Field(alias="busBW")
+    passed: bool
+
+
+class Diagnose(Stored):
+    stage: str
+    rounds: int
+    healthy_count: int
+    suspect_count: int
+    confirmed_faulty: list[str] | None = None
+    infrastructure_faults: list[str] | None = None
+    max_bw: str | None = Field(default=None, alias="maxBW")
+    max_bw_nodes: list[str] | None = Field(default=None, alias="maxBWNodes")
+    min_bw: str | None = Field(default=None, alias="minBW")
+    min_bw_nodes: list[str] | None = Field(default=None, alias="minBWNodes")
+    tests: list[Trial] | None = None
+
+
+class Speed(Stored):
+    metric: str
+    unit: str
+    median: FiniteFloat
+    worst: FiniteFloat
+    floor: FiniteFloat | None = None
+    """The threshold, where it is a plain lower limit."""
+    by_stage: dict[str, list[FiniteFloat]] = {}
+    """Every group's speed, by the kind of round that it ran in."""
+    curves: dict[str, Points] = {}
+    """Bus bandwidth in GB/s by message size in bytes: `median` and `slowest`."""
+
+
+class Category(Stored):
+    domain: str
+    variant: str
+    label: str
+    """The variant, with ` [2]` and so on where a Certification repeats it."""
+    status: Literal["Pending", "Running", "Succeeded", "Failed"]
+    failure_reason: str | None = None
+    status_detail: str | None = None
+    runtime: str | None = None
+    runtime_seconds: FiniteFloat | None = None
+    test_scale: str | None = None
+    nodes_per_job: int | None = None
+    min_nodes: int = 1
+    """The smallest group that can run it."""
+    jobs: int | None = None
+    rounds: int = 0
+    mnnvl: str | None = None
+    transport: list[str] | None = None
+    hint: str | None = None
+    env: list[str] | None = None
+    """The names of the variables that the manifest sets."""
+    metrics: dict[str, FiniteFloat] = {}
+    """The median over the groups, under the threshold keys."""
+    speed: Speed | None = None
+    passed: int = 0
+    tested: int = 0
+    problems: list[Problem] = []
+    """A node that is in none of them passed this category."""
+    criteria: dict[str, str] = {}
+    """The settings that decide how hard the test is to pass."""
+    settings: dict[str, str] = {}
+    """The other settings that bear on its speed."""
+    versions: dict[str, list[str]] = {}
+    images: dict[str, str] = {}
+    """Each image with the digest that it ran at, which is empty if no kubelet told it."""
+    bandwidth: list[Bandwidth] | None = None
+    group_bandwidth: list[GroupBandwidth] | None = None
+    failed_groups: list[FailedGroup] | None = None
+    cliques: list[Clique] | None = None
+    domains: list[Domain] | None = None
+    iterations: list[Iteration] | None = None
+    diagnose: Diagnose | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.domain}/{self.variant}"
+
+    def problem_by_node(self) -> dict[str, Problem]:
+        return {name: problem for problem in self.problems for name in problem.nodes}
+
+
+class FailedNode(Stored):
+    name: str
+    reason: str
+    message: str
+
+
+class Slowdown(Stored):
+    category: str
+    nodes: list[str] = []
+    """Empty for the category's median."""
+    before: FiniteFloat
+    after: FiniteFloat
+    percent: FiniteFloat
+    unit: str
+
+
+class Baseline(Stored):
+    name: str
+    compared: int
+    """Categories that have a speed in both reports."""
+    slower: list[Slowdown] = []
+    differences: list[str] = []
+    """Settings that are not the same, and so may explain a change."""
+
+
+class Report(Stored):
+    """What one Certification found, or several once merged."""
+
+    schema_version: Literal[1]
+    name: str
+    namespace: str = ""
+    verdict: Verdict | None = None
+    """Null while it runs."""
+    result: Literal["PASSED", "INCOMPLETE", "FAILED", "RUNNING"]
+    """Follows the conditions, as in NVCRE (Go): a refused or cancelled run is `FAILED`."""
+    reason: str = ""
+    message: str = ""
+    failure_reason: str | None = None
+    platform: str = ""
+    gpu: str = ""
+    fabric: str | None = None
+    start_time: AwareDatetime
+    completion_time: AwareDatetime | None = None
+    report_time: AwareDatetime
+    nvcre_version: str = ""
+    counts: NodeCounts = NodeCounts()
+    total_nodes: int = 0
+    """Target nodes, less those that no category could use."""
+    excluded_nodes: list[str] | None = None
+    exclusion_reason: str | None = None
+    failed_nodes: list[str] = []
+    failed_node_details: list[FailedNode] = []
+    fabric_faults: list[FabricFault] = []
+    notes: list[str] = []
+    checks: list[Condition] = []
+    categories: list[Category] = []
+    rack_key: str | None = None
+    """The label by which the page groups nodes."""
+    nodes: list[Node] = []
+    manifest: Object = {}
+    """The Certification, less what may be a secret."""
+    merged_from: list[str] | None = None
+    baseline: Baseline | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict] if self.verdict else NO_VERDICT_YET
+
+    def wire(self) -> Object:
+        return {"schemaVersion": self.schema_version, "name": self.name, "verdict": None} | (
+            super().wire()
+        )
+
+
+def exit_code(reports: Sequence[Report]) -> int:
+    """That of the strongest verdict."""
+    return min((report.exit_code for report in reports), key=[1, 4, 3, 0].index)

@@ -1,0 +1,129 @@
+"""The report for a terminal: the answer first, and a screen at most unless all is asked for."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import click
+
+from nvcre.api.status import NodeState, Verdict
+from nvcre.api.text import count
+from nvcre.cli.report import words
+from nvcre.cli.report.baseline import NOTICEABLE
+from nvcre.cli.report.model import Baseline, Report
+from nvcre.cli.terminal import hostlist, one_line, paint, section, table
+
+_COLOURS = {Verdict.PASSED: "green", Verdict.FAILED: "red", Verdict.REFUSED: "red"}
+_NAMES_WIDTH = 36
+
+Entry = tuple[Sequence[str], str]
+"""Nodes, and what is said of them."""
+
+
+def render(report: Report, source: str = "", everything: bool = False) -> str:
+    """`source` is how a command line names this report, for the closing advice."""
+    answer = paint(words.answer(report), _COLOURS.get(report.verdict or Verdict.INCOMPLETE))
+    length = "" if report.merged_from else words.length(report)
+    head = [
+        "  ".join(
+            filter(None, [one_line(report.name), answer, one_line(words.fleet(report)), length])
+        )
+    ]
+    if report.nodes:
+        head.append(" | ".join(words.counts(report).values()))
+    rows = [words.category_row(category, report) for category in report.categories]
+    blocks = [
+        head,
+        table([words.COLUMNS, *rows]) if rows else [],
+        _findings(report, everything),
+        _baseline(report.baseline, everything) if report.baseline else [],
+        _advice(report, one_line(source)) if source else [],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def uncoloured(report: Report) -> str:
+    """All of it, for a file."""
+    return click.unstyle(render(report, everything=True))
+
+
+def _findings(report: Report, everything: bool) -> list[str]:
+    def nodes(title: str, state: NodeState, colour: str, room: int) -> list[str]:
+        entries = [([n.name for n in ns], said) for ns, said in words.alike(report, state)]
+        return _section(title, entries, colour, None if everything else room)
+
+    room = None if everything else 2
+    faults = [
+        f"{fault.key.rpartition('/')[2]} {fault.value} "
+        f"({hostlist(fault.nodes, room and _NAMES_WIDTH)}): {fault.message}"
+        for fault in report.fabric_faults
+    ]
+    if room and len(faults) > room + 1:
+        faults[room:] = [f"and {len(faults) - room} more; --all lists them"]
+    title = "WHY" if report.verdict else "NOW"
+    return [
+        *section(
+            title, words.explanations(report), None, None if everything or not report.nodes else 6
+        ),
+        *nodes("FAILED", NodeState.FAILED, "red", 5),
+        *section("FABRIC", faults, "red", room),
+        *nodes("SUSPECT", NodeState.SUSPECT, "yellow", 2),
+        *nodes("UNTESTED", NodeState.UNTESTED, "yellow", 2),
+        *nodes("SLOW", NodeState.PASSED, "yellow", 1),
+        *_section("PASSED", _sign_off(report), "green", None),
+        *section("NOTE", report.notes),
+    ]
+
+
+def _sign_off(report: Report) -> list[Entry]:
+    by_run = defaultdict(list)
+    for node in report.nodes:
+        if node.run and node.result == NodeState.PASSED:
+            by_run[f"in {node.run}"].append(node.name)
+    return [(names, run) for run, names in by_run.items()]
+
+
+def _section(title: str, entries: Sequence[Entry], colour: str, room: int | None) -> list[str]:
+    """At most `room` entries in full, and one that names the nodes of the rest."""
+    shown = entries[:room] if room and len(entries) > room + 1 else entries
+    names = [hostlist(nodes, room and _NAMES_WIDTH) for nodes, _ in shown]
+    column = min(max(map(len, names), default=0), _NAMES_WIDTH // 2)
+    lines = [
+        f"{name:{column}}  {one_line(said)}".strip()
+        for name, (_, said) in zip(names, shown, strict=True)
+    ]
+    if rest := {name for nodes, _ in entries[len(shown) :] for name in nodes}:
+        lines.append(f"also {hostlist(rest, 50)}; --all says why")
+    return section(title, lines, colour, room and (2 if len(entries) <= 3 else 1))
+
+
+def _baseline(baseline: Baseline, everything: bool) -> list[str]:
+    compared = f"{baseline.name}, in {count(baseline.compared, 'test')} with a speed"
+    if baseline.compared and not baseline.slower:
+        compared += f": nothing is {NOTICEABLE}% slower or more"
+    medians = [words.slowdown(change) for change in baseline.slower if not change.nodes]
+    entries = [(c.nodes, words.slowdown(c)) for c in baseline.slower if c.nodes]
+    return [
+        *section("BASELINE", [compared]),
+        *section("SLOWER", medians, "yellow"),
+        *_section("" if medians else "SLOWER", entries, "yellow", None if everything else 4),
+        *section("WARNING", _first(baseline.differences, everything), "yellow"),
+    ]
+
+
+def _first(lines: Sequence[str], everything: bool) -> Iterable[str]:
+    if everything or len(lines) <= 4:
+        return lines
+    return [*lines[:3], f"and {len(lines) - 3} more differences; --all lists them"]
+
+
+def _advice(report: Report, source: str) -> list[str]:
+    if report.verdict is None:
+        return [f"Follow:   nvcre report {source} --watch"]
+    advice = [f"Evidence: nvcre report {source} --bundle evidence.tgz"] if report.nodes else []
+    if not report.merged_from and any(category.problems for category in report.categories):
+        # A rerun needs the cluster, so it takes the name even where the report came from a file.
+        live = source.split()[0] == report.name
+        named = source if live else one_line(shlex.join([report.name, "-n", report.namespace]))
+        advice.append(f"Retest:   nvcre rerun {named}")
+    return advice

@@ -1,0 +1,105 @@
+"""What every form of the report says in the same words."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from nvcre.api.quantities import format_duration
+from nvcre.api.status import NodeState, Verdict
+from nvcre.api.text import count
+from nvcre.cli.report.model import Category, Node, Report, Slowdown
+from nvcre.controller.plan.outliers import figure
+
+FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
+COLUMNS = ["CATEGORY", "PASSED", "MEDIAN", "WORST", "FLOOR"]
+
+
+def answer(report: Report) -> str:
+    return (report.verdict or "Running").upper()
+
+
+def utc(moment: datetime | None) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if moment else "-"
+
+
+def fleet(report: Report) -> str:
+    """`512 GB300 nodes, RoCE`; empty if no node was planned."""
+    if not report.counts.total:
+        return ""
+    nodes = count(report.counts.total, f"{report.gpu.upper()} node".strip())
+    return f"{nodes}, {FABRICS.get(report.fabric, report.fabric)}" if report.fabric else nodes
+
+
+def length(report: Report) -> str:
+    end = report.completion_time or report.report_time
+    return format_duration(max(0, (end - report.start_time).total_seconds()))
+
+
+def counts(report: Report) -> dict[NodeState, str]:
+    states = (NodeState.PASSED, NodeState.FAILED, NodeState.SUSPECT, NodeState.UNTESTED)
+    names = {state: state.lower() for state in states}
+    if report.verdict is None:
+        names[NodeState.UNTESTED] = "not through yet"
+    return {state: f"{getattr(report.counts, state.lower())} {names[state]}" for state in states}
+
+
+def category_row(category: Category, report: Report) -> list[str]:
+    passed = f"{category.passed}/{category.tested}"
+    if category.status == "Running":
+        passed = "running"
+    elif category.status == "Pending":
+        passed = "not run" if report.verdict else "waiting"
+    if not (speed := category.speed):
+        return [category.label, passed, "", "", ""]
+    floor = category.criteria.get(f"thresholds.{speed.metric}", "none")
+    floor = floor if speed.floor is None else f"{speed.floor:g}"
+    median = f"{figure(speed.median)} {speed.unit}"
+    return [category.label, passed, median, figure(speed.worst), floor]
+
+
+def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
+    """The nodes in a state, by what is said of them, less those that are told of otherwise."""
+    behind_fault = {name for fault in report.fabric_faults for name in fault.nodes}
+    by_message = defaultdict(list)
+    for node in report.nodes:
+        told = node.reason == "FabricFault" and node.name in behind_fault
+        waiting = report.verdict is None and node.reason == "NotRun"
+        remarkable = state != NodeState.PASSED or node.message
+        if node.result == state and remarkable and not (told or waiting):
+            by_message[node.message or node.reason].append(node)
+    return [(nodes, message) for message, nodes in by_message.items()]
+
+
+def explanations(report: Report) -> Iterator[str]:
+    """Why the verdict is what it is, where the results of the nodes do not say so."""
+    refusals = [check for check in report.checks if check.status == "False"]
+    for check in refusals:
+        yield from (f"{check.type}: {line}" for line in check.message.splitlines())
+    by_nodes = report.reason in ("WorkflowFailed", "AllWorkflowsSucceeded")
+    if report.verdict == Verdict.FAILED:
+        by_nodes &= bool(report.counts.failed or report.counts.suspect)
+    elif report.verdict == Verdict.INCOMPLETE:
+        by_nodes &= bool(report.counts.untested)
+    if report.message and not (refusals or by_nodes):
+        yield report.message
+
+
+def slowdown(change: Slowdown) -> str:
+    figures = f"{figure(change.before)} to {figure(change.after)} {change.unit}"
+    return f"{change.category}: {figures}, {change.percent:.0f}% slower"
+
+
+def versions(report: Report) -> list[list[str]]:
+    """Rows of what ran, and at which version or digest."""
+    found = defaultdict(set, {"nvcre": {report.nvcre_version}})
+    found["driver label"] = {node.driver for node in report.nodes if node.driver}
+    for category in report.categories:
+        for program, seen in category.versions.items():
+            found[program].update(seen)
+        for image, digest in category.images.items():
+            found[image].add(digest)
+    return [
+        [name, ", ".join(sorted(seen - {""})) or "not reported"]
+        for name, seen in found.items()
+        if seen
+    ]

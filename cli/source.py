@@ -1,0 +1,237 @@
+"""Makes a Certification from a file, a profile or categories, and the flags that change it."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+import click
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from nvcre.api import names
+from nvcre.api.base import Object
+from nvcre.api.certification import Certification, Fabric
+from nvcre.api.documents import explain
+from nvcre.api.options import TestScale
+from nvcre.api.result import MEASURED
+from nvcre.api.text import listing, nearest
+from nvcre.catalog.load import Catalog
+from nvcre.cli.common import InputError, note, options, read_manifest
+from nvcre.cli.terminal import expand_hostlist
+
+Flags = Mapping[str, Any]
+
+_NUMBERS = {
+    "nodes_per_job": "Nodes in a group. Default: all.",
+    "gpus_per_node": "GPUs to test on each node. Default: by architecture.",
+    "repeat_count": "Passes over all groups.",
+    "max_steps": "Training steps.",
+    "exit_duration_mins": "Minutes after which training ends.",
+    "max_restarts": "Restarts of training from a checkpoint.",
+    "startup_stall_timeout_seconds": "Time allowed until the first training step.",
+}
+_USED_BY: dict[str, Callable[[Any], bool]] = {
+    "nodesPerJob": lambda entry: entry.launch != "pod",
+    "testScale": lambda entry: entry.launch == "mpi",
+    "diagnoseOnFailure": lambda entry: entry.launch == "mpi",
+    "enableMNNVL": lambda entry: entry.tool in ("nccl", "training"),
+    "networkAttachments": lambda entry: entry.tool != "dcgm",
+} | dict.fromkeys(
+    [*map(to_camel, list(_NUMBERS)[3:]), "enableCheckpoint", "storageClassName"],
+    lambda entry: entry.tool == "training",
+)
+"""The options that only some categories read."""
+
+
+def _flag(name: str, help: str, **more: Any) -> Callable[[Any], Any]:
+    return click.option(f"--{name.replace('_', '-')}", help=help, **more)
+
+
+def _several(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return _flag(name, help, metavar=metavar, multiple=True)
+
+
+def _switch(name: str, help: str) -> Callable[[Any], Any]:
+    """`--name` and `--name=false` both work, as with Go's flags."""
+    return _flag(name, help, type=bool, is_flag=False, flag_value=True, metavar="[=BOOL]")
+
+
+source_options = options(
+    click.argument("file", type=click.File("rb"), required=False),
+    _flag("cert_file", "The same as FILE.", type=click.File("rb")),
+    _flag("profile", "smoke, acceptance, or one of your catalog.", metavar="NAME"),
+    _several("category", "NAME,...", "Tests to run in order; `nvcre categories` lists them."),
+    _flag("name", "Default: the file's, else one with the time in it."),
+    click.option("-l", "--selector", metavar="KEY=VALUE,...", multiple=True, help="Node labels."),
+    _several("node_names", "NAME,...", "Only these nodes. Ranges such as gpu-[01-16] work."),
+    _flag("max_nodes", "At most this many nodes.", type=int),
+    _flag("include_cordoned", "Test cordoned nodes too.", is_flag=True),
+    _several("threshold", "[CATEGORY:]KEY=EXPR", "Such as 'busBandwidthGBps=value >= 300'."),
+    _flag("test_scale", "How nodes are grouped.", type=click.Choice(get_args(TestScale))),
+    _switch("diagnose_on_failure", "After a collective fails, search for the fault."),
+    _several("topology_key", "LABEL,...", "Node labels that name switches, narrowest first."),
+    _flag("fabric", "Default: by platform, or detected.", type=click.Choice(get_args(Fabric))),
+    _flag("deadline", "Stop the run after this long, such as 8h.", metavar="DURATION"),
+    *(_flag(name, help, type=int) for name, help in _NUMBERS.items()),
+    _switch("enable_checkpoint", "Save training's checkpoints to a volume."),
+    _flag("storage_class", "The class of the checkpoint volume."),
+    _switch("enable_mnnvl", "Use multi-node NVLink."),
+    _several("network_attachments", "NET=RESOURCE,...", "Multus networks, in place of detection."),
+    _several("multus_networks", "NET,...", "The same, paired with --extended-resources."),
+    _several("extended_resources", "RESOURCE,...", "One for each of --multus-networks."),
+    _several("workload_pull_secret", "NAME,...", "Existing pull secrets for the test pods."),
+)
+
+
+def certification_from(flags: Flags, catalog: Catalog) -> Certification:
+    """A flag beats the file or the profile, in every category."""
+    manifest = _base(flags, catalog)
+    spec = manifest["spec"]
+    if flags["name"]:
+        manifest["metadata"] |= {"name": flags["name"], "generateName": None}
+    spec["target"] = _target(spec["target"], flags)
+    changes = _changes(flags)
+    for key, value in changes.items():
+        _warn_if_unused(key, spec, catalog)
+        spec[key] = value
+    for block in (spec, *(category.get("options", {}) for category in spec["categories"])):
+        rivals = {"nicResourceName"} if "networkAttachments" in changes else set()
+        for key in rivals | (changes.keys() if block is not spec else set()):
+            block.pop(key, None)
+    for threshold in sorted(flags["threshold"], key=lambda text: ":" in text.partition("=")[0]):
+        _set_threshold(threshold, spec, catalog)
+    try:
+        return Certification.model_validate(manifest, by_name=False)
+    except ValidationError as error:
+        problems = (explain(Certification, problem) for problem in error.errors()[:10])
+        raise InputError("\n".join(f"a flag sets {problem}" for problem in problems)) from None
+
+
+def _base(flags: Flags, catalog: Catalog) -> Object:
+    sources = {"FILE": "file", "--cert-file": "cert_file"}
+    sources |= {"--profile": "profile", "--category": "category"}
+    given = [shown for shown, key in sources.items() if flags[key]]
+    if len(given) != 1:
+        found = f"; found {' and '.join(given)}" if given else ", such as --profile smoke"
+        raise click.UsageError(f"give one of FILE, --profile and --category{found}")
+    if file := flags["file"] or flags["cert_file"]:
+        return read_manifest(file).wire()
+
+    if (profile := flags["profile"]) and profile not in catalog.profiles:
+        raise InputError(f"--profile {profile} is unknown; use one of {listing(catalog.profiles)}")
+    spec: Object = {"categories": [_category(name, catalog) for name in _items(flags["category"])]}
+    name = f"{profile or 'nvcre'}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+    return {
+        "metadata": {"name": name, "labels": {names.MANAGED_BY: "nvcre"}},
+        "spec": {"target": {"nodeSelector": {names.GPU_PRESENT: "true"}}}
+        | (catalog.profiles[profile].wire()["spec"] if profile else spec),
+    }
+
+
+def _category(name: str, catalog: Catalog) -> Object:
+    """The domain may be left out."""
+    found = [full for full in catalog.categories if name in (full, full.partition("/")[2])]
+    if len(found) != 1:
+        advice = f"did you mean {nearest(name, catalog.categories)}?"
+        known = listing(catalog.categories, 100)
+        raise InputError(f"--category {name} is unknown; {advice} The catalog has {known}")
+    return dict(zip(("domain", "variant"), found[0].split("/"), strict=True))
+
+
+def _items(values: tuple[str, ...]) -> list[str]:
+    return [item.strip() for value in values for item in value.split(",")]
+
+
+def _pairs(flags: Flags, name: str, example: str) -> list[tuple[str, str]]:
+    pairs = []
+    for item in _items(flags[name]):
+        key, sign, value = item.replace("==", "=").partition("=")
+        if not (key and sign) or key.endswith("!"):
+            raise InputError(f"--{name.replace('_', '-')} {item!r} is not a pair like {example}")
+        pairs.append((key.strip(), value.strip()))
+    return pairs
+
+
+def _target(target: Object, flags: Flags) -> Object:
+    if labels := dict(_pairs(flags, "selector", f"{names.GPU_PRODUCT}=NVIDIA-GB300")):
+        target["nodeSelector"] = target.get("nodeSelector", {}) | labels
+    if flags["node_names"]:
+        target["nodeNames"] = node_names(flags["node_names"])
+    if flags["max_nodes"] is not None:
+        target["maxNodes"] = flags["max_nodes"]
+    return target | ({"includeCordoned": True} if flags["include_cordoned"] else {})
+
+
+def node_names(values: tuple[str, ...]) -> list[str]:
+    try:
+        return list(dict.fromkeys(name for value in values for name in expand_hostlist(value)))
+    except ValueError:
+        example = "gpu-01,gpu-[05-08,12]"
+        raise InputError(
+            f"--node-names {','.join(values)!r} is not a list like {example}"
+        ) from None
+
+
+def _changes(flags: Flags) -> Object:
+    # As in NVCRE (Go), 0 leaves an option unset, except where 0 is one of its values.
+    numbers = {to_camel(n): flags[n] for n in _NUMBERS if flags[n] or n == "max_restarts"}
+    same = ("test_scale", "diagnose_on_failure", "fabric", "deadline", "enable_checkpoint")
+    changes = numbers | {to_camel(name): flags[name] for name in same}
+    changes |= {
+        "enableMNNVL": flags["enable_mnnvl"],
+        "storageClassName": flags["storage_class"],
+        "topologyKeys": _items(flags["topology_key"]) or None,
+        "networkAttachments": _attachments(flags) or None,
+        "imagePullSecrets": [{"name": n} for n in _items(flags["workload_pull_secret"])] or None,
+    }
+    return {key: value for key, value in changes.items() if value is not None}
+
+
+def _attachments(flags: Flags) -> list[Object]:
+    pairs = _pairs(flags, "network_attachments", "rdma-net=nvidia.com/mlnxnics")
+    networks, resources = _items(flags["multus_networks"]), _items(flags["extended_resources"])
+    if pairs and (networks or resources):
+        raise InputError("give --network-attachments or --multus-networks, not both")
+    if len(networks) != len(resources):
+        raise InputError(
+            f"--multus-networks has {len(networks)} entries and --extended-resources has "
+            f"{len(resources)}; they are paired by position, so give as many of each"
+        )
+    pairs += zip(networks, resources, strict=True)
+    return [{"network": network, "resourceName": resource} for network, resource in pairs]
+
+
+def _entry(category: Object, catalog: Catalog) -> Any:
+    """None for a category that only the controller's catalog may have."""
+    return catalog.categories.get(f"{category['domain']}/{category['variant']}")
+
+
+def _warn_if_unused(key: str, spec: Object, catalog: Catalog) -> None:
+    entries = [_entry(category, catalog) for category in spec["categories"]]
+    if key in _USED_BY and all(entries) and not any(map(_USED_BY[key], entries)):
+        note(f"Warning: the flag for {key} has no effect, as no category of this run reads it.")
+
+
+def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
+    """On each category that measures it. A category's thresholds replace those under `spec`."""
+    where, _, expression = text.partition("=")
+    scope, _, key = where.strip().rpartition(":")
+    keys = [key for each in MEASURED.values() for key in each]
+    if key not in keys or not expression.strip():
+        example = f"'{nearest(key, keys)}=value >= 300'"
+        raise InputError(f"--threshold {text!r} should be like {example}; keys: {listing(keys)}")
+
+    used = False
+    for category in spec["categories"]:
+        entry = _entry(category, catalog)
+        measured = MEASURED[entry.tool] if entry else keys
+        called = ("", category["variant"], f"{category['domain']}/{category['variant']}")
+        if key in measured and scope in called:
+            own = category.setdefault("options", {})
+            inherited = {k: v for k, v in spec.get("thresholds", {}).items() if k in measured}
+            own["thresholds"] = (own.get("thresholds") or inherited) | {key: expression.strip()}
+            used = True
+    if not used:
+        among = listing({category["variant"] for category in spec["categories"]})
+        which = f"category called {scope}" if scope else "category"
+        raise InputError(f"--threshold {text!r}: no {which} measures {key}; the run has {among}")

@@ -1,0 +1,110 @@
+"""Text for people: escaping, colour, tables, and long lists of nodes in few characters."""
+
+import os
+import re
+import shutil
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import click
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
+_RANGES = re.compile(r"([^\[\],]*)\[([0-9,-]+)\]")
+_MAX_RANGE = 10_000
+
+
+def plain(text: str) -> str:
+    """Control and direction characters spelt out, so that no terminal or parser obeys them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(plain(text).split())
+
+
+def paint(text: str, colour: str | None) -> str:
+    """click drops the codes where the output is not a terminal."""
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return click.style(text, fg=colour, bold=True)
+
+
+def width() -> int:
+    return max(60, min(120, shutil.get_terminal_size((100, 24)).columns))
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def section(
+    title: str, entries: Iterable[str], colour: str | None = None, lines_each: int | None = None
+) -> list[str]:
+    """Entries under one another, with the title beside the first."""
+    lines = [
+        line
+        for entry in entries
+        for line in textwrap.wrap(
+            plain(entry),
+            width() - 10,
+            subsequent_indent="  ",
+            max_lines=lines_each,
+            placeholder=" ...",
+            break_on_hyphens=False,
+        )
+    ]
+    margin = paint(title, colour) + " " * (10 - len(title))
+    return [(" " * 10 if number else margin) + line for number, line in enumerate(lines)]
+
+
+def hostlist(names: Iterable[str], limit: int | None = None) -> str:
+    """`gpu-[017,289-306]`. Beyond `limit` characters, the first few and how many more."""
+    ordered = sorted(set(names))
+    shown = len(ordered)
+    while len(text := _folded(ordered[:shown])) > (limit or len(text)) and shown > 1:
+        shown = shown * 3 // 4
+    return text + (f" and {len(ordered) - shown} more" if shown < len(ordered) else "")
+
+
+def _folded(names: Sequence[str]) -> str:
+    numbers: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for name in names:
+        match = _NUMBERED.fullmatch(name)
+        key = (match[1], len(match[2])) if match else (name, 0)
+        numbers[key] += [int(match[2])] if match else []
+
+    parts = []
+    for (prefix, digits), found in numbers.items():
+        spans = []
+        for _, run in groupby(enumerate(found), lambda pair: pair[1] - pair[0]):
+            first, *rest = (f"{number:0{digits}}" for _, number in run)
+            spans.append(f"{first}-{rest[-1]}" if rest else first)
+        parts.append(f"{prefix}[{','.join(spans)}]" if len(found) > 1 else prefix + "".join(spans))
+    return ",".join(parts)
+
+
+def expand_hostlist(text: str) -> list[str]:
+    """The names in `a,gpu-[017,289-306]`. Raises ValueError."""
+
+    def expand(match: re.Match[str]) -> str:
+        names = []
+        for span in match[2].split(","):
+            first, _, last = span.partition("-")
+            numbers = range(int(first), int(last or first) + 1)
+            if not 0 < numbers.stop - numbers.start <= _MAX_RANGE:
+                raise ValueError(span)
+            names += [f"{match[1].strip()}{number:0{len(first)}}" for number in numbers]
+        return ",".join(names)
+
+    if re.search(r"\][^,\s]", text):
+        raise ValueError(text)
+    names = _RANGES.sub(expand, text).replace(",", " ").split()
+    if not names or not all(re.fullmatch(r"[-.\w]+", name) for name in names):
+        raise ValueError(text)
+    return names
