@@ -41,6 +41,7 @@ class Reason(StrEnum):
     WORKFLOW_CREATED = "WorkflowCreated"
     WORKFLOW_RUNNING = "WorkflowRunning"
     START_BLOCKED = "StartBlocked"
+    CONTROLLER_ERROR = "ControllerError"
 
     ALL_WORKFLOWS_SUCCEEDED = "AllWorkflowsSucceeded"
     WORKFLOW_FAILED = "WorkflowFailed"

@@ -34,7 +34,11 @@ class NotFound(ApiError):
 
 
 class Conflict(ApiError):
-    """The name is taken, or the object changed since it was read."""
+    """The object changed since it was read, or a quota did while it was being admitted."""
+
+
+class AlreadyExists(Conflict):
+    pass
 
 
 class Expired(ApiError):
@@ -45,7 +49,9 @@ class Invalid(ApiError):
     """The object itself is refused."""
 
 
-def error_for(status: int, message: str) -> ApiError:
+def error_for(status: int, message: str, reason: str = "") -> ApiError:
+    if reason == "AlreadyExists":
+        return AlreadyExists(message, status)
     known = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}
     passing = status in (408, 429) or not 400 <= status < 500
     return known.get(status, Unavailable if passing else Invalid)(message, status)

@@ -9,6 +9,8 @@ from nvcre import __version__
 GROUP = "nvcre.nvidia.com"
 API_VERSION = f"{GROUP}/v1alpha1"
 FINALIZER = f"{GROUP}/certification-finalizer"
+UNRECORDED = f"{GROUP}/unrecorded"
+"""A finalizer that keeps a new Workflow in sight until the ledger knows that it exists."""
 CANCEL = f"{GROUP}/cancel"
 RUNNER = "nvcre-runner"
 """The ServiceAccount of test pods. A namespace that has it may run Certifications."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator, Callable
 
 import click
 import structlog
@@ -18,7 +19,7 @@ NAMES = ["startup", "planning", "judge", "refusal", "handover", "memory", "fleet
 def main(names: tuple[str, ...], nodes: int, turns: int) -> None:
     """Measure nvcre against its baselines. Run it on an otherwise idle machine."""
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    measurements = {
+    measurements: dict[str, Callable[[], AsyncIterator[object]]] = {
         "startup": startup.measure,
         "planning": planning.measure,
         "refusal": refusal.measure,

@@ -69,7 +69,7 @@ class Stopwatch:
                 self.seen.setdefault(obj["metadata"]["name"], (monotonic(), found))
                 self._changed.set()
 
-        self._cache = Cache(client, kind, note, namespace=NAMESPACE)
+        self._cache: Cache[None] = Cache(client, kind, note, namespace=NAMESPACE)
 
     async def __aenter__(self) -> "Stopwatch":
         self._task = asyncio.create_task(self._cache.run())

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from nvcre.api import kinds
+from nvcre.api import kinds, names
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.kinds import Kind
 from nvcre.api.text import listing
@@ -11,7 +11,7 @@ from nvcre.controller.handle import Handle
 from nvcre.controller.kube.client import Client
 from nvcre.controller.plan.findings import Note
 from nvcre.controller.plan.supervision import GIVE_UP
-from nvcre.controller.workflows import in_bulk
+from nvcre.controller.workflows import in_bulk, release
 
 _SETTLE = timedelta(seconds=1)
 _LONGEST = timedelta(minutes=10)
@@ -44,6 +44,8 @@ async def _delete_all(client: Client, handle: Handle, kind: Kind) -> dict[str, d
     # A namespace that is being deleted takes the controller's rights with it.
     with suppress(Forbidden, NotFound):
         async for item in client.items(kind, owner.namespace, labels=owner.selector):
+            if names.UNRECORDED in item["metadata"].get("finalizers", ()):
+                await release(client, owner.namespace, item["metadata"]["name"])
             due = item["metadata"].get("deletionTimestamp")
             found[item["metadata"]["name"]] = datetime.fromisoformat(due) if due else None
         await in_bulk(

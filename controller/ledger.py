@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object, Stored
-from nvcre.api.errors import Conflict, NotFound
+from nvcre.api.errors import AlreadyExists, NotFound
 from nvcre.api.status import NodeResult, NodeState
 from nvcre.controller.kube.client import Client
 from nvcre.controller.plan import verdict
@@ -73,7 +73,7 @@ class LedgerStore:
 
     async def write_log(self, batch: Batch, group: int, text: str) -> str:
         name = f"{batch.workflow}-log-{group}"
-        with suppress(Conflict):  # What was read before a crash is as good.
+        with suppress(AlreadyExists):  # What was read before a crash is as good.
             await self._client.create(self._config_map(name, "log") | {"data": {"log": text}})
         return name
 
@@ -109,7 +109,7 @@ class LedgerStore:
     async def _overwrite(self, config_map: Object) -> None:
         try:
             await self._client.create(config_map)
-        except Conflict:
+        except AlreadyExists:
             await self._client.replace(config_map)
 
     def _config_maps(self, name: str, record: str, key: str, data: bytes) -> list[Object]:

@@ -3,12 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from time import time
 
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.errors import ApiError
 from nvcre.api.quantities import after, seconds
 from nvcre.controller import deletion
 from nvcre.controller.handle import Handle
@@ -67,7 +69,15 @@ class Reconciler:
         run = self._runs.pop(uid, None)
         handle = run.handle if run else Handle(self._client, certification)
         handle.refresh(certification)
-        moment = await self._pass(handle, run, woken, now)
+        try:
+            moment = await self._pass(handle, run, woken, now)
+        except Exception as error:
+            if not isinstance(error, ApiError) and not is_finished(handle.object):
+                message = f"The controller raised {type(error).__name__}; see its log. It retries."
+                phase = verdict.in_progress(Reason.CONTROLLER_ERROR, message)
+                with suppress(ApiError):
+                    await handle.write_status(phase, [], now)
+            raise
         if is_finished(handle.object) and not is_held(handle.object) and self._world.knows(uid):
             self._concluded.add(uid)
 

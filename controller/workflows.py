@@ -11,7 +11,7 @@ import structlog
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.api.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
+from nvcre.api.errors import AlreadyExists, ApiError, Forbidden, Invalid, NotFound
 from nvcre.api.kinds import Kind
 from nvcre.api.target import Target
 from nvcre.catalog.keys import with_ssh_key
@@ -51,6 +51,14 @@ async def in_bulk(work: Iterable[Coroutine[Any, Any, object]]) -> None:
     await together(*map(limited, work))
 
 
+async def release(client: Client, namespace: str, workflow: str) -> None:
+    """Take nvcre's finalizer off, and leave Argo's. Ours is first, as it came with the object."""
+    first = {"path": "/metadata/finalizers/0"}
+    steps = [first | {"op": "test", "value": names.UNRECORDED}, first | {"op": "remove"}]
+    with suppress(NotFound, Invalid):
+        await client.edit(kinds.WORKFLOW, workflow, namespace, steps)
+
+
 @dataclass
 class Workflows:
     """The batches of one run. Every step may be repeated after a crash."""
@@ -63,6 +71,7 @@ class Workflows:
     store: LedgerStore
     _made: set[tuple[str, str]] = field(default_factory=set)
     _first_tried: dict[str, datetime] = field(default_factory=dict)
+    _released: set[str] = field(default_factory=set)
     _removed: set[tuple[str, bool]] = field(default_factory=set)
     _warnings: tuple[datetime | None, Mapping[str, str]] = (None, {})
 
@@ -80,6 +89,9 @@ class Workflows:
                 obstacle, retry_at = error.args[0], now + error.args[1]
         if workflow and not batch.created_at:
             batch = await self._save(batch, created_at=now)
+        if workflow and workflow.is_held and workflow.name not in self._released:
+            await release(self.client, self.owner.namespace, workflow.name)
+            self._released.add(workflow.name)
 
         orders = await self._decide(batch, workflow, obstacle, stop, now)
         if retry_at:
@@ -131,6 +143,7 @@ class Workflows:
 
     async def _create(self, batch: Batch) -> Workflow:
         *surroundings, workflow = self._builder(batch.category).objects(batch)
+        workflow["metadata"]["finalizers"] = [names.UNRECORDED]
         try:
             await in_bulk(map(self._ensure, surroundings))
             await in_bulk(
@@ -141,7 +154,7 @@ class Workflows:
             return read_workflow(await self.client.create(self.owner.owning(workflow)))
         except (Forbidden, Invalid, NotFound) as error:
             raise _NotYet(f"The API server refuses to create it: {error}", _REFUSED_POLL) from None
-        except Conflict:
+        except AlreadyExists:
             holder = await self.client.get(kinds.WORKFLOW, batch.workflow, self.owner.namespace)
             if holder is None or read_workflow(holder).owner == self.owner.uid:
                 raise
@@ -153,7 +166,7 @@ class Workflows:
     async def _ensure(self, obj: Object) -> None:
         if (key := (obj["kind"], obj["metadata"]["name"])) not in self._made:
             filled = with_ssh_key(obj) if Kind.of(obj) == kinds.SECRET else obj
-            with suppress(Conflict):  # The name holds the Certification's UID, so it is ours.
+            with suppress(AlreadyExists):  # The name holds the Certification's UID, so it is ours.
                 await self.client.create(self.owner.owning(filled))
             self._made.add(key)
 
@@ -286,7 +299,7 @@ class Workflows:
         pending, namespace = pod.phase == "Pending", self.owner.namespace
         if (pod.uid, pending) in self._removed:
             return
-        with suppress(NotFound, Conflict):
+        with suppress(NotFound):
             if pending:
                 status = {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]}
                 await self.client.patch(

@@ -19,7 +19,7 @@ from tenacity import (
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
-from nvcre.api.errors import NoCluster, NotFound, Unavailable, error_for
+from nvcre.api.errors import ApiError, NoCluster, NotFound, Unavailable, error_for
 from nvcre.api.kinds import Kind
 from nvcre.controller.kube import config
 
@@ -98,6 +98,11 @@ class Client:
         path = kind.path(name, namespace, subresource)
         return _parse(await self.request("PATCH", path, {}, change, "application/merge-patch+json"))
 
+    async def edit(self, kind: Kind, name: str, namespace: str | None, steps: list[Object]) -> None:
+        """A JSON patch. Raises Invalid if one of its tests fails."""
+        path = kind.path(name, namespace)
+        await self.request("PATCH", path, {}, steps, "application/json-patch+json")
+
     async def apply(self, obj: Object, manager: str = "nvcre") -> Object:
         path = Kind.of(obj).path(obj["metadata"]["name"], obj["metadata"].get("namespace"))
         query: Query = {"fieldManager": manager, "force": "true"}
@@ -160,7 +165,7 @@ class Client:
         method: str,
         path: str,
         query: Query,
-        body: Object | bytes | None = None,
+        body: Object | list[Object] | bytes | None = None,
         content_type: str = "application/json",
     ) -> bytes:
         async with self._open(method, path, query, body, _REQUEST, content_type) as response:
@@ -181,7 +186,7 @@ class Client:
         method: str,
         path: str,
         query: Query,
-        body: Object | bytes | None,
+        body: Object | list[Object] | bytes | None,
         limit: aiohttp.ClientTimeout,
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -210,7 +215,7 @@ class Client:
                 if status == 401 and "BearerToken" in configuration.api_key:
                     configuration.api_key["BearerToken"] = ""  # Makes the next request reload it.
                 if status >= 300:
-                    raise error_for(status, _complaint(await response.read(), status))
+                    raise _refusal(await response.read(), status)
                 yield response
 
     @contextmanager
@@ -230,12 +235,14 @@ def _parse(data: bytes) -> Object:
     return parsed
 
 
-def _complaint(data: bytes, status: int) -> str:
-    """The message of a Status object, or the plain text that a proxy sends in its place."""
+def _refusal(data: bytes, status: int) -> ApiError:
+    """From a Status object, or from the plain text that a proxy sends in its place."""
     try:
-        return str(json.loads(data)["message"])
+        body = json.loads(data)
+        return error_for(status, str(body["message"]), body.get("reason", ""))
     except (ValueError, KeyError, TypeError):
-        return f"HTTP {status}: {' '.join(data[:200].decode(errors='replace').split())}"
+        text = " ".join(data[:200].decode(errors="replace").split())
+        return error_for(status, f"HTTP {status}: {text}")
 
 
 @asynccontextmanager

@@ -61,6 +61,7 @@ class Workflow:
     """Empty until an Argo controller claims it."""
     message: str
     is_shut_down: bool
+    is_held: bool = False
 
     @property
     def is_over(self) -> bool:
@@ -79,6 +80,7 @@ def read_workflow(workflow: Object) -> Workflow:
         phase=status.get("phase", ""),
         message=clip(status.get("message") or next(filter(None, held), ""), 512),
         is_shut_down=bool(workflow["spec"].get("shutdown")),
+        is_held=names.UNRECORDED in metadata.get("finalizers", ()),
     )
 
 

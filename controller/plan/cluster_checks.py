@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType, Reason
-from nvcre.api.errors import Conflict, Forbidden, Invalid, NotFound
+from nvcre.api.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from nvcre.api.kinds import Kind
 from nvcre.catalog.keys import with_ssh_key
 from nvcre.catalog.recipe import Recipe
@@ -99,7 +99,7 @@ async def check_accepted(
             what = f"the {metadata['labels'][names.ROLE]} pod"
         try:
             await survey.dry_run(with_ssh_key(obj) if kind == kinds.SECRET else obj)
-        except (Conflict, NotFound):
+        except (AlreadyExists, NotFound):
             return  # A missing namespace or CRD has a check of its own.
         except (Forbidden, Invalid) as error:
             if not (isinstance(error, Forbidden) and error.lacks_right):
@@ -122,7 +122,7 @@ async def _secret_exists(name: str, namespace: str, survey: Survey) -> bool:
     metadata = {"name": name, "namespace": namespace}
     try:
         await survey.dry_run({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
-    except Conflict:
+    except AlreadyExists:
         return True
     except Invalid as error:
         raise Forbidden(str(error)) from None

@@ -184,3 +184,37 @@ async def test_a_run_that_nvcre_go_finished_is_left_alone_and_can_be_deleted(lab
 
     await eventually(released, "the finalizer to go")
     assert (await lab.get())["status"] == status and await lab.all(kinds.WORKFLOW) == []
+
+
+async def test_a_workflow_deleted_before_it_was_recorded_is_not_made_again(lab):
+    lab.fault(lab.fleet("onprem-h100", 1)[0], "hang")
+
+    async def delete_and_lose_the_reply(method, path, query):
+        if is_write(method, query) and path.endswith("/workflows"):
+            (workflow,) = await lab.all(kinds.WORKFLOW)
+            await lab.admin.delete(kinds.WORKFLOW, workflow["metadata"]["name"], lab.namespace)
+            raise error_for(504, "the reply was lost")
+
+    lab.after_request = delete_and_lose_the_reply
+    status = await lab.certify("nccl-loopback")
+
+    assert status["categoryStatuses"][0]["reason"] == "WorkflowDeleted"
+    assert await lab.all(kinds.WORKFLOW) == []
+
+
+async def test_a_conflict_is_not_taken_for_an_object_that_exists(lab):
+    lab.fault(lab.fleet("onprem-h100")[0], "hang")
+    refused = set()
+
+    async def conflict_once(method, path, query):
+        if is_write(method, query) and (method, path) not in refused:
+            refused.add((method, path))
+            raise error_for(409, "Operation cannot be fulfilled on resourcequotas")
+
+    lab.before_request = conflict_once
+    await lab.submit("nccl-all-reduce", timeoutPerJob="5s")
+    await lab.running("launcher")
+    assert [len(await lab.all(kind)) for kind in (kinds.SECRET, kinds.SERVICE)] == [1, 1]
+
+    assert (await lab.finished())["verdict"] == "Failed"
+    assert await lab.live_pods() == []
