@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo test lint e2e setup lock
+.PHONY: bench chaos demo test lint e2e setup lock
 
 demo: setup  ## A refusal and a pass, on simulated GPUs
 	$(BIN)/python -m sandbox demo
@@ -20,6 +20,9 @@ e2e: setup  ## The rendered pods and the chart, on kind
 
 bench: setup  ## Speed and memory against baselines; about 30 minutes on 2 idle cores
 	$(BIN)/python -m bench
+
+chaos: setup  ## Certifications under 500 faults, and the invariants that must hold
+	$(BIN)/python -m bench.chaos
 
 setup: .venv/ready  ## The virtual environment, and the cluster's programs in the user's cache
 	$(BIN)/python -m sandbox setup

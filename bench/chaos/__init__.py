@@ -1,0 +1,1 @@
+"""Drives Certifications through real Argo under seeded faults, and checks four invariants."""

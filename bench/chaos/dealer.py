@@ -1,0 +1,169 @@
+"""Deals the deck: delivers each fault, and counts it once it has been delivered."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from time import monotonic
+from typing import TextIO
+
+import aiohttp
+
+from bench.chaos import proxy
+from bench.chaos.faults import Card, Fault, Tally
+from bench.chaos.invariants import verdict_of
+from bench.chaos.replicas import Replicas
+from bench.chaos.witness import Life, Witness
+from bench.chaos.workload import NAMESPACE, PATIENCE, Operator, until
+from nvcre.api import kinds, names
+from nvcre.api.errors import Conflict
+from nvcre.api.kinds import Kind
+from nvcre.controller.kube.client import Client
+from sandbox.cluster import Cluster
+
+_HANDS = 3
+"""Faults that wait in the proxy at once."""
+_ALONE_SHARE = 0.8
+"""The rest of the deck meets two replicas, where a kill costs a Lease's duration."""
+_TRY_SECONDS = 20
+_VICTIMS = {
+    Fault.WORKFLOW_DELETED: kinds.WORKFLOW,
+    Fault.POD_DELETED: kinds.POD,
+    Fault.NODE_REPLACED: kinds.NODE,
+    Fault.NODE_DELETED: kinds.NODE,
+}
+
+
+class Dealer:
+    def __init__(
+        self,
+        cluster: Cluster,
+        admin: Client,
+        seen: Witness,
+        operator: Operator,
+        replicas: Replicas,
+        journal: TextIO,
+    ) -> None:
+        self._cluster, self._admin, self._seen = cluster, admin, seen
+        self._operator, self._replicas, self._journal = operator, replicas, journal
+        self.tally = Tally()
+        self.proxy = proxy.Proxy(cluster, replicas.kill, self.tally, self._delivered)
+        self.with_two_replicas = 0
+
+    async def deal(self, deck: Sequence[Card]) -> bool:
+        """Whether every card was delivered. One that finds nothing to hit is tried again."""
+        deadline, left = monotonic() + 2 * PATIENCE + 5 * len(deck), len(deck)
+        hands = asyncio.Semaphore(_HANDS)
+
+        async def insist(card: Card) -> None:
+            nonlocal left
+            while monotonic() < deadline:
+                if await self._play(card):
+                    left -= 1
+                    return
+
+        async with asyncio.TaskGroup() as tasks:
+            for position, card in enumerate(deck):
+                await hands.acquire()
+                if position == int(_ALONE_SHARE * len(deck)):
+                    self._replicas.scale(2)
+                task = tasks.create_task(insist(card))
+                if card.fault in proxy.FAULTS:
+                    task.add_done_callback(lambda _: hands.release())
+                else:
+                    hands.release()  # Requests go on failing while it waits for its victim.
+        self.proxy.stormy = False
+        return left == 0
+
+    def _delivered(self, fault: Fault, detail: str = "") -> None:
+        self.tally.by_fault[fault] += 1
+        self.with_two_replicas += self._replicas.count > 1
+        print(f"{datetime.now(UTC):%T.%f} {fault} {detail}", file=self._journal, flush=True)
+
+    async def _play(self, card: Card) -> bool:
+        if card.fault in proxy.FAULTS:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.proxy.play(card), _TRY_SECONDS)
+                return True
+            return False
+        await asyncio.sleep(card.chance)
+        if card.fault in _VICTIMS:
+            return await self._delete(card, _VICTIMS[card.fault])
+        if card.fault == Fault.KILL and not self._replicas.kill(self.proxy.leader, card.pause):
+            return False
+        if card.fault == Fault.COMPACTION and not await self._compact():
+            return False
+        if card.fault == Fault.API_RESTART:
+            restart = partial(asyncio.to_thread, self._cluster.restart_api_server)
+            await self._operator.undisturbed(restart)
+        if card.fault == Fault.ARGO_RESTART:
+            await self._operator.undisturbed(partial(self._restart_argo, card.pause))
+        self._delivered(card.fault)
+        return True
+
+    async def _restart_argo(self, pause: float) -> None:
+        self._cluster.processes.kill("argo")
+        await asyncio.sleep(pause)
+        self._cluster.processes.restart("argo")
+
+    async def _compact(self) -> bool:
+        """It counts once a controller has been told that its watch's version is gone."""
+
+        async def compact() -> None:
+            page = await anext(self._admin.pages(kinds.NAMESPACE))
+            revision = int(page["metadata"]["resourceVersion"])
+            await asyncio.sleep(2)  # For the witness to be sent all that came before.
+            self._seen.compacted = revision
+            url = f"{self._cluster.etcd_address}/v3/kv/compaction"
+            async with aiohttp.request("POST", url, json={"revision": revision}) as reply:
+                await reply.read()
+
+        await self._operator.undisturbed(compact)
+        before = self.proxy.expiries
+        return await until(lambda: self.proxy.expiries > before, _TRY_SECONDS)
+
+    async def _delete(self, card: Card, kind: Kind) -> bool:
+        await until(partial(self._victims, kind), _TRY_SECONDS)
+        return await self._operator.undisturbed(partial(self._strike, card, kind))
+
+    async def _strike(self, card: Card, kind: Kind) -> bool:
+        if not (victims := self._victims(kind)):
+            return False
+        victim = victims[int(card.chance * len(victims))]
+        namespace = None if kind == kinds.NODE else NAMESPACE
+        if (found := await self._admin.get(kind, victim.name, namespace)) is None:
+            return False
+        try:
+            grace = 0 if card.skip % 3 == 0 else None
+            await self._admin.delete(
+                kind, victim.name, namespace, uid=victim.uid, grace_seconds=grace
+            )
+        except Conflict:
+            return False
+        for trial in self._operator.trials:
+            if victim.name in trial.nodes or victim.label(names.CERTIFICATION_UID) == trial.uid:
+                trial.deleted.add(victim.uid)
+        self._delivered(card.fault, victim.name)
+        if card.fault == Fault.NODE_REPLACED:
+            await asyncio.sleep(card.pause)
+            kept = {key: found["metadata"][key] for key in ("name", "labels", "annotations")}
+            await self._admin.create(found | {"metadata": kept})
+        return True
+
+    def _victims(self, kind: Kind) -> list[Life]:
+        """Of the latest Workflow of each run that is exposed and has no verdict."""
+        victims = []
+        for trial in self._operator.trials:
+            workflows = self._seen.of(trial.uid, kinds.WORKFLOW)
+            if not (trial.exposed and workflows) or workflows[-1].going:
+                continue
+            if verdict_of(trial, self._seen):
+                continue
+            pods = self._seen.of(trial.uid, kinds.POD)
+            victims += {
+                kinds.WORKFLOW: workflows[-1:],
+                kinds.POD: [p for p in pods if p.label(names.WORKFLOW) == workflows[-1].name],
+                kinds.NODE: [n for n in self._seen.of("", kinds.NODE) if n.name in trial.nodes],
+            }[kind]
+        return [victim for victim in victims if not victim.going]

@@ -1,0 +1,80 @@
+"""The kinds of fault, and the deck of them that a seed gives."""
+
+import math
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Fault(StrEnum):
+    CONFLICT = "409"
+    THROTTLE = "429"
+    ERROR = "500"
+    LOST_REPLY = "reply dropped after a write"
+    KILL_AFTER_WRITE = "controller killed after a write"
+    HALF_OPEN = "watch left half open"
+    KILL = "controller killed at random"
+    API_RESTART = "API server restarted"
+    ARGO_RESTART = "Argo restarted"
+    COMPACTION = "etcd compacted under a watch"
+    WORKFLOW_DELETED = "Workflow deleted"
+    POD_DELETED = "pod deleted"
+    NODE_REPLACED = "Node deleted and registered again"
+    NODE_DELETED = "Node deleted for good"
+
+
+_PER_500 = {
+    Fault.CONFLICT: 90,
+    Fault.THROTTLE: 85,
+    Fault.ERROR: 90,
+    Fault.LOST_REPLY: 90,
+    Fault.KILL_AFTER_WRITE: 40,
+    Fault.HALF_OPEN: 35,
+    Fault.KILL: 20,
+    Fault.API_RESTART: 2,
+    Fault.ARGO_RESTART: 6,
+    Fault.COMPACTION: 10,
+    Fault.WORKFLOW_DELETED: 10,
+    Fault.POD_DELETED: 15,
+    Fault.NODE_REPLACED: 4,
+    Fault.NODE_DELETED: 3,
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    fault: Fault
+    skip: int = 0
+    """How many requests that it could hit go by first."""
+    pause: float = 0
+    """Seconds that what it kills stays away."""
+    chance: float = 0
+    """From 0 to 1. It picks the victim, and among the fault's variants."""
+
+
+def deck(seed: int, size: int) -> list[Card]:
+    """At least `size` cards, with every kind of fault among them.
+
+    A short deck deletes no Node for good, as Kubernetes takes a minute to remove such a one's pods.
+    """
+    draw = random.Random(seed)
+    counts = {fault: math.ceil(share * size / 500) for fault, share in _PER_500.items()}
+    if size < 100:
+        counts[Fault.ERROR] += counts.pop(Fault.NODE_DELETED)
+    faults = list(Counter(counts).elements())
+    draw.shuffle(faults)
+    return [
+        Card(fault, draw.randrange(12), min(draw.expovariate(1), 5), draw.random())
+        for fault in faults
+    ]
+
+
+@dataclass
+class Tally:
+    """Only faults that were delivered."""
+
+    by_fault: Counter[Fault] = field(default_factory=Counter)
+    by_write: Counter[tuple[Fault, str]] = field(default_factory=Counter)
+    writes: set[str] = field(default_factory=set)
+    """Each kind of write that the controller made while faults were dealt."""

@@ -1,0 +1,88 @@
+"""The body of one controller process. Replicas are forked from a process that has imported this."""
+
+import asyncio
+import gc
+import multiprocessing
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Model
+from nvcre.api.certification import CertificationSpec
+from nvcre.catalog.load import load_catalog
+from nvcre.catalog.recipe import Installation
+from nvcre.controller import logs, main, preview, queue
+from nvcre.controller.kube import lease
+from nvcre.controller.kube.client import Client
+from nvcre.controller.plan.category import Request
+from nvcre.controller.plan.children import Workflow
+from nvcre.controller.plan.offline import imagined_fleet
+from nvcre.controller.plan.records import Batch, Owner
+from nvcre.controller.plan.targets import Overrides
+from nvcre.controller.settings import Settings
+from nvcre.controller.workflows import Workflows
+
+_SETTINGS = Settings(load_catalog(), Installation(), marks_limit_percent=100)
+
+
+def serve(kubeconfig: str, log: Path, leader_elect: bool, adoption: bool) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
+    logs.configure("info", as_json=True)
+    _shorten_waits()
+    if not adoption:
+        _remove_adoption()
+    asyncio.run(main.run(_SETTINGS, main.Process(kubeconfig, leader_elect=leader_elect)))
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(0)
+
+
+def _shorten_waits() -> None:
+    """A half-open watch, a dead leader and a row of errors then cost seconds each."""
+    construct = Client.__init__
+
+    def with_short_watches(self: Client, *arguments: Any, **options: Any) -> None:
+        construct(self, *arguments, **options)
+        self.watch_seconds = 4
+
+    Client.__init__ = with_short_watches  # type: ignore[method-assign]
+    lease.DURATION_SECONDS, lease.TERM_SECONDS = 8, 6
+    queue.MAX_BACKOFF_SECONDS = 2
+
+
+def _remove_adoption() -> None:
+    """A Workflow whose creation is not on record is made afresh, instead of being adopted."""
+    find = Workflows._find
+
+    async def find_if_recorded(self: Workflows, batch: Batch) -> Workflow | None:
+        if batch.created_at:
+            return await find(self, batch)
+        await self.client.delete(kinds.WORKFLOW, batch.workflow, self.owner.namespace)
+        return None
+
+    Workflows._find = find_if_recorded  # type: ignore[method-assign]
+
+
+def _warm_up() -> None:
+    """Models are built on first use, which would cost each replica more than the rest of it."""
+    models: list[type[Model]] = [Model]
+    for model in models:
+        models += model.__subclasses__()
+        model.model_rebuild(raise_errors=False)
+    category = {"domain": "communication", "variant": "nccl-all-reduce"}
+    target = {"nodeSelector": {names.GPU_PRODUCT: "NVIDIA-H100-80GB-HBM3"}}
+    spec = CertificationSpec.model_validate({"target": target, "categories": [category]})
+    request = Request(Owner("a", "b", "c"), spec, _SETTINGS.catalog, _SETTINGS.installation)
+    if fleet := imagined_fleet(request, Overrides(), None):
+        asyncio.run(preview.offline(request, fleet))
+    gc.freeze()
+
+
+_warm_up()

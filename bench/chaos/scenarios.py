@@ -1,0 +1,74 @@
+"""The Certifications that a run is made of, each with the outcome that it must have."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nvcre.api.base import Object
+from nvcre.api.status import Verdict
+from sandbox.names import Fault
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    nodes: int
+    categories: Sequence[str]
+    verdict: Verdict | None
+    """Unless a Workflow, pod or Node of it is deleted. None where it is itself deleted first."""
+    options: Object = field(default_factory=dict)
+    planted: Mapping[int, Fault] = field(default_factory=dict)
+    """By the node's index. Such a node must never pass."""
+    blames: bool = False
+    """The planted nodes must be found."""
+    fleet: str = "onprem-h100"
+    copies: int = 1
+    """Certifications that want the same nodes at once."""
+    interrupt: Literal["delete", "cancel"] | None = None
+    """What the operator does once the test runs."""
+
+
+_ALL_REDUCE, _LOOPBACK = "communication/nccl-all-reduce", "communication/nccl-loopback"
+_DCGM, _TRAINING = "diagnostics/dcgm-level1", "training/nemotron5-8b"
+_HANG = {0: Fault.HANG}
+
+SCENARIOS = (
+    Scenario("overflow", 3, [_ALL_REDUCE, _DCGM], Verdict.PASSED, {"nodesPerJob": 2}),
+    Scenario("overlap", 2, [_ALL_REDUCE], Verdict.PASSED, fleet="oci-gb300", copies=2),
+    Scenario("training", 2, [_TRAINING], Verdict.PASSED),
+    Scenario("expiry", 2, [_LOOPBACK], Verdict.PASSED, {"ttlAfterFinished": "1s"}),
+    Scenario("ecc", 2, [_LOOPBACK, _DCGM], Verdict.FAILED, {}, {1: Fault.ECC}, blames=True),
+    Scenario(
+        "diagnose",
+        4,
+        [_ALL_REDUCE],
+        Verdict.FAILED,
+        {"testScale": "diagnose"},
+        {2: Fault.CRASH},
+        blames=True,
+    ),
+    Scenario("timeout", 1, [_LOOPBACK], Verdict.FAILED, {"timeoutPerJob": "3s"}, _HANG),
+    Scenario(
+        "blocked", 1, [_DCGM], Verdict.INCOMPLETE, {"startTimeout": "5s"}, {0: Fault.NO_SANDBOX}
+    ),
+    Scenario("cancel", 2, [_ALL_REDUCE], Verdict.INCOMPLETE, {}, _HANG, interrupt="cancel"),
+    Scenario("delete", 2, [_ALL_REDUCE], None, {}, _HANG, interrupt="delete"),
+)
+
+
+@dataclass
+class Trial:
+    """One Certification of a scenario, and what was done to it."""
+
+    scenario: Scenario
+    name: str
+    uid: str
+    nodes: Sequence[str]
+    exposed: bool = False
+    """Its Workflows, pods and Nodes may be deleted."""
+    deleted: set[str] = field(default_factory=set)
+    """The UIDs of those that were."""
+
+    @property
+    def faulty(self) -> set[str]:
+        return {self.nodes[index] for index in self.scenario.planted}
