@@ -1,6 +1,8 @@
 """Two runs of one Certification: refused without an RDMA network, and passed with one."""
 
 import shlex
+import subprocess
+import sys
 import tempfile
 import textwrap
 import time
@@ -62,12 +64,12 @@ def _pass(cluster: Cluster) -> None:
     assert network is not None
     _say(f"The demo has made the NAD {network['metadata']['name']}. nvcre finds it by itself.")
     _kubectl(cluster, f"delete certification {_NAME}")
-    status, seconds = _certify(cluster, Verdict.PASSED)
-    _say(f"Passed after {seconds:.0f} s. Its status has a result for each category:")
-    for category in status.category_statuses or []:
-        bandwidth = (category.metrics or {}).get("busBandwidthGBps")
-        figure = f", with a bus bandwidth of {bandwidth:.0f} GB/s" if bandwidth else ""
-        click.echo(f"    {category.variant}: {category.status}{figure}")
+    _, seconds = _certify(cluster, Verdict.PASSED)
+    _say(f"Passed after {seconds:.0f} s. This is what nvcre found:")
+    click.secho(f"$ nvcre report {_NAME}", fg="cyan")
+    command = [sys.executable, "-m", "nvcre", "report", _NAME, f"--kubeconfig={cluster.kubeconfig}"]
+    if code := subprocess.run(command, cwd=REPOSITORY).returncode:
+        raise SandboxError(f"nvcre report ended with code {code}, although the run passed.")
     click.echo()
 
 

@@ -13,7 +13,9 @@ from sandbox.kubelet.node import Node
 from sandbox.kubelet.retry import persist
 from sandbox.rest import manifest
 
+Write = Callable[[], Awaitable[object]]
 CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+_WRITERS = 8
 _DRA = "resource.k8s.io/v1"
 
 _PROVISIONER = ("volume.kubernetes.io/storage-provisioner", f"{names.PREFIX}volumes")
@@ -23,9 +25,9 @@ class Drivers:
     def __init__(self, client: Client, tasks: asyncio.TaskGroup, kubelet_port: int) -> None:
         self._client = client
         self._kubelet_port = kubelet_port
-        # One writer keeps the order, as when a node is deleted and made again.
-        self._writes: asyncio.Queue[Callable[[], Awaitable[object]]] = asyncio.Queue()
-        tasks.create_task(self._write())
+        self._queues = [asyncio.Queue[Write]() for _ in range(_WRITERS)]
+        for queue in self._queues:
+            tasks.create_task(_drain(queue))
         self.caches = [
             Cache(client, kinds.COMPUTE_DOMAIN, _claim_template, self._follow),
             Cache(client, kinds.VOLUME_CLAIM, _volume, self._follow),
@@ -34,8 +36,8 @@ class Drivers:
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and new.kubelet_port != self._kubelet_port:
             change = {"status": kubelet_address(self._kubelet_port)}
-            self._writes.put_nowait(
-                lambda: self._client.patch(kinds.NODE, new.name, None, change, "status")
+            self._later(
+                new.name, lambda: self._client.patch(kinds.NODE, new.name, None, change, "status")
             )
         if _channel(old) != _channel(new):
             self._follow(_channel(old), _channel(new))
@@ -43,16 +45,19 @@ class Drivers:
     def _follow(self, old: Object | None, new: Object | None) -> None:
         """Make what a watched object calls for, or delete what it no longer does."""
         if new:
-            self._writes.put_nowait(lambda: self._client.apply(new, "sandbox"))
+            self._later(new["metadata"]["name"], lambda: self._client.apply(new, "sandbox"))
         elif old:
             name, namespace = old["metadata"]["name"], old["metadata"].get("namespace")
-            self._writes.put_nowait(
-                lambda: self._client.delete(kinds.Kind.of(old), name, namespace)
-            )
+            self._later(name, lambda: self._client.delete(kinds.Kind.of(old), name, namespace))
 
-    async def _write(self) -> None:
-        while True:
-            await persist(await self._writes.get())
+    def _later(self, name: str, write: Write) -> None:
+        """Writes to one name keep their order, as when a node is deleted and made again."""
+        self._queues[hash(name) % _WRITERS].put_nowait(write)
+
+
+async def _drain(queue: asyncio.Queue[Write]) -> None:
+    while True:
+        await persist(await queue.get())
 
 
 def _channel(node: Node | None) -> Object | None:
