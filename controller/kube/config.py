@@ -1,8 +1,11 @@
-"""Finds the cluster and the credentials, as kubectl does."""
+"""Finds the cluster and the credentials, as kubectl does, and keeps a token fresh."""
 
 import asyncio
+import logging
 import os
+from datetime import UTC, datetime
 from pathlib import Path
+from time import monotonic
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
@@ -13,25 +16,31 @@ from nvcre.api.errors import NoCluster
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PLUGIN_SECONDS = 60
 _REREAD_SECONDS = 60
+_TOKEN = "BearerToken"
+
+# The library logs a plugin's failure as well as raising it, and the CLI would print both.
+logging.getLogger("kubernetes_asyncio.config").addHandler(logging.NullHandler())
 
 
 async def load(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str]:
     """The client's configuration and the default namespace."""
     configuration = Configuration()
     paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    if _has_file(paths):
+        loader = await _load_file(paths, context, configuration)
+        current = loader.current_context or {}
+        # By the context's name, or a later `kubectl config use-context` would send this server
+        # another cluster's token.
+        configuration.refresh_api_key_hook = _Refresher(paths, current["name"], loader).refresh
+        return configuration, current["context"].get("namespace", "default")
+    if kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise NoCluster(f"no kubeconfig at {paths}; give --kubeconfig or set KUBECONFIG")
     try:
-        if _has_file(paths):
-            loader = await _load_file(paths, context, configuration)
-            _keep_fresh(paths, context, configuration)
-            return configuration, (loader.current_context or {})["context"].get(
-                "namespace", "default"
-            )
-        if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-            return configuration, _pod_namespace()
-    except config.ConfigException as error:
+        # This one reads the token again by itself, once a minute.
+        config.load_incluster_config(configuration)
+        return configuration, _pod_namespace()
+    except (config.ConfigException, OSError) as error:
         raise NoCluster(f"the pod's service account cannot be used: {error}") from None
-    raise NoCluster(f"no kubeconfig at {paths}; give --kubeconfig or set KUBECONFIG")
 
 
 def _has_file(paths: str) -> bool:
@@ -45,24 +54,52 @@ def _pod_namespace() -> str:
 async def _load_file(paths: str, context: str | None, into: Configuration) -> KubeConfigLoader:
     try:
         async with asyncio.timeout(_PLUGIN_SECONDS):
-            return await config.load_kube_config(paths, context, into, persist_config=False)
+            loader = await config.load_kube_config(paths, context, into, persist_config=False)
     except Exception as error:  # The loader has no error type of its own for a malformed file.
         cause = " ".join(str(error).split()) or "its credential plugin did not answer"
         raise NoCluster(f"the kubeconfig {paths} cannot be used: {cause}") from None
+    if _TOKEN in into.api_key:
+        into.api_key[_TOKEN] = into.api_key[_TOKEN].strip()  # A tokenFile's last newline.
+    return loader
 
 
-def _keep_fresh(paths: str, context: str | None, configuration: Configuration) -> None:
-    """Load the token again as it ages. The library would run an exec plugin only once."""
-    lock = asyncio.Lock()
-    clock = asyncio.get_running_loop().time
-    loaded = clock()
+class _Refresher:
+    """Loads the token again as it ages, or once the client has blanked it after a 401.
 
-    async def refresh(_: Configuration) -> None:
-        nonlocal loaded
-        async with lock:
-            rejected = not configuration.api_key.get("BearerToken")
-            if rejected or clock() - loaded > _REREAD_SECONDS:
-                await _load_file(paths, context, configuration)
-                loaded = clock()
+    The library would read a token file, or run an exec plugin, only once.
+    """
 
-    configuration.refresh_api_key_hook = refresh
+    def __init__(self, paths: str, context: str, loader: KubeConfigLoader) -> None:
+        self._paths, self._context = paths, context
+        self._due = monotonic() + _lifetime(loader)
+        self._loading: asyncio.Task[NoCluster | None] | None = None
+
+    async def refresh(self, configuration: Configuration) -> None:
+        if configuration.api_key[_TOKEN] and monotonic() < self._due:
+            return
+        if self._loading is None or self._loading.done():
+            self._loading = asyncio.create_task(self._reload(configuration))
+        # One run serves every request, and outlives one whose own time limit is shorter.
+        error = await asyncio.shield(self._loading)
+        if error and not configuration.api_key[_TOKEN]:
+            raise error
+
+    async def _reload(self, configuration: Configuration) -> NoCluster | None:
+        fresh = Configuration()
+        try:
+            loader = await _load_file(self._paths, self._context, fresh)
+        except NoCluster as error:
+            # The token in hand may be good for a long time yet.
+            self._due = monotonic() + _REREAD_SECONDS
+            return error
+        configuration.api_key[_TOKEN] = fresh.api_key.get(_TOKEN, "")
+        self._due = monotonic() + _lifetime(loader)
+        return None
+
+
+def _lifetime(loader: KubeConfigLoader) -> float:
+    """Seconds until the token should be loaded again: most of its life, if a plugin told it."""
+    expiry: datetime | None = getattr(loader, "exec_plugin_expiry", None)
+    if expiry is None:
+        return _REREAD_SECONDS
+    return max(0.8 * (expiry - datetime.now(UTC)).total_seconds(), 1)

@@ -1,0 +1,91 @@
+"""Which of several Certifications speaks for a node, as they come and go."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+from nvcre.api import names
+from nvcre.api.status import CategoryStatus, CertificationStatus, ConfigMapRef, NodeResult
+from nvcre.controller import result_metrics
+from nvcre.controller.kube.client import connect
+from nvcre.controller.ledger import read_node_results
+from sandbox.rest import manifest
+
+
+class Watched:
+    def __init__(self, cluster, namespace, metrics, results):
+        self.api, self.namespace = cluster.api, namespace
+        self.metrics, self.results = metrics, results
+
+    def ended(self, name, at, categories=None, **nodes):
+        if nodes:
+            self.results[name] = [NodeResult(name=n, result=r, reason="") for n, r in nodes.items()]
+        spec = {"target": {"nodeNames": ["a"]}, "categories": [{"domain": "a", "variant": "b"}]}
+        self.api.create(
+            manifest(names.API_VERSION, "Certification", name, self.namespace, spec=spec)
+        )
+        status = CertificationStatus(
+            verdict="Failed",
+            completion_time=datetime.fromtimestamp(at, UTC),
+            node_results_ref=ConfigMapRef(name=name),
+            category_statuses=categories,
+        )
+        self.api.patch("Certification", f"{name}/status", {"status": status.wire()}, self.namespace)
+
+    def series(self, name, *labels):
+        (family,) = (family for family in self.metrics.collect() if family.name == name)
+        return {" ".join(s.labels[label] for label in labels): s.value for s in family.samples}
+
+    async def comes_to(self, results, passes):
+        for _ in range(1200):
+            seen = (
+                sorted(self.series("nvcre_node_result", "node", "result")),
+                self.series("nvcre_node_last_pass_timestamp_seconds", "node"),
+            )
+            if seen == (results, passes):
+                return
+            await asyncio.sleep(0.05)
+        assert seen == (results, passes)
+
+
+@pytest.fixture
+async def watched(cluster, namespace, monkeypatch):
+    results = {}
+
+    async def read(client, namespace, name):
+        return results.get(name) or await read_node_results(client, namespace, name)
+
+    monkeypatch.setattr(result_metrics, "read_node_results", read)
+    async with connect(cluster.kubeconfig) as client, asyncio.TaskGroup() as tasks:
+        metrics = result_metrics.ResultMetrics(client, {"a", "b", "c"}.__contains__)
+        running = tasks.create_task(metrics.run())
+        yield Watched(cluster, namespace, metrics, results)
+        running.cancel()
+
+
+async def test_a_node_has_its_latest_result_and_falls_back_when_that_run_is_deleted(watched):
+    watched.ended("second", 200, a="Failed", b="Passed", gone="Failed")
+    watched.ended("first", 100, a="Passed", b="Passed")
+    watched.ended("skipped", 300, a="Untested", c="Untested")
+    await watched.comes_to(["a Failed", "b Passed", "c Untested"], {"a": 100, "b": 200})
+
+    watched.api.delete("Certification", "second", watched.namespace)
+    await watched.comes_to(["a Passed", "b Passed", "c Untested"], {"a": 100, "b": 100})
+
+
+async def test_results_that_are_missing_or_damaged_hide_no_others(watched):
+    watched.api.create(manifest("v1", "ConfigMap", "damaged", watched.namespace, data={"a": "b"}))
+    watched.ended("damaged", 100)
+    watched.ended("missing", 100)
+    watched.ended("whole", 50, a="Passed")
+
+    await watched.comes_to(["a Passed"], {"a": 50})
+
+
+async def test_a_category_that_is_listed_twice_has_two_series(watched):
+    twice = [CategoryStatus(domain="d", variant="v", metrics={"goodputRatio": r}) for r in (0.5, 1)]
+    watched.ended("twice", 100, twice, a="Passed")
+    await watched.comes_to(["a Passed"], {"a": 100})
+
+    assert watched.series("nvcre_goodput_ratio", "category", "index") == {"d/v 0": 0.5, "d/v 1": 1}
