@@ -54,6 +54,8 @@ def _nccl(category: Category, options: Options, gpus: int) -> Invocation:
     size = options.max_bytes or "16G"
     if size_in_bytes(size) < 8:
         raise CatalogError(f"maxBytes is {size}, and the sweep starts at 8 bytes; raise it")
+    if size.endswith("T"):  # nccl-tests knows no unit above G.
+        size = f"{size_in_bytes(size) >> 30}G"
 
     def sweep(short: bool) -> list[str]:
         iterations = options.num_iterations or (5 if short else 100)

@@ -176,6 +176,10 @@ def test_the_sweep_is_short_only_for_isolation_and_only_by_default():
     assert sweep(recipe(LOOPBACK, numIterations=20).process) == ["16G", "10", "2"]
 
 
+def test_a_size_in_terabytes_is_passed_in_a_unit_that_nccl_tests_knows():
+    assert sweep(recipe(maxBytes="2T").process)[0] == "2048G"
+
+
 @pytest.mark.parametrize(
     ("on", "algorithm", "mnnvl"),
     [("oci gb300", "Ring", "0"), ("oci gb200", "Ring", "1"), ("gcp h100", None, "0")],
