@@ -41,17 +41,18 @@ def _start(kind: Kind, hardware: fleets.Fleet, scratch: Path) -> None:
         stand_ins = pool.submit(stand_in_image.build, kind.engine, scratch)
         others = [pool.submit(build) for build in (kind.engine.node_image, argo.images, program)]
         ours = pool.submit(nvcre_image.build, kind.engine, scratch)
-    for build in (stand_ins, *others, ours):
-        build.result()
+    stand_in_images, our_archive = stand_ins.result(), ours.result()
+    for other in others:
+        other.result()
 
     say("Starting three nodes ...")
     kind.create(provider_ids(kind, hardware))
     say("Installing Argo, the stand-ins and nvcre ...")
     install_apis(kind)
     argo.install(kind)
-    kind.load(stand_ins.result())
+    kind.load(stand_in_images)
     dress(kind, hardware)
-    kind.load_archive(ours.result())
+    kind.load_archive(our_archive)
     for namespace, service in _SERVICES:
         kind.kubectl("rollout", "status", "--timeout=300s", "--namespace", namespace, service)
     release.install(kind)

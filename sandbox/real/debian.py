@@ -22,7 +22,9 @@ def bootstrapped(*packages: str, variant: str = "essential") -> Path:
             *("unshare", "--mount", "mmdebstrap", "--quiet", f"--variant={variant}"),
             f"--include={','.join(packages)}",
             *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _UNREAD),
-            *(SUITE, folder / "layer.tar", *_host_source()),
+            SUITE,
+            folder / "layer.tar",
+            *_host_source(),
         )
         seal(folder)
 

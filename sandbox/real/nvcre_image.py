@@ -30,7 +30,8 @@ def build(engine: Engine, scratch: Path) -> Path:
 def _layers(scratch: Path) -> list[Path]:
     requirements = CHECKOUT / "requirements.txt"
     return [
-        debian.bootstrapped("python3"),
+        # The Dockerfile's base has the C++ library too. CEL needs it.
+        debian.bootstrapped("python3", "libstdc++6"),
         cached_layer(
             "requirements",
             [requirements.read_text(), debian.PYTHON, sys.version],

@@ -1,6 +1,8 @@
 """nvcre's Helm release on kind."""
 
 import json
+import tempfile
+from pathlib import Path
 
 from nvcre.api.base import Object
 from nvcre.catalog.load import load_catalog
@@ -29,6 +31,13 @@ def ensure(kind: Kind) -> None:
         install(kind)
 
 
+def refresh(kind: Kind) -> None:
+    """Bring a running cluster up to the code and the chart in the checkout."""
+    with tempfile.TemporaryDirectory(dir=kind.folder) as scratch:
+        kind.load_archive(nvcre_image.build(kind.engine, Path(scratch)))
+    install(kind, podAnnotations={"built": Path(scratch).name})
+
+
 def uninstall(kind: Kind) -> None:
     kind.helm("uninstall", NAME, *_FLAGS)
 
@@ -36,6 +45,7 @@ def uninstall(kind: Kind) -> None:
 def _catalog_images() -> list[str]:
     """Every image that a category or one of the overlays names."""
     catalog = load_catalog()
-    entries = [*catalog.categories.values(), *catalog.platforms.values()]
-    layers = [*catalog.categories.values(), *(o for entry in entries for o in entry.overlays)]
-    return sorted({layer.image for layer in layers if layer.image})
+    images = [category.image for category in catalog.categories.values()]
+    for entries in (catalog.categories, catalog.platforms):
+        images += (overlay.image for entry in entries.values() for overlay in entry.overlays)
+    return sorted(set(filter(None, images)))

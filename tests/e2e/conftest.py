@@ -20,7 +20,9 @@ FLEET = "oci-gb300"
 def kind(tmp_path_factory):
     """A new cluster, or the one whose state folder NVCRE_E2E_STATE names, which is left up."""
     if existing := os.environ.get("NVCRE_E2E_STATE"):
-        yield Kind(Path(existing).resolve())
+        kept = Kind(Path(existing).resolve())
+        release.refresh(kept)
+        yield kept
         return
     # As an interrupt, so that a cancelled job ends its cluster too.
     for ending in (signal.SIGTERM, signal.SIGHUP):
