@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from nvcre.controller.plan.evidence import WITNESSES
+from nvcre.controller.plan.fabric import Fabric, nearest
 from nvcre.controller.plan.trials import BLANKS, Trial, alike
 
 _FULL_RUNS = 3
 """How often a node may go to full scale, each time without what was found before."""
 _WIDESPREAD = 16
 """A few bad nodes can fail most of a few large groups, but not this many."""
+_NEARBY = 32
+"""How many free nodes are considered as a partner."""
 
 
 @dataclass(eq=False)
@@ -26,11 +30,11 @@ class _Cell:
 
 
 class Bisection:
-    def __init__(self, smallest: int, alone: bool) -> None:
-        self._alone = alone  # The fleet is one node, which runs without a partner.
+    def __init__(self, fabric: Fabric, smallest: int) -> None:
+        self._fabric = fabric
         self._smallest = max(smallest, 3)  # Half of three is a node alone.
         self._due: dict[str, _Cell] = {}
-        self._partners: dict[str, None] = {}
+        self._partners: set[str] = set()
         self._full_runs: Counter[str] = Counter()
         self.passed: dict[str, Trial] = {}
         """At full scale."""
@@ -45,7 +49,7 @@ class Bisection:
 
     def credit(self, name: str, trial: Trial) -> None:
         self.passed[name] = trial
-        self._partners[name] = None
+        self._partners.add(name)
         self.failure.pop(name, None)
 
     def add(self, trials: Sequence[Trial]) -> None:
@@ -68,13 +72,12 @@ class Bisection:
         """The parts of what failed; when none is left, what remains of the groups in `full`."""
         if self.widespread:
             return []
-        cells = dict.fromkeys(self._due.values())
-        if groups := self._staffed([(cell.nodes, cell.failures) for cell in cells], usable):
+        if groups := self._staffed(dict.fromkeys(self._due.values()), usable):
             return groups
         ended = {*self.passed, *self.guilty, *self.together, *self.unanswered, *self._due}
         ended.update(name for name, runs in self._full_runs.items() if runs >= _FULL_RUNS)
-        rest = [[name for name in group if name not in ended] for group in full]
-        return self._staffed([(group, []) for group in rest], usable)
+        rest = [_Cell([name for name in group if name not in ended]) for group in full]
+        return self._staffed(rest, usable)
 
     def is_part(self, group: Sequence[str]) -> bool:
         """Whether one of the next groups is less than full scale."""
@@ -98,7 +101,7 @@ class Bisection:
             self.unanswered.update(cell.nodes)
 
     def _passed(self, cell: _Cell, trial: Trial) -> None:
-        self._partners.update(dict.fromkeys(cell.nodes))
+        self._partners.update(cell.nodes)
         if cell.parent is None:
             for name in cell.nodes:
                 self.credit(name, trial)
@@ -109,8 +112,7 @@ class Bisection:
 
     def _failed(self, cell: _Cell, trial: Trial) -> None:
         self.failure.update(dict.fromkeys(cell.nodes, trial))
-        for name in cell.nodes:
-            self._partners.pop(name, None)
+        self._partners.difference_update(cell.nodes)
         cell.failures.append(trial)
         if len(cell.failures) < WITNESSES and len(cell.nodes) == 1:
             self._queue(cell)
@@ -133,21 +135,36 @@ class Bisection:
     def _queue(self, cell: _Cell) -> None:
         self._due.update(dict.fromkeys(cell.nodes, cell))
 
-    def _staffed(
-        self, wanted: Sequence[tuple[Sequence[str], Sequence[Trial]]], usable: Collection[str]
-    ) -> list[list[str]]:
-        """The groups without nodes that have gone, and with a new partner for a node alone."""
-        busy = {name for nodes, _ in wanted for name in nodes}
-        free = [name for name in self._partners if name in usable and name not in busy]
+    def _staffed(self, cells: Collection[_Cell], usable: Collection[str]) -> list[list[str]]:
+        """Their groups, without nodes that have gone, and with a partner for a node alone."""
+        busy = {name for cell in cells for name in cell.nodes}
+        free = [
+            place
+            for place, name in enumerate(self._fabric.order)
+            if name in self._partners and name in usable and name not in busy
+        ]
         groups = []
-        for nodes, failures in wanted:
-            group = [name for name in nodes if name in usable]
-            if len(group) == 1 and not self._alone:
-                met = {name for failure in failures for name in failure.nodes}
-                places = reversed(range(len(free)))
-                if (place := next((p for p in places if free[p] not in met), None)) is None:
-                    continue
-                group.append(free.pop(place))
+        for cell in cells:
+            group = [name for name in cell.nodes if name in usable]
+            if len(group) == 1 < len(self._fabric.order):
+                group = self._with_partner(group[0], cell, free)
             if group:
                 groups.append(group)
         return groups
+
+    def _with_partner(self, name: str, cell: _Cell, free: list[int]) -> list[str]:
+        """A new one, from its own group if possible: that is what the thresholds were set for."""
+        order, root = self._fabric.order, cell
+        while root.parent:
+            root = root.parent
+        met = {name for failure in cell.failures for name in failure.nodes}
+        near = (p for p in nearest(free, self._fabric.nodes[name].span) if order[p] not in met)
+        if not (places := list(islice(near, _NEARBY))):
+            return []
+        own = set(root.nodes)
+        place = min(
+            places,
+            key=lambda p: (order[p] not in own, len(self._fabric.scope((name, order[p])).span)),
+        )
+        free.remove(place)
+        return [name, order[place]]

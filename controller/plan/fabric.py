@@ -1,6 +1,7 @@
 """The tree of nodes and switches that the topology labels describe."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -81,3 +82,17 @@ class Fabric:
             else:
                 self._grow(members, keys[1:], (part, *above))
                 self.uplinks.append(part)
+
+
+def nearest(places: Sequence[int], skip: range) -> Iterator[int]:
+    """The sorted `places` outside `skip`, nearest first. Like names often share a rack."""
+    left, right = bisect_left(places, skip.start) - 1, bisect_left(places, skip.stop)
+    while left >= 0 or right < len(places):
+        if left < 0 or (
+            right < len(places) and places[right] - skip.stop < skip.start - places[left]
+        ):
+            yield places[right]
+            right += 1
+        else:
+            yield places[left]
+            left -= 1

@@ -43,7 +43,7 @@ def search(
     gone = set(absent)
     state = _State([n for n in nodes if n.name in ran or n.name not in gone], category, gone)
     state.replay(history, prior)
-    upcoming = state.next_round(history, prior)
+    upcoming = state.next_round(history)
     sentences = state.sentences(over=upcoming is None)
     results = {
         name: sentences.of(name) for name in state.fabric.order if name in ran or not upcoming
@@ -58,8 +58,9 @@ class _State:
         self._category, self._gone = category, gone
         self._limit = category.max_below_median_percent or outliers.FAR
         self._evidence = Evidence(self.fabric)
-        self._bisection = Bisection(category.min_group_size, alone=len(nodes) == 1)
+        self._bisection = Bisection(self.fabric, category.min_group_size)
         self._trials: list[Trial] = []
+        self._ordinary: list[Trial] = []
         self._first: list[Trial] = []
         self._pair_speed: dict[bool, float] = {}
         self._group_speed: dict[str, float] = {}
@@ -91,19 +92,16 @@ class _State:
             self._trials += trials
             self._bisection.add(trials)
 
-    def next_round(self, history: Sequence[Round], prior: Sequence[Round]) -> Round | None:
+    def next_round(self, history: Sequence[Round]) -> Round | None:
         if len(self._most_fail_alike()) >= outliers.PEERS:
             return None
         if not history or history[-1].probe:
-            controls = outliers.PEERS if prior and not history else 0
+            controls = outliers.PEERS if self._ordinary and not history else 0
             if pairs := next_pairs(self._evidence, self._gone, controls):
                 return _round("retest" if history else "pairs", pairs, probe=True)
-        groups = self._bisection.next_groups(self._full_groups(prior), self._usable())
-        if not groups:
-            return None
-        return _round(
-            "bisect" if any(map(self._bisection.is_part, groups)) else "full-scale", groups
-        )
+        groups = self._bisection.next_groups(self._full_groups(), self._usable())
+        stage = "bisect" if any(map(self._bisection.is_part, groups)) else "full-scale"
+        return _round(stage, groups) if groups else None
 
     def sentences(self, over: bool) -> Sentences:
         common = self._most_fail_alike()
@@ -123,12 +121,11 @@ class _State:
 
     def _replay_ordinary(self, prior: Sequence[Round]) -> None:
         limit = self._category.max_below_median_percent or float("inf")
-        for round_ in prior:
-            like = outliers.medians(round_.groups)
-            self._remember(round_.groups, like)
-            self._trials += [
-                Trial.of(*both, limit) for both in zip(round_.groups, like, strict=True)
-            ]
+        groups = [group for round_ in prior for group in round_.groups]
+        like = outliers.medians(groups)
+        self._remember(groups, like)
+        self._ordinary = [Trial.of(*both, limit) for both in zip(groups, like, strict=True)]
+        self._trials += self._ordinary
         failure = {name: trial for trial in self._trials if trial.failed for name in trial.nodes}
         self._bisection.failure.update(failure)
         for trial in self._trials:
@@ -183,10 +180,13 @@ class _State:
             and faulty.isdisjoint(node.above)
         }
 
-    def _full_groups(self, prior: Sequence[Round]) -> list[list[str]]:
-        """The ordinary groups, if there were any: they are what has to pass."""
+    def _full_groups(self) -> list[list[str]]:
+        """The ordinary groups, if there were any: they are what has to pass.
+
+        Where they overlap, the one that failed keeps its nodes.
+        """
         order, size = self.fabric.order, max(2, self._category.group_size)
-        groups = [group.nodes for round_ in prior for group in round_.groups]
+        groups = [trial.nodes for trial in sorted(self._ordinary, key=lambda t: not t.failed)]
         groups += [order[start : start + size] for start in range(0, len(order), size)]
         first = {name: group for group in reversed(groups) for name in group}
         return [[name for name in group if first[name] is group] for group in groups]

@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from itertools import product
 
 from nvcre.controller.plan.evidence import WITNESSES, Evidence
-from nvcre.controller.plan.fabric import Part
+from nvcre.controller.plan.fabric import Part, nearest
 
 _REPEATS = 3
 """For this many rounds a part may meet an old partner again, if there is no new one."""
@@ -84,7 +84,7 @@ class _Pairing:
         scope = part.above[hop]
         pools = {_Partner.GOOD: [True], _Partner.DOUBTFUL: [False], _Partner.OLD: [True, False]}
         for good in pools[kind]:
-            for place in _nearest(self._free[scope, good], part.up_to(scope)[-1].span):
+            for place in nearest(self._free[scope, good], part.up_to(scope)[-1].span):
                 node = self._nodes[place]
                 if self._suits(part, node if part.is_node else node.up_to(scope)[-1], kind):
                     self._take(own, place)
@@ -120,17 +120,3 @@ class _Pairing:
         self._booked.update(one + other)
         if len(one + other) > 2:
             self._meets.update(product(one, other), product(other, one))
-
-
-def _nearest(places: Sequence[int], skip: range) -> Iterator[int]:
-    """The sorted `places` outside `skip`, nearest first. Like names often share a rack."""
-    left, right = bisect_left(places, skip.start) - 1, bisect_left(places, skip.stop)
-    while left >= 0 or right < len(places):
-        if left < 0 or (
-            right < len(places) and places[right] - skip.stop < skip.start - places[left]
-        ):
-            yield places[right]
-            right += 1
-        else:
-            yield places[left]
-            left -= 1

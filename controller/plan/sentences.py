@@ -81,7 +81,7 @@ class Sentences:
             return NodeState.SUSPECT, "WrongValues", f"{message}: {trial.message}", [trial]
         if name in self._shared:
             return self._shared[name]
-        if trial := bisection.together.get(name):
+        if (trial := bisection.together.get(name)) and len(trial.nodes) > 1:
             message = f"a group of {len(trial.nodes)} failed twice, and no part of it failed alone"
             return NodeState.SUSPECT, "FailsAtScale", f"{message}: {trial.message}", [trial]
         if trial := bisection.passed.get(name):

@@ -71,3 +71,24 @@ def test_a_large_group_far_below_its_peers_is_held_to_them_when_it_runs_alone():
         group_size=8,
     )
     assert hunt.named("Failed") == names(9)
+
+
+def test_an_overflow_group_is_compared_with_the_regular_ones_and_runs_again_as_it_was():
+    slow = Result(verdict=Outcome.PASSED, reason="Passed", metrics={"busBandwidthGBps": 200})
+    regular = [range(start, start + 8) for start in range(0, 32, 8)]
+    hunt = Hunt(
+        Fleet(planned(34)),
+        lambda _, nodes, __: len(nodes) == 8 and name(33) in nodes and slow,
+        prior=[regular, [range(26, 34)]],
+        group_size=8,
+        max_below_median_percent=20,
+    )
+    assert hunt.named("Suspect") == names(*range(26, 34))
+
+
+def test_a_threshold_for_one_rack_is_not_tried_with_a_partner_from_another():
+    racks = [range(start, start + 16) for start in range(0, 64, 16)]
+    across = {f"s{index}": 0.85 for index in range(4)}
+    fleet = Fleet(planned(64), slow={name(15): 0.88}, uplinks=across, floor=340)
+    hunt = Hunt(fleet, prior=[racks], group_size=16)
+    assert (hunt.named("Failed"), len(hunt.named("Passed"))) == (names(15), 63)
