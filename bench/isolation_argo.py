@@ -40,10 +40,10 @@ def demonstrate() -> bool:
         click.echo(f"Round {number}: {round_.stage}, groups: {len(round_.groups)}")
     for name in found.named(NodeState.FAILED):
         click.echo(f"{name}: {found.nodes[name].reason}: {found.nodes[name].message}")
-    for fault in found.fabric_faults:
-        click.echo(f"{fault.value}: {fault.message}")
+    for switch in found.fabric_faults:
+        click.echo(f"{switch.value}: {switch.message}")
     click.echo(f"{status['verdict']} after {seconds:.0f} s: {status['nodes']}")
-    switches = [fault.nodes for fault in found.fabric_faults]
+    switches = [switch.nodes for switch in found.fabric_faults]
     named = found.named(NodeState.FAILED) == [nodes[index] for index in _FAULTS]
     return named and switches == [[nodes[index] for index in _BAD_SWITCH]]
 
