@@ -151,6 +151,11 @@ class Reconciler:
                 await self._wait(handle, Reason.WAITING_FOR_NODES, message, findings, now)
                 return min(until, deadline or until)
             findings.refuse(ConditionType.GPUS_READY, Reason.WORKFLOW_VALIDATION_FAILED, message)
+        if findings.only_quota:
+            selected = targets.select(spec.target, self._world.nodes.items.values())
+            if blocker := self._turns.take(owner, {node.name for node in selected}):
+                await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, Findings(), now)
+                return deadline
         if plan is None:
             await self._conclude(handle, verdict.refusal(findings, now), findings, now)
             return None

@@ -222,15 +222,11 @@ class Workflows:
 
     async def _fresh_pods(self, batch: Batch) -> list[Pod]:
         known = {pod.uid: pod for pod in self.world.pods_of(self.owner, batch.workflow)}
-        pods = {
-            pod.name: replace(pod, gone=True)
-            for pod in known.values()
-            if pod.deleted or pod.is_over
-        }
+        pods = {uid: replace(p, gone=True) for uid, p in known.items() if p.deleted or p.is_over}
         labels = f"{self.owner.selector},{names.WORKFLOW}={batch.workflow}"
         async for item in self.client.items(kinds.POD, self.owner.namespace, labels=labels):
             if pod := read_pod(item):
-                pods[pod.name] = replace(pod, created=known.get(pod.uid, pod).created)
+                pods[pod.uid] = replace(pod, created=known.get(pod.uid, pod).created)
         return list(pods.values())
 
     async def _pod_warnings(self, now: datetime) -> Mapping[str, str]:

@@ -36,7 +36,7 @@ class World:
         self._keys: dict[str, Key] = {}
         """Of the Certifications that are not finished, by UID."""
         self._pods: dict[str, dict[str, dict[str, Pod]]] = {}
-        """By Certification, Workflow and name. A deleted pod stays, with its last state."""
+        """By Certification, Workflow and UID. A deleted pod stays, as Argo may reuse its name."""
         self.on_node: Callable[[Node | None, Node | None], None] = lambda old, new: None
         self.on_release: Callable[[str], None] = lambda uid: None
         """Told when a Certification has finished with its nodes, or is gone."""
@@ -82,8 +82,8 @@ class World:
             return
         self.on_release(uid)
         for pods in self._pods.pop(uid, {}).values():
-            for name in pods:
-                self.pods.items.pop((key[0], name), None)
+            for pod in pods.values():
+                self.pods.items.pop((key[0], pod.name), None)
         for old in [k for k, workflow in self.workflows.items.items() if workflow.owner == uid]:
             del self.workflows.items[old]
 
@@ -103,14 +103,16 @@ class World:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod, now = new or old, datetime.now(UTC)
+        if old and new and old.uid != new.uid:  # A new list can skip the deletion in between.
+            self._pod_changed(old, None)
         if pod is None or pod.owner not in self._keys:
             return
         pods = self._pods.setdefault(pod.owner, defaultdict(dict))[pod.workflow]
         if new is None:
             pod = replace(pod, gone=True, deleted=pod.deleted or now)
-        elif (known := pods.get(pod.name)) and known.uid == pod.uid:
+        elif known := pods.get(pod.uid):
             pod = replace(pod, created=now if known.gated else known.created)
-        pods[pod.name] = pod
+        pods[pod.uid] = pod
         self._wake(self._keys[pod.owner])
 
     def _changed(self, old: Workflow | None, new: Workflow | None) -> None:

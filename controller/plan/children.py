@@ -71,14 +71,15 @@ class Workflow:
 def read_workflow(workflow: Object) -> Workflow:
     metadata, status = workflow["metadata"], workflow.get("status") or {}
     # Argo's nodes are read only for words: a pod that it may not create is explained there.
-    held = (
-        n.get("message") for n in status.get("nodes", {}).values() if n.get("phase") == "Pending"
-    )
+    pending = (node for node in status.get("nodes", {}).values() if node.get("phase") == "Pending")
+    words = (part.get("message", "") for part in (status, *pending))
     return Workflow(
         name=metadata["name"],
         owner=metadata.get("labels", {}).get(names.CERTIFICATION_UID, ""),
         phase=status.get("phase", ""),
-        message=clip(status.get("message") or next(filter(None, held), ""), 512),
+        message=clip(
+            next((text for text in words if text and text not in _ROUTINE_WAITS), ""), 512
+        ),
         is_shut_down=bool(workflow["spec"].get("shutdown")),
         is_held=names.UNRECORDED in metadata.get("finalizers", ()),
     )

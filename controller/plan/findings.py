@@ -63,6 +63,11 @@ class Findings:
         if (note := Note(message, reason, warning)) not in self.notes:
             self.notes.append(note)
 
+    @property
+    def only_quota(self) -> bool:
+        """Nothing but a quota is in the way, and a running Certification may be what fills it."""
+        return bool(self.refusals) and all("exceeded quota" in r.message for r in self.refusals)
+
     def concern(self, check: ConditionType) -> bool:
         """Whether the check has failed, or could not be made."""
         unmade = (remark for remark in self.remarks if remark.reason == Reason.NOT_CHECKED)

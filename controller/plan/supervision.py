@@ -114,7 +114,10 @@ def supervise(view: View) -> Orders:
 def _ending(
     view: View, group: Group, pods: Sequence[Pod], idle_since: datetime | None, orders: Orders
 ) -> _Ending | None:
-    judged = {pod.rank: pod for pod in pods if pod.is_judged}
+    # Argo makes a pod again if it was deleted soon after it started. The first is what counts.
+    newest_first = sorted(pods, key=lambda pod: (pod.created, not pod.gone), reverse=True)
+    judged = {pod.rank: pod for pod in newest_first if pod.is_judged}
+    pods = [pod for pod in pods if not pod.is_judged or judged[pod.rank] is pod]
     expected = 1 if view.category.recipe.launch == "mpi" else len(group.nodes)
     results = {rank: _verdict_of(pod) for rank, pod in judged.items() if pod.finished}
     stopped_short = any(r.verdict in (Outcome.FAILED, Outcome.NO_RESULT) for r in results.values())
@@ -186,6 +189,9 @@ def _interruption(
         )
         how = "was deleted" if first.deleted else f"ended: {first.trouble or 'it exited'}"
         return _Ending(_no_result("PodLost", f"{_name(first, group)} {how}"))
+    launch = next((pod.created for pod in pods if pod.is_judged), None)
+    if late := next((p for p in pods if launch and not p.is_judged and p.created > launch), None):
+        return _Ending(_no_result("PodLost", f"{_name(late, group)} replaced a lost worker"))
     if results:
         return None
     if launched and view.category.recipe.launch == "mpi" and len(pods) <= len(group.nodes):

@@ -110,3 +110,14 @@ def test_time_in_a_queue_is_free():
 
 def test_a_running_group_asks_to_be_looked_at_only_at_its_timeout():
     assert orders(pod(0), pod(1), pod(0, True, started=at(15))).wake_at == at(15 + 3600)
+
+
+def test_a_pod_that_argo_made_again_does_not_hide_the_loss():
+    again = replace(pod(1), uid="again", created=at(5))
+    assert reason(pod(0), pod(1, deleted=at(4), gone=True), again, pod(0, True)) == "PodLost"
+    assert reason(pod(0), again, launcher(CRASH)) == "PodLost"
+
+    second_launcher = replace(launcher(passed()), uid="again", created=at(5))
+    assert (
+        reason(pod(0), pod(1), pod(0, True, deleted=at(4), gone=True), second_launcher) == "PodLost"
+    )
