@@ -21,9 +21,9 @@ from nvcre.controller.marks import Marks
 from nvcre.controller.plan import planner, targets, verdict
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.findings import Findings, Note
+from nvcre.controller.plan.orders import Stop
 from nvcre.controller.plan.records import Ledger
 from nvcre.controller.plan.spec_checks import parse_spec
-from nvcre.controller.plan.supervision import Stop
 from nvcre.controller.plan.survey import Survey
 from nvcre.controller.queue import Next
 from nvcre.controller.run import Run

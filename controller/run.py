@@ -14,8 +14,8 @@ from nvcre.controller.plan import blame, networks, rounds, supervision, verdict
 from nvcre.controller.plan.blame import Assessment
 from nvcre.controller.plan.findings import Findings, Note
 from nvcre.controller.plan.objects import Builder, SentinelLeft
+from nvcre.controller.plan.orders import Orders, Stop
 from nvcre.controller.plan.records import Absence, Batch, Ledger, Round
-from nvcre.controller.plan.supervision import Orders, Stop
 from nvcre.controller.plan.survey import Survey
 from nvcre.controller.workflows import NameTaken, Workflows
 

@@ -20,8 +20,9 @@ from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.plan import rounds
 from nvcre.controller.plan.children import Pod, Workflow, read_pod, read_workflow
 from nvcre.controller.plan.objects import Builder
+from nvcre.controller.plan.orders import Orders, Stop, View
 from nvcre.controller.plan.records import Absence, Batch, Ledger, Owner, Reference
-from nvcre.controller.plan.supervision import Orders, Stop, View, supervise
+from nvcre.controller.plan.supervision import supervise
 from nvcre.controller.plan.survey import together
 from nvcre.controller.world import World
 

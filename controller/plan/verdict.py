@@ -21,8 +21,8 @@ from nvcre.api.text import clip, count, listing
 from nvcre.controller.plan import blame
 from nvcre.controller.plan.blame import Assessment
 from nvcre.controller.plan.findings import Findings
+from nvcre.controller.plan.orders import Stop
 from nvcre.controller.plan.records import Ledger, Owner
-from nvcre.controller.plan.supervision import Stop
 
 _MESSAGE_BYTES = 6144
 _CATEGORY_MESSAGES_BYTES = 8192

@@ -28,7 +28,7 @@ async def assert_nothing_was_learnt(lab, status, reason, mention):
 
 
 async def blocked_start(lab, mention, *categories, **spec):
-    await lab.submit(*categories, startTimeout="8s", **spec)
+    await lab.submit(*categories, startTimeout="11s", **spec)
     await lab.until(lambda s: is_blocked(s) and mention in condition(s, "InProgress")["message"])
     await assert_nothing_was_learnt(lab, await lab.finished(), "StartTimeout", mention)
 

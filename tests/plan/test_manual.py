@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from nvcre.api.conditions import Reason
-from nvcre.controller.plan.supervision import REMEDIES
+from nvcre.controller.plan.orders import REMEDIES
 
 PAGE = (Path(__file__).parents[2] / "docs" / "conditions.md").read_text()
 

@@ -8,8 +8,9 @@ import pytest
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.controller.plan.children import Pod, Workflow
 from nvcre.controller.plan.objects import Builder
+from nvcre.controller.plan.orders import View
 from nvcre.controller.plan.records import Group, Round
-from nvcre.controller.plan.supervision import View, supervise
+from nvcre.controller.plan.supervision import supervise
 from nvcre.judge import message
 from tests.plan.builders import NOW, OWNER, passed, planned
 

@@ -1,0 +1,89 @@
+"""What supervision is given about a batch, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from nvcre.api.result import Outcome, Result
+from nvcre.controller.plan.children import Pod, Workflow
+from nvcre.controller.plan.records import Absence, Batch, Group, PlannedCategory, Round
+
+REMEDIES = {
+    "StartTimeout": "Remove what blocks the pods, or raise startTimeout.",
+    "JobTimedOut": "Look for a hung GPU or a link that is down, or raise timeoutPerJob.",
+    "Evicted": "Run the test again, with a priorityClassName if it was preempted.",
+    "PodLost": "Find what ended the pod, and run the test again.",
+    "NoResult": "Read the pod's log, and check that the judge's image is nvcre's.",
+    "NodeNotReady": "Check the node's kubelet and kernel log, then test it again.",
+    "NodeCordoned": "Find who cordoned the node and why, then test it again.",
+    "NodeGone": "Run the test again on the nodes that exist now.",
+    "WorkflowEnded": "Read the Workflow's status and the log of Argo's controller.",
+    "WorkflowDeleted": "Run the test again; `nvcre cancel` stops a run and keeps its results.",
+}
+"""The reasons that the controller gives a group, where the judge could give none."""
+
+
+class Stop(NamedTuple):
+    """Why a whole run ends early."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class View:
+    """All that is known about a batch at one moment."""
+
+    batch: Batch
+    category: PlannedCategory
+    pods: Sequence[Pod]
+    workflow: Workflow | None
+    """None if it is not created yet, or is confirmed to be deleted."""
+    lost_nodes: Mapping[str, Absence]
+    now: datetime
+    since: datetime
+    """When the Workflow was created, or else when that was first tried."""
+    history: Sequence[Round] = ()
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """The latest Warning Event of each pod, by UID. Multus and volumes complain only there."""
+    obstacle: str | None = None
+    """Why the Workflow could not be created yet."""
+    stop: Stop | None = None
+
+
+@dataclass
+class Orders:
+    ended: dict[int, Group] = field(default_factory=dict)
+    """Groups that have just got their result."""
+    evidence: dict[int, Pod] = field(default_factory=dict)
+    """For those that did not pass, the pod whose log is worth keeping."""
+    remove: list[tuple[Pod, str]] = field(default_factory=list)
+    """Pods to end, and why."""
+    blocked: list[str] = field(default_factory=list)
+    wants_warnings: bool = False
+    holds_gpus: bool = False
+    """A pod is live that is still worth waiting for."""
+    wake_at: datetime | None = None
+
+    def not_until(self, moment: datetime, now: datetime) -> bool:
+        """Whether `moment` is still to come. If so, the batch is looked at again then."""
+        if moment > now:
+            self.wake_at = min(moment, self.wake_at or moment)
+        return moment > now
+
+
+class Ending(NamedTuple):
+    result: Result
+    culprit: str | None = None
+    by_itself: bool = False
+
+
+def pod_name(pod: Pod, group: Group) -> str:
+    return f"The pod {pod.name} on {pod.node or group.nodes[pod.rank % len(group.nodes)]}"
+
+
+def no_result(reason: str, text: str) -> Result:
+    return Result(
+        verdict=Outcome.NO_RESULT, reason=reason, message=text, remedy=REMEDIES.get(reason)
+    )
