@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -29,6 +31,7 @@ REFUSAL_SECONDS = 15
 CONTROLLER_SECONDS = 120
 _COUNT_EVERY, _REPEAT_EVERY = 15, 300
 _ROUTINE = (Reason.WORKFLOW_CREATED, Reason.WORKFLOW_RUNNING)
+_NO_STATUS = "Waiting for the controller."
 _ERASE = "\r\x1b[K"
 
 
@@ -39,7 +42,7 @@ class Progress:
         self.latest = certification
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._began = self._said_at = monotonic()
-        self._said: set[object] = set()
+        self._said = {_NO_STATUS}
         self._last = ""
         self._trouble = ""
 
@@ -102,38 +105,23 @@ class Progress:
 
     def _show(self) -> None:
         status = CertificationStatus.model_validate(self.latest.get("status") or {})
-        categories = status.category_statuses or []
-        step: object = status.phase and status.phase.message
-        line = status.phase.message if status.phase else "Waiting for the controller."
-        for number, category in enumerate(categories, 1):
-            which = f"{number}/{len(categories)} {category.variant}"
-            if category.status in ("Succeeded", "Failed") and number not in self._said:
-                good = category.status == "Succeeded"
-                self._say(
-                    f"{which}: {'done' if good else 'FAILED'}, {category.reason}".removesuffix(
-                        ", Passed"
-                    ),
-                    number,
-                )
-            elif category.status == "InProgress" and status.reason in _ROUTINE:
-                groups = f"{category.groups_done} of {count(category.groups or 0, 'group')} done"
-                step, line = (
-                    (number, category.rounds),
-                    f"{which}: round {category.rounds}, {groups}",
-                )
+        for ended in _ended(status):
+            if ended not in self._said:
+                self._say(ended, ended)
         if status.verdict:
             return
+        step, line, routine = _current(status)
         if self._trouble:
-            step = line = self._trouble
+            step, line, routine = self._trouble, self._trouble, False
         quiet = monotonic() - self._said_at
         due = quiet >= (_REPEAT_EVERY if line == self._last else _COUNT_EVERY)
-        # What blocks a run is too long for the last line, so it gets one that stays.
-        news = step is not None and step not in self._said and (not self._live or step == line)
-        if news or (due and not self._live):
+        news = step not in self._said
+        # What blocks a run is too long for a terminal's last line, so it gets one that stays.
+        if (news and not routine) if self._live else (news or due):
             self._say(line, step)
         self._draw(self._stamped(line))
 
-    def _say(self, line: str, step: object) -> None:
+    def _say(self, line: str, step: str) -> None:
         self._draw("")
         click.echo(self._stamped(line), err=True)
         self._said.add(step)
@@ -150,3 +138,24 @@ class Progress:
 
 def _has_ended(certification: Object) -> bool:
     return bool((certification.get("status") or {}).get("verdict"))
+
+
+def _ended(status: CertificationStatus) -> Iterator[str]:
+    categories = status.category_statuses or []
+    for number, category in enumerate(categories, 1):
+        if word := {"Succeeded": "done", "Failed": "FAILED"}.get(category.status):
+            why = "" if category.reason == "Passed" else f", {category.reason}"
+            yield f"{number}/{len(categories)} {category.variant}: {word}{why}"
+
+
+def _current(status: CertificationStatus) -> tuple[str, str, bool]:
+    """The step that the run is at, a line about it, and whether all goes as it should."""
+    categories = status.category_statuses or []
+    for number, category in enumerate(categories, 1):
+        if category.status == "InProgress" and status.reason in _ROUTINE:
+            step = f"{number}/{len(categories)} {category.variant}: round {category.rounds}"
+            groups = count(category.groups or 0, "group")
+            return step, f"{step}, {category.groups_done} of {groups} done", True
+    line = status.phase.message if status.phase else _NO_STATUS
+    # A message that changes only in its numbers is no new step.
+    return re.sub(r"\d+", "", line), line, status.reason in _ROUTINE

@@ -50,7 +50,7 @@ def command(earlier: str, name: str | None, node_names: tuple[str, ...], **flags
     chosen = read_names(node_names)
     manifest = where.use(lambda client: _prepare(client, earlier, name, chosen))
     if manifest is None:
-        note(f"Every node of {earlier} passed, so there is nothing to test again.")
+        note(f"Every node of {earlier} passed, so there is nothing to test again or to report.")
         return
     later = manifest["metadata"]["name"]
     if not where.namespace:
@@ -75,7 +75,7 @@ async def _prepare(
     live = {node.name: node for node in every if node.name in planned}
     busy: set[str] = set()
     with suppress(Forbidden):  # The controller then leaves a busy partner out, by name.
-        usage = await fitness.usage_by_node(Survey(client, every), planned)
+        usage = await fitness.usage_by_node(Survey(client, every))
         busy = {node for node, used in usage.items() if used.holders.get(GPU)}
     free = {n.name for n in live.values() if not (n.cordoned or n.not_ready or n.name in busy)}
     partners = retest.partners(report, nodes, report.categories, planned - free)

@@ -41,7 +41,7 @@ def _refused(flag: str) -> Callable[[Any], Any]:
         if value is not None:
             raise InputError(f"{flag} is not supported: {_ELSEWHERE[flag]}")
 
-    unseen = {"hidden": True, "expose_value": False, "is_eager": True}
+    unseen: dict[str, Any] = {"hidden": True, "expose_value": False, "is_eager": True}
     return click.option(flag, is_flag=False, flag_value="", callback=refuse, **unseen)
 
 

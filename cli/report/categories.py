@@ -43,7 +43,7 @@ class Source:
     def ran(self) -> list[Ran]:
         """Every group that has a result. The judge passes an outlier, so those are marked here."""
         batches = self.ledger.batches_of(self.index)
-        alike = defaultdict(list)
+        alike: dict[tuple[bool, int], list[float]] = defaultdict(list)
         for batch in batches:
             for group in batch.groups:
                 alike[batch.probe, len(group.nodes)] += filter(None, [outliers.speed(group)])
@@ -203,7 +203,7 @@ def _criteria(source: Source) -> dict[str, str]:
         testScale=planned.scale,
         nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
         gpusPerNode=recipe.gpus_per_node,
-        mlnxPerNode=recipe.nics_per_node if recipe.expectation.require_rdma else None,
+        mlnxPerNode=None if recipe.expectation.tool == "dcgm" else recipe.nics_per_node,
         enableMNNVL=recipe.process.env.get("NCCL_MNNVL_ENABLE"),
         repeatCount=planned.repeat_count,
         maxBytes=recipe.expectation.max_bytes,

@@ -104,7 +104,7 @@ def merge(reports: Sequence[Report]) -> Report:
         name=" + ".join(run.name for run in runs),
         namespace=runs[0].namespace,
         verdict=verdict,
-        result=verdict.upper(),  # type: ignore[arg-type]
+        result=verdict.upper(),
         platform=runs[0].platform,
         gpu=runs[0].gpu,
         fabric=runs[0].fabric,

@@ -1,7 +1,8 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
@@ -78,16 +79,22 @@ def _sign(state: NodeState) -> Element:
     return tag("span", _SIGNS[state], class_=f"sign {state.lower()}", aria_hidden="true")
 
 
+def _names(names: Iterable[str]) -> Element:
+    """A long list breaks after a comma, and never within a number."""
+    parts = re.split("(?<=,)", hostlist(names))
+    return tag("span", *(tag("span", part) for part in parts), class_="names")
+
+
 def _findings(report: Report) -> Iterator[Element]:
     def rows_of(state: NodeState, title: str) -> Iterator[list[Child]]:
         for nodes, said in words.alike(report, state):
             test = (nodes[0].category or "").partition("/")[2]
-            yield [tag("b", _sign(state), title), hostlist(n.name for n in nodes), test, said]
+            yield [tag("b", _sign(state), title), _names(n.name for n in nodes), test, said]
 
     rows = list(rows_of(NodeState.FAILED, "Failed"))
     for fault in report.fabric_faults:
         said = f"{fault.key}={fault.value}: {fault.message}"
-        rows.append([tag("b", _sign(NodeState.SUSPECT), "Fabric"), hostlist(fault.nodes), "", said])
+        rows.append([tag("b", _sign(NodeState.SUSPECT), "Fabric"), _names(fault.nodes), "", said])
     rows += rows_of(NodeState.SUSPECT, "Suspect")
     rows += rows_of(NodeState.UNTESTED, "Untested")
     rows += rows_of(NodeState.PASSED, "Slow")

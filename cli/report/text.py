@@ -10,11 +10,11 @@ from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count
 from nvcre.cli.report import words
 from nvcre.cli.report.baseline import NOTICEABLE
-from nvcre.cli.report.model import Baseline, Report
+from nvcre.cli.report.model import Baseline, Node, Report
 from nvcre.cli.terminal import hostlist, one_line, paint, section, table
 
 _COLOURS = {Verdict.PASSED: "green", Verdict.FAILED: "red", Verdict.REFUSED: "red"}
-_NAMES_WIDTH = 36
+_NAMES_WIDTH, _COLUMN = 36, 24
 
 Entry = tuple[Sequence[str], str]
 """Nodes, and what is said of them."""
@@ -49,7 +49,7 @@ def uncoloured(report: Report) -> str:
 
 def _findings(report: Report, everything: bool) -> list[str]:
     def nodes(title: str, state: NodeState, colour: str, room: int) -> list[str]:
-        entries = [([n.name for n in ns], said) for ns, said in words.alike(report, state)]
+        entries = [_entry(alike, said, report) for alike, said in words.alike(report, state)]
         return _section(title, entries, colour, None if everything else room)
 
     room = None if everything else 2
@@ -75,6 +75,15 @@ def _findings(report: Report, everything: bool) -> list[str]:
     ]
 
 
+def _entry(nodes: Sequence[Node], said: str, report: Report) -> Entry:
+    """A speed means little without its test, and several tests may have one."""
+    test = (nodes[0].category or "").partition("/")[2]
+    several = sum(bool(category.speed) for category in report.categories) > 1
+    if several and said[:1].isdigit() and test:
+        said = f"{test}: {said}"
+    return [node.name for node in nodes], said
+
+
 def _sign_off(report: Report) -> list[Entry]:
     by_run = defaultdict(list)
     for node in report.nodes:
@@ -87,7 +96,7 @@ def _section(title: str, entries: Sequence[Entry], colour: str, room: int | None
     """At most `room` entries in full, and one that names the nodes of the rest."""
     shown = entries[:room] if room and len(entries) > room + 1 else entries
     names = [hostlist(nodes, room and _NAMES_WIDTH) for nodes, _ in shown]
-    column = min(max(map(len, names), default=0), _NAMES_WIDTH // 2)
+    column = max((len(name) for name in names if len(name) <= _COLUMN), default=0)
     lines = [
         f"{name:{column}}  {one_line(said)}".strip()
         for name, (_, said) in zip(names, shown, strict=True)

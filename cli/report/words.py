@@ -66,8 +66,8 @@ def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
         waiting = report.verdict is None and node.reason == "NotRun"
         remarkable = state != NodeState.PASSED or node.message
         if node.result == state and remarkable and not (told or waiting):
-            by_message[node.message or node.reason].append(node)
-    return [(nodes, message) for message, nodes in by_message.items()]
+            by_message[node.category, node.message or node.reason].append(node)
+    return [(nodes, message) for (_, message), nodes in by_message.items()]
 
 
 def explanations(report: Report) -> Iterator[str]:

@@ -1,0 +1,253 @@
+"""The commands against the real API server, controller and Argo, as separate processes."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from nvcre.api import kinds
+from nvcre.api.names import CANCEL
+from sandbox import names as sandbox
+from sandbox import tools
+from sandbox.rest import manifest
+from tests.cli.support import BLOCK, REPOSITORY, nvcre
+
+NAMESPACE = "cli"
+DCGM = ["--category", "dcgm-level1"]
+
+
+@pytest.fixture(scope="module")
+def kubeconfig(cluster):
+    """Of a cluster with a controller, and with our namespace as its context's."""
+    cluster.enable_namespace(NAMESPACE)
+    cluster.start_controller()
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    config["contexts"][0]["context"]["namespace"] = NAMESPACE
+    path = cluster.folder / "kubeconfig.cli"
+    path.write_text(json.dumps(config))
+    yield path
+    cluster.processes.kill("nvcre")
+
+
+@pytest.fixture
+def nodes(cluster, kubeconfig, monkeypatch, tmp_path):
+    """Makes the given number of nodes, and removes them and every Certification afterwards."""
+    monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+    monkeypatch.setenv("KUBECACHEDIR", str(cluster.folder / "kubectl"))
+    programs = f"{Path(sys.executable).parent}:{tools.kubernetes_bin()}"
+    monkeypatch.setenv("PATH", programs, prepend=":")
+    monkeypatch.chdir(tmp_path)
+    cluster.add_network()
+    yield lambda count: cluster.add_nodes(count=count)
+    cluster.api.delete_all("Certification", NAMESPACE)
+    cluster.wait_for("deletion", lambda: not cluster.api.items("Certification", NAMESPACE))
+    cluster.remove_nodes()
+    cluster.remove_network()
+
+
+@pytest.fixture
+def start():
+    """Starts `nvcre` as a process, which ends with the test."""
+    started = []
+
+    def start(*arguments, stderr=subprocess.PIPE):
+        command = [sys.executable, "-m", "nvcre", *arguments]
+        process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            env=os.environ | {"TERM": "xterm"},
+            # A shell leaves SIGINT ignored in what it runs in the background.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+def read_until(stream, wanted):
+    seen = ""
+    while wanted not in seen:
+        chunk = os.read(stream, 4096).decode()
+        assert chunk, f"it ended without {wanted!r}: {seen}"
+        seen += chunk
+    return seen
+
+
+def commands_of(page):
+    """The page's console commands, after saving the files that it tells the reader to."""
+    text = (REPOSITORY / "docs" / page).read_text()
+    for name, content in re.findall(r"Save this as `(.+?)`:\n\n```yaml\n(.*?)```", text, re.DOTALL):
+        Path(name).write_text(content)
+    found = re.findall(r"^\$ ((?:.*\\\n)*.*)", text, re.MULTILINE)
+    return [command for command in found if "-m sandbox" not in command]
+
+
+def shell(command, status=0):
+    done = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
+    assert done.returncode == status, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def test_the_first_certification_works_as_written(nodes):
+    nodes(2)
+    shown = "".join(map(shell, commands_of("first-certification.md")))
+    assert "first  PASSED  2 GB300 nodes" in shown
+    assert "nightly  PASSED  2 GB300 nodes" in shown
+
+
+@pytest.mark.timeout(900)
+def test_the_acceptance_works_as_written(cluster, nodes):
+    """On a smaller fleet than the page's: three switches of three nodes."""
+    for name, switch in zip(nodes(9), [2, 2, 2, 0, 0, 0, 1, 1, 1], strict=True):
+        labels = dict.fromkeys([sandbox.SWITCH, BLOCK], f"gpu-switch-{switch}")
+        labels[sandbox.CLIQUE] = f"rack-{switch}"
+        cluster.api.patch("Node", name, {"metadata": {"labels": labels}})
+    smoke, preview, accept, evidence, rerun, sign_off, *faults, repair = commands_of(
+        "acceptance.md"
+    )
+    for command in faults:
+        shell(command)
+
+    assert "FAILED    gpu-0003" in shell(smoke, 1)
+    assert "GPU-hours" in shell(preview)
+    shown = shell(accept, 1)
+    assert "4 passed | 2 failed | 3 suspect | 0 untested" in shown
+    assert re.search(r"FABRIC .* gpu-switch-2 \(gpu-\[0000-0002\]\): \d+ GB/s inside", shown)
+    assert shell(evidence, 1) == shown
+    assert "double-bit" in shell("tar -xzOf evidence.tgz accept/failures/gpu-0003.dcgm-level4.log")
+
+    shell(f"{repair} && kubectl cordon gpu-0003")
+    assert "repaired  PASSED" in shell(rerun)
+    assert "accept + repaired  PASSED  9 GB300 nodes, RoCE\n9 passed" in shell(sign_off)
+    for command in commands_of("results.md"):
+        assert shell(f"set -o pipefail; {command}")
+
+
+def test_a_preview_and_a_run_agree_on_exclusions_and_refusals(cluster, nodes):
+    *_, last = nodes(3)
+    cluster.set_ready(last, False)
+    flags = ["--category", "nccl-all-reduce"]
+    preview = nvcre("render", *flags, "--dry-run", "-o", "summary")
+    assert preview.exit_code == 0, preview.stderr
+    for fact in ("3 GB300 nodes on oci", "EXCLUDED  gpu-0002  NotReady", "operator/rdma-net"):
+        assert fact in preview.stdout
+    objects = json.loads(nvcre("render", *flags, "--dry-run", "-o", "json").stdout)
+    assert (objects[-1]["kind"], objects[-1]["metadata"]["namespace"]) == ("Workflow", NAMESPACE)
+    assert not cluster.api.items("Workflow", NAMESPACE)
+
+    cluster.remove_network()
+    preview = nvcre("render", *flags, "--dry-run", "-o", "summary")
+    assert (preview.exit_code, "NetworkReady REFUSED" in preview.stdout) == (1, True)
+    done = nvcre("run", *flags, "--name", "early", "--wait", "--junit-file", "junit.xml")
+    assert (done.exit_code, done.stdout[:14]) == (4, "early  REFUSED")
+    assert "No NetworkAttachmentDefinition" in done.stdout
+    assert ElementTree.parse("junit.xml").getroot().get("failures") == "1"
+    assert "has no results for nodes" in nvcre("rerun", "early").stderr
+    assert "exists already" in nvcre("run", *flags, "--name", "early").stderr
+    assert "did you mean early?" in nvcre("report", "erly").stderr
+
+
+def test_ctrl_c_and_a_timeout_leave_the_run_going_until_it_is_cancelled(cluster, nodes, start):
+    cluster.annotate(nodes(2)[0], sandbox.FAULT, "hang")
+    screen, terminal = pty.openpty()
+    waiting = start("run", *DCGM, "--name", "long", "--wait", stderr=terminal)
+    os.close(terminal)
+    seen = read_until(screen, "1/1 dcgm-level1: round 1, 1 of 2 groups done")
+    assert "\n" not in seen[seen.index("round 1") :]
+    waiting.send_signal(signal.SIGINT)
+    assert "nvcre report long --watch" in read_until(screen, "nvcre cancel long")
+    assert waiting.wait() == 130
+    os.close(screen)
+
+    behind = nvcre("run", *DCGM, "--name", "behind", "--wait", "--timeout", "1s", "-o", "json")
+    assert (behind.exit_code, json.loads(behind.stdout)["verdict"]) == (3, None)
+    assert "The run goes on" in behind.stderr
+    assert "has not ended" in nvcre("rerun", "long").stderr
+    assert nvcre("cancel", "behind").exit_code == nvcre("cancel", "long").exit_code == 0
+    stored = cluster.api.get("Certification", "long", NAMESPACE)
+    assert stored["metadata"]["annotations"][CANCEL] == "true"
+    done = nvcre("report", "long", "--watch")
+    assert (done.exit_code, "1 passed | 0 failed | 0 suspect | 1 un" in done.stdout) == (3, True)
+
+    cluster.annotate("gpu-0000", sandbox.FAULT, None)
+    assert nvcre("rerun", "long").stdout == "long-rerun-1\n"
+    stored = cluster.api.get("Certification", "long-rerun-1", NAMESPACE)
+    assert stored["spec"]["target"] == {"nodeNames": ["gpu-0000"], "includeCordoned": True}
+    assert nvcre("report", "long", "long-rerun-1", "--merge", "--watch").exit_code == 0
+    assert "nothing to test again" in nvcre("rerun", "long-rerun-1").stderr
+
+
+def test_a_wait_outlives_the_api_server_and_cleans_up(cluster, nodes, start):
+    cluster.annotate(nodes(1)[0], sandbox.FAULT, "hang")
+    waiting = start("run", *DCGM, "--name", "long", "--wait", "--cleanup", "--html", "r.html")
+    seen = read_until(waiting.stderr.fileno(), "round 1, 0 of 1 group done\n")
+    cluster.processes.kill("api-server")
+    seen += read_until(waiting.stderr.fileno(), "Lost the watch")
+    cluster.restart_api_server()
+    cluster.wait_for("the cancel", lambda: nvcre("cancel", "long").exit_code == 0)
+    shown, rest = waiting.communicate()
+    assert (waiting.returncode, shown[:16]) == (3, "long  INCOMPLETE"), rest
+    assert not {"\r", "\x1b"} & set(seen + rest)
+    assert "INCOMPLETE" in Path("r.html").read_text()
+    cluster.wait_for("deletion", lambda: not cluster.api.get("Certification", "long", NAMESPACE))
+
+
+def test_cluster_info_names_the_odd_nodes(cluster, nodes):
+    assert nvcre("cluster", "info").exit_code == 1
+    names = nodes(4)
+    short = {"nvidia.com/gpu": "3", "nvidia.com/mlnxnics": "2"}
+    cluster.api.patch("Node", f"{names[1]}/status", {"status": {"allocatable": short}})
+    cluster.api.patch("Node", names[3], {"spec": {"unschedulable": True}})
+    found = json.loads(nvcre("cluster", "info", "-o", "json").stdout)
+    assert [found[key] for key in ("platform", "gpusPerNode", "totalGPUs")] == ["oci", 3, 11]
+    assert found["topology"]["racks"] == [
+        {"name": "gpu-switch-0", "nodes": names[:3], "nodeCount": 3}
+    ]
+    shown = nvcre("cluster", "info").stdout
+    for fact in ("rdma-net  nvidia.com/mlnxnics", "gpu-0001: 3 GPUs, not 4", "gpu-0001: 2 nvidia"):
+        assert fact in shown
+
+
+def test_trouble_with_the_cluster_is_one_line_and_exit_5(cluster, nodes, tmp_path):
+    def remedy(*arguments):
+        done = nvcre(*arguments)
+        assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (5, "", 1), done.stderr
+        return done.stderr
+
+    def config(name, server, token):
+        return [
+            "--kubeconfig",
+            cluster.credentials.write_kubeconfig(tmp_path / name, server, token),
+        ]
+
+    assert "set KUBECONFIG" in remedy("report", "x", "--kubeconfig", tmp_path / "none")
+    closed = f"https://127.0.0.1:{cluster.processes.reserve_port()}"
+    assert "cannot reach" in remedy("cluster", "info", *config("closed", closed, "token"))
+    assert "log in" in remedy("cancel", "x", *config("expired", cluster.server, "expired"))
+    cluster.api.apply(manifest("v1", "ServiceAccount", "nobody", NAMESPACE))
+    nobody = cluster.kubeconfig_for(NAMESPACE, "nobody")
+    assert "administrator" in remedy("run", *DCGM, "--kubeconfig", nobody)
+    assert "rbac.runNamespaces" in remedy("run", *DCGM, "-n", "nowhere")
+    assert not cluster.api.get("Namespace", "nowhere")
+
+
+def test_a_missing_crd_says_to_install_nvcre(nodes, monkeypatch):
+    """The CRD must stay for the other tests, so the CLI asks for a version that is not served."""
+    unserved = kinds.Kind("nvcre.nvidia.com/v0", "Certification")
+    monkeypatch.setattr(kinds, "CERTIFICATION", unserved)
+    done = nvcre("report", "x")
+    assert (done.exit_code, done.stderr.count("\n"), "helm install" in done.stderr) == (5, 1, True)
