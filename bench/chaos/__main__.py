@@ -57,7 +57,7 @@ def _print(outcome: Outcome) -> None:
         for finding in findings:
             click.echo(f"          {finding}")
     for finding in outcome.excused:
-        click.echo(f"known gap: {finding}")
+        click.echo(f"note: {finding}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ from nvcre.api.errors import Conflict
 from nvcre.api.kinds import Kind
 from nvcre.controller.kube.client import Client
 from sandbox.cluster import Cluster
+from sandbox.errors import SandboxError
+from sandbox.processes import wait_for
 
 _HANDS = 3
 """Faults that wait in the proxy at once."""
@@ -67,7 +69,7 @@ class Dealer:
             for position, card in enumerate(deck):
                 await hands.acquire()
                 if position == int(_ALONE_SHARE * len(deck)):
-                    self._replicas.scale(2)
+                    await self._pair_up()
                 task = tasks.create_task(insist(card))
                 if card.fault in proxy.FAULTS:
                     task.add_done_callback(lambda _: hands.release())
@@ -75,6 +77,12 @@ class Dealer:
                     hands.release()  # Requests go on failing while it waits for its victim.
         self.proxy.stormy = False
         return left == 0
+
+    async def _pair_up(self) -> None:
+        """Not before one run has made its writes, however short the deck."""
+        await until(lambda: any(verdict_of(trial, self._seen) for trial in self._operator.trials))
+        self._replicas.scale(2)
+        self.proxy.owed_on = "/leases"
 
     def _delivered(self, fault: Fault, detail: str = "") -> None:
         self.tally.by_fault[fault] += 1
@@ -95,12 +103,21 @@ class Dealer:
         if card.fault == Fault.COMPACTION and not await self._compact():
             return False
         if card.fault == Fault.API_RESTART:
-            restart = partial(asyncio.to_thread, self._cluster.restart_api_server)
-            await self._operator.undisturbed(restart)
+            await self._operator.undisturbed(self._restart_api_server)
         if card.fault == Fault.ARGO_RESTART:
             await self._operator.undisturbed(partial(self._restart_argo, card.pause))
         self._delivered(card.fault)
         return True
+
+    async def _restart_api_server(self) -> None:
+        processes, ready = self._cluster.processes, partial(self._cluster.api.answers, "/readyz")
+        processes.restart("api-server")
+        await asyncio.to_thread(wait_for, "the API server", ready, PATIENCE)
+        try:
+            processes.check()
+        except SandboxError:  # Argo exits if it was starting, and counts on its Deployment.
+            processes.restart("argo")
+            processes.check()
 
     async def _restart_argo(self, pause: float) -> None:
         self._cluster.processes.kill("argo")

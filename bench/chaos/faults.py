@@ -25,13 +25,13 @@ class Fault(StrEnum):
 
 
 _PER_500 = {
-    Fault.CONFLICT: 90,
-    Fault.THROTTLE: 85,
-    Fault.ERROR: 90,
+    Fault.CONFLICT: 95,
+    Fault.THROTTLE: 95,
+    Fault.ERROR: 95,
     Fault.LOST_REPLY: 90,
-    Fault.KILL_AFTER_WRITE: 40,
+    Fault.KILL_AFTER_WRITE: 25,
     Fault.HALF_OPEN: 35,
-    Fault.KILL: 20,
+    Fault.KILL: 15,
     Fault.API_RESTART: 2,
     Fault.ARGO_RESTART: 6,
     Fault.COMPACTION: 10,

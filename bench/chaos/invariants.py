@@ -16,7 +16,7 @@ _BATCH, _NODE_RESULTS = "batch.json.gz", "node-results.json.gz"
 
 
 class Excused(str):
-    """A repeat that follows from the run's own deletions, as the manual says. It is printed."""
+    """Printed, but no violation: Argo replaces a deleted pod that it believed to be Pending."""
 
 
 def verdict_stands(trial: Trial, seen: Witness) -> Iterator[str]:
@@ -33,14 +33,8 @@ def verdict_stands(trial: Trial, seen: Witness) -> Iterator[str]:
 
 def ran_once(trial: Trial, seen: Witness) -> Iterator[str]:
     ledger = _ledger(trial, seen)
-    for first, second in _repeats(seen.of(trial.uid, kinds.WORKFLOW), lambda life: life.name):
-        versions = ledger[first.name].versions if first.name in ledger else []
-        recorded = [revision(v) for v in versions if _batch(v).get("createdAt")]
-        unrecorded = all(at > revision(second.versions[0]) for at in recorded)
-        if first.uid in trial.deleted and unrecorded:
-            yield Excused(f"{first.name} was deleted before its creation was on record")
-        else:
-            yield f"the Workflow {first.name} was created twice"
+    for first, _ in _repeats(seen.of(trial.uid, kinds.WORKFLOW), lambda life: life.name):
+        yield f"the Workflow {first.name} was created twice"
 
     tests = [pod for pod in seen.of(trial.uid, kinds.POD) if _is_judged(pod) and _started(pod)]
     for first, second in _repeats(tests, lambda pod: (_group(pod), pod.label(names.RANK))):

@@ -47,8 +47,10 @@ class Proxy:
         self._cluster, self._kill, self._tally, self._delivered = cluster, kill, tally, delivered
         self._armed: list[_Armed] = []
         self._lease_requests = 0
+        self.owed_on = "/"
+        """Besides the cards, each kind of write with this in its path gets one kill and one lost
+        reply."""
         self.stormy = True
-        """While set, each kind of write gets one kill and one lost reply, besides the cards."""
         self.leader = 0
         self.nodes_told: set[bytes] = set()
         """Nodes that a controller has been sent."""
@@ -129,7 +131,8 @@ class Proxy:
         write = kind_of_write(request.method, request.path, body)
         self._tally.writes.add(write)
         owed = (Card(fault) for fault in _AFTER_WRITE if not self._tally.by_write[fault, write])
-        card = next(owed, None) or self._due(*_AFTER_WRITE)
+        card = next(owed, None) if self.owed_on in request.path else None
+        card = card or self._due(*_AFTER_WRITE)
         if card and (card.fault == Fault.LOST_REPLY or self._kill(slot, card.pause)):
             self._tally.by_write[card.fault, write] += 1
             self._delivered(card.fault, f"{what} ({write})")
@@ -158,6 +161,8 @@ def kind_of_write(method: str, path: str, body: bytes) -> str:
     """Such as "PUT configmaps batch": writes after which the controller resumes differently."""
     parts = _BEFORE_RESOURCE.sub("", path).split("/")
     sent = json.loads(body or b"{}")
+    if isinstance(sent, list):
+        return f"{method} {parts[0]} {sent[-1]['op']} {sent[-1]['path']}"
     metadata = sent.get("metadata") or {}
     detail = (metadata.get("labels") or {}).get(names.RECORD, "")
     if parts[0] == "certifications" and method == "PATCH":

@@ -22,7 +22,7 @@ from nvcre.controller.plan.offline import imagined_fleet
 from nvcre.controller.plan.records import Batch, Owner
 from nvcre.controller.plan.targets import Overrides
 from nvcre.controller.settings import Settings
-from nvcre.controller.workflows import Workflows
+from nvcre.controller.workflows import Workflows, release
 
 _SETTINGS = Settings(load_catalog(), Installation(), marks_limit_percent=100)
 
@@ -64,6 +64,7 @@ def _remove_adoption() -> None:
     async def find_if_recorded(self: Workflows, batch: Batch) -> Workflow | None:
         if batch.created_at:
             return await find(self, batch)
+        await release(self.client, self.owner.namespace, batch.workflow)
         await self.client.delete(kinds.WORKFLOW, batch.workflow, self.owner.namespace)
         return None
 

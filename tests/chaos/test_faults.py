@@ -24,6 +24,12 @@ def test_a_deck_is_never_short_of_cards_or_kinds(size):
     ("method", "path", "body", "kind"),
     [
         ("PATCH", kinds.NODE.path("n"), {}, "PATCH nodes"),
+        (
+            "PATCH",
+            kinds.WORKFLOW.path("w", "ns"),
+            [{"op": "remove", "path": "/a"}],
+            "PATCH workflows remove /a",
+        ),
         ("PATCH", kinds.POD.path("p", "ns", "status"), {}, "PATCH pods/status"),
         (
             "POST",

@@ -166,15 +166,9 @@ def test_whatever_outlives_the_deletion_is_named(kind):
     assert_broken(history, f"the {kind.name} ", but=kind)
 
 
-def test_a_deleted_workflow_may_come_again_only_before_its_creation_is_on_record():
-    early, late = History(None), History().run()
-    early.verdict(None)
-    early.batch(created=False)
-    early.put(kinds.WORKFLOW, "w")
-    for history in early, late:
-        history.trial.deleted.add("w")
-        history.put(kinds.WORKFLOW, "w", uid="again")
-    early.batch()
+def test_a_pod_that_argo_replaces_after_the_runs_own_deletion_is_only_noted():
+    history = History().run()
+    history.trial.deleted.add("pod")
+    history.pod("again")
 
-    assert [type(finding) for finding in early.findings()] == [Excused]
-    assert_broken(late, "created twice")
+    assert [type(finding) for finding in history.findings()] == [Excused]
