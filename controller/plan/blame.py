@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from nvcre.api.conditions import Reason
 from nvcre.api.result import MEASURED, Fault, Outcome, Result
 from nvcre.api.status import FabricFault, NodeCounts, NodeResult, NodeState
 from nvcre.api.text import clip, count, listing
@@ -14,6 +15,7 @@ from nvcre.controller.plan.records import Absence, Group, Ledger, PlannedCategor
 PASSED = "Passed"
 WORKLOAD_FAILED, THRESHOLD_VIOLATION = "WorkloadFailed", "ThresholdViolation"
 """The reasons of a blamed node. Other programs taint nodes by these two."""
+_STOPS = (Reason.CANCELLED, Reason.DEADLINE_EXCEEDED)
 _MAX_PARTNERS = 4
 _STRENGTH = {state: position for position, state in enumerate(NodeState)}
 
@@ -41,7 +43,8 @@ class Assessment:
 
     @property
     def succeeded(self) -> bool:
-        return self.has_evidence and not self.failures
+        cut_short = any(reason in _STOPS for reason, _ in self.gaps)
+        return self.has_evidence and not (self.failures or cut_short)
 
     @property
     def reason(self) -> str:

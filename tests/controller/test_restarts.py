@@ -1,6 +1,7 @@
 """Killed at any moment, the controller neither repeats nor loses a category."""
 
 import asyncio
+from collections import Counter
 
 from nvcre.api import kinds, names
 from nvcre.api.errors import error_for
@@ -24,13 +25,12 @@ async def assert_ran_once(lab, status, workflows, pods):
 async def test_killed_after_every_write(lab, monkeypatch):
     monkeypatch.setattr(groups, "NODES_PER_WORKFLOW", 1)
     lab.fleet()
-    seen, wrote = set(), asyncio.Event()
+    kills, wrote = Counter(), asyncio.Event()
 
     async def die(method, path, query):
-        # Deleting, and publishing a list, are repeated after a restart and must get further.
-        fresh = (method, path, len(seen) if method == "POST" else None) not in seen
-        if is_write(method, query) and (fresh or path.endswith(("-ledger", "/status"))):
-            seen.add((method, path, len(seen) if method == "POST" else None))
+        # A write that is repeated after each restart must be let through in the end.
+        if is_write(method, query) and kills[method, path] < (20 if method == "POST" else 4):
+            kills[method, path] += 1
             wrote.set()
             await asyncio.Event().wait()
 
@@ -46,7 +46,7 @@ async def test_killed_after_every_write(lab, monkeypatch):
     await lab.submit("nccl-all-reduce", "dcgm-level1")
     await eventually(finished, "a verdict", 240)
 
-    assert len(seen) > 20
+    assert kills.total() > 30
     await assert_ran_once(lab, await lab.finished(), workflows=3, pods=3)
 
 

@@ -226,6 +226,7 @@ async def test_cancel_stops_the_run_and_keeps_its_results(lab):
 
     status = await lab.finished()
     assert (status["verdict"], condition(status, "Failed")["reason"]) == ("Incomplete", "Cancelled")
+    assert status["categoryStatuses"][0]["status"] == "Failed"
     assert await lab.states(status) == ["Untested", "Untested", "Passed", "Passed"]
     assert await lab.live_pods() == []
 
