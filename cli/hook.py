@@ -45,9 +45,9 @@ def refuse_if_active(kubeconfig: str | None, context: str | None, **_: object) -
 @command.command("release-finalizers")
 @connection_options
 def release_finalizers(kubeconfig: str | None, context: str | None, **_: object) -> None:
-    """Remove nvcre's finalizer in every namespace. Use it only when the controller is gone."""
+    """Remove nvcre's finalizers in every namespace. Use it only when the controller is gone."""
     released = _run(hooks.release_finalizers, kubeconfig, context)
-    note(f"Released {listing(released)}" if released else "No Certification was held")
+    note(f"Released {listing(released)}" if released else "Nothing was held")
 
 
 def _run(hook: Callable[[Client], Awaitable[T]], kubeconfig: str | None, context: str | None) -> T:

@@ -11,9 +11,11 @@ from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType
 from nvcre.api.crd import crd
 from nvcre.api.errors import Conflict, NotFound, Unavailable
+from nvcre.api.kinds import Kind
 from nvcre.controller.kube.client import Client
 
 _ESTABLISH_SECONDS = 60
+_FINALIZERS = {names.FINALIZER, names.UNRECORDED}
 _ENDS = (ConditionType.SUCCEEDED, ConditionType.FAILED)
 
 
@@ -37,35 +39,39 @@ async def active_runs(client: Client) -> list[str]:
     """
     return [
         _name(item["metadata"])
-        async for item in _certifications(client)
+        async for item in _items(client, kinds.CERTIFICATION)
         if not _has_ended(item) and not item["metadata"].get("deletionTimestamp")
     ]
 
 
 async def release_finalizers(client: Client) -> list[str]:
-    """Take nvcre's finalizer off every Certification, once no controller is left to do it."""
+    """Take nvcre's finalizers off everything, once no controller is left to do it."""
     released: list[str] = []
     async for attempt in AsyncRetrying(
         retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(10), reraise=True
     ):
         with attempt:
-            async for item in _certifications(client):
-                if names.FINALIZER in item["metadata"].get("finalizers", []):
-                    await _release(client, item["metadata"])
-                    released.append(_name(item["metadata"]))
+            for kind, labels in (
+                (kinds.WORKFLOW, names.CERTIFICATION_UID),
+                (kinds.CERTIFICATION, ""),
+            ):
+                async for item in _items(client, kind, labels):
+                    if _FINALIZERS.intersection(item["metadata"].get("finalizers", [])):
+                        await _release(client, kind, item["metadata"])
+                        released.append(f"{kind.name} {_name(item['metadata'])}")
     return released
 
 
-async def _release(client: Client, metadata: Object) -> None:
-    others = [finalizer for finalizer in metadata["finalizers"] if finalizer != names.FINALIZER]
+async def _release(client: Client, kind: Kind, metadata: Object) -> None:
+    others = [finalizer for finalizer in metadata["finalizers"] if finalizer not in _FINALIZERS]
     change = {"metadata": {"finalizers": others, "resourceVersion": metadata["resourceVersion"]}}
     with suppress(NotFound):
-        await client.patch(kinds.CERTIFICATION, metadata["name"], metadata["namespace"], change)
+        await client.patch(kind, metadata["name"], metadata["namespace"], change)
 
 
-async def _certifications(client: Client) -> AsyncIterator[Object]:
-    with suppress(NotFound):  # The CRD is gone.
-        async for item in client.items(kinds.CERTIFICATION):
+async def _items(client: Client, kind: Kind, labels: str = "") -> AsyncIterator[Object]:
+    with suppress(NotFound):  # The CRD is not installed.
+        async for item in client.items(kind, labels=labels):
             yield item
 
 

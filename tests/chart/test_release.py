@@ -6,14 +6,13 @@ No kubelet takes the hooks' pods. The test runs each one's command, with its own
 import json
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
 from nvcre.api import names
 from nvcre.api.crd import crd
 from sandbox import tools
-from sandbox.rest import RequestError, manifest
+from sandbox.rest import manifest
 from tests.chart.helm import CHART, EVERYTHING
 
 HOME, RUNS = "chart-home", "chart-runs"
@@ -75,6 +74,13 @@ class Release:
             status = {"status": {"verdict": "Passed", "conditions": [end]}}
             self.api.patch("Certification", f"{name}/status", status, RUNS)
 
+    def held_workflow(self):
+        spec = {"suspend": True, "entrypoint": "a", "templates": [{"name": "a", "suspend": {}}]}
+        item = manifest("argoproj.io/v1alpha1", "Workflow", "held", RUNS, spec=spec)
+        labels = names.owner_labels("running", "uid") | {names.ARGO_INSTANCE: "nobody"}
+        item["metadata"] |= {"labels": labels, "finalizers": [names.UNRECORDED]}
+        self.api.create(item)
+
     def controller_pods(self):
         return self.api.items("Pod", HOME, "app.kubernetes.io/component=controller")
 
@@ -102,8 +108,7 @@ def release(cluster, tmp_path):
     for item in borrowed:
         api.create(item | {"metadata": {"name": "nvcre"}})
     for namespace in HOME, RUNS:
-        with suppress(RequestError):
-            api.delete("Namespace", namespace)
+        api.delete("Namespace", namespace)
 
 
 def test_a_release_from_install_to_uninstall(release, cluster):
@@ -130,10 +135,13 @@ def test_a_release_from_install_to_uninstall(release, cluster):
     assert len(release.controller_pods()) == 2
     assert api.get("ServiceAccount", names.RUNNER, RUNS)
 
-    # With no controller at work, this leaves it held by its finalizer.
+    # With no controller at work, these stay, held by their finalizers.
+    release.held_workflow()
+    api.delete("Workflow", "held", RUNS)
     api.delete("Certification", "running", RUNS)
     code, output = release.helm("uninstall", "nvcre")
     assert code == 0, output + release.hook_output
+    assert api.items("Workflow", RUNS) == []
     (kept,) = api.items("Certification", RUNS)
     assert kept["status"]["verdict"] == "Passed"
     assert kept["metadata"]["finalizers"] == ["example.com/other"]

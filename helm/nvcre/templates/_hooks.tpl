@@ -3,25 +3,28 @@
 install-crd:
   events: pre-install,pre-upgrade
   retries: 2
-  rule:
-    apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: [certifications.nvcre.nvidia.com]
-    verbs: [get, create, patch]
+  rules:
+    - apiGroups: [apiextensions.k8s.io]
+      resources: [customresourcedefinitions]
+      resourceNames: [certifications.nvcre.nvidia.com]
+      verbs: [get, create, patch]
 refuse-if-active:
   events: pre-delete
   retries: 0
-  rule:
-    apiGroups: [nvcre.nvidia.com]
-    resources: [certifications]
-    verbs: [list]
+  rules:
+    - apiGroups: [nvcre.nvidia.com]
+      resources: [certifications]
+      verbs: [list]
 release-finalizers:
   events: post-delete
   retries: 2
-  rule:
-    apiGroups: [nvcre.nvidia.com]
-    resources: [certifications]
-    verbs: [list, patch]
+  rules:
+    - apiGroups: [nvcre.nvidia.com]
+      resources: [certifications]
+      verbs: [list, patch]
+    - apiGroups: [argoproj.io]
+      resources: [workflows]
+      verbs: [list, patch]
 {{- end }}
 
 {{/* Takes (list EVENTS WEIGHT). */}}

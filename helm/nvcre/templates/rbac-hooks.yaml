@@ -11,7 +11,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "nvcre.metadata" (list $ $name "") | nindent 2 }}
   annotations: {{- $annotations | nindent 4 }}
-rules: {{- list $hook.rule | toYaml | nindent 2 }}
+rules: {{- toYaml $hook.rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
