@@ -1,12 +1,9 @@
 """Node marks as the controller places them."""
 
-import yaml
-
 from nvcre.api import kinds
 from nvcre.controller.plan.marks import RESULT, is_tainted
 from nvcre.controller.plan.nodes import Node
 from sandbox import fleets
-from tests.controller import rights
 from tests.controller.lab import condition, eventually
 
 
@@ -15,11 +12,7 @@ async def marks(lab):
     return [(node.labels.get(RESULT), is_tainted(node)) for node in nodes]
 
 
-async def test_a_bad_node_stays_marked_until_it_is_repaired_and_passes(lab, tmp_path):
-    config = yaml.safe_load(lab.kubeconfig.read_text())
-    config["contexts"][0]["context"]["namespace"] = rights.HOME
-    lab.kubeconfig = tmp_path / "kubeconfig"
-    lab.kubeconfig.write_text(yaml.safe_dump(config))
+async def test_a_bad_node_stays_marked_until_it_is_repaired_and_passes(lab):
     _, bad, held = lab.fleet("onprem-h100", 3)
     lab.fault(bad, "ecc")
     lab.fault(held, "ecc")
