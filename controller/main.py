@@ -94,8 +94,7 @@ async def _serve(settings: Settings, process: Process) -> None:
             if health.lease:
                 tasks.create_task(_keep(health.lease))
             if process.metrics_address:
-                _, nodes, *_ = controller.caches
-                results = ResultMetrics(client, lambda name: ("", name) in nodes.items)
+                results = ResultMetrics(client, lambda name: bool(controller.world.node(name)))
                 metrics.registry.register(results)
                 tasks.create_task(results.run())
 

@@ -14,7 +14,7 @@ from nvcre.controller.world import World
 class Controller:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.queue: WorkQueue[Key] = WorkQueue(self._reconcile, settings.workers)
-        world = World(client, self.queue.add)
+        self.world = world = World(client, self.queue.add)
         self.caches = world.caches
         self._marks = None
         if settings.marks_limit_percent is not None:

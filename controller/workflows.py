@@ -5,6 +5,7 @@ from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from time import monotonic
 from typing import Any
 
 import structlog
@@ -27,7 +28,7 @@ from nvcre.controller.plan.survey import together
 from nvcre.controller.world import World
 
 LOG_LINES, LOG_BYTES, LOGS_PER_BATCH = 200, 32 * 1024, 64
-_LOG_SECONDS = 5
+_LOG_SECONDS, _MARK_SECONDS = 5, 10
 _AT_ONCE = 16
 _WARNINGS_EVERY = timedelta(seconds=3)
 _CLAIM_POLL, _REFUSED_POLL = timedelta(seconds=0.25), timedelta(seconds=5)
@@ -73,7 +74,8 @@ class Workflows:
     _made: set[tuple[str, str]] = field(default_factory=set)
     _first_tried: dict[str, datetime] = field(default_factory=dict)
     _released: set[str] = field(default_factory=set)
-    _removed: set[tuple[str, bool]] = field(default_factory=set)
+    _marked: dict[str, float] = field(default_factory=dict)
+    _deleted: set[str] = field(default_factory=set)
     _warnings: tuple[datetime | None, Mapping[str, str]] = (None, {})
 
     async def advance(
@@ -292,19 +294,20 @@ class Workflows:
             await self.client.patch(kinds.WORKFLOW, batch.workflow, self.owner.namespace, change)
 
     async def _remove(self, pod: Pod, why: str) -> None:
-        """Argo would create a deleted Pending pod again, so that one is marked as failed."""
-        pending, namespace = pod.phase == "Pending", self.owner.namespace
-        if (pod.uid, pending) in self._removed:
+        """Argo would create a deleted Pending pod again, so that one is marked as failed first.
+
+        Its kubelet may undo the mark with a status that it had in hand. By then Argo has seen it.
+        """
+        if pod.uid in self._deleted:
             return
+        marked_for = monotonic() - self._marked.setdefault(pod.uid, monotonic())
+        if pod.phase != "Pending" or marked_for > _MARK_SECONDS:
+            await self.client.delete(kinds.POD, pod.name, self.owner.namespace, uid=pod.uid)
+            self._deleted.add(pod.uid)
+            return
+        change = {"status": {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]}}
         with suppress(NotFound):
-            if pending:
-                status = {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]}
-                await self.client.patch(
-                    kinds.POD, pod.name, namespace, {"status": status}, "status"
-                )
-            else:
-                await self.client.delete(kinds.POD, pod.name, namespace, uid=pod.uid)
-        self._removed.add((pod.uid, pending))
+            await self.client.patch(kinds.POD, pod.name, self.owner.namespace, change, "status")
 
     async def _remove_surroundings(self, batch: Batch) -> None:
         await in_bulk(
@@ -313,7 +316,8 @@ class Workflows:
             if not _is_volume(ref)
         )
         self._made.clear()
-        self._removed.clear()
+        self._marked.clear()
+        self._deleted.clear()
 
 
 def _is_volume(reference: Reference) -> bool:

@@ -13,6 +13,8 @@ from nvcre.controller.plan import supervision
 from sandbox import names as sandbox
 from tests.controller.lab import category, condition, eventually
 
+MERGE = "application/merge-patch+json"
+
 
 def is_blocked(status):
     return status["reason"] == "StartBlocked"
@@ -319,3 +321,17 @@ async def test_a_sites_argo_defaults_lose_no_result(lab):
 
     assert await lab.states(status) == ["Suspect", "Suspect", "Passed", "Passed"]
     assert len(await lab.all(kinds.POD, f"{names.ROLE}=launcher")) == 2
+
+
+async def test_a_pending_pod_is_ended_although_its_kubelet_undoes_that(lab):
+    lab.fault(lab.fleet(count=1)[0], "no-sandbox")
+
+    async def undo_once(method, path, query):
+        if method == "PATCH" and path.endswith("/status"):
+            lab.after_request = None
+            await lab.admin.request("PATCH", path, {}, {"status": {"phase": "Pending"}}, MERGE)
+
+    lab.after_request = undo_once
+    status = await lab.certify("nccl-loopback", startTimeout="4s")
+
+    assert status["verdict"] == "Incomplete" and await lab.live_pods() == []

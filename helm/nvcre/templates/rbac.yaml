@@ -11,7 +11,7 @@ rules:
   # patch is for the finalizer, and delete for ttlAfterFinished.
   - apiGroups: [nvcre.nvidia.com]
     resources: [certifications]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [list, watch, patch, delete]
   - apiGroups: [nvcre.nvidia.com]
     resources: [certifications/status]
     verbs: [update]
