@@ -90,12 +90,22 @@ def read_documents(data: bytes, source: str, *, typed: bool = False) -> list[Doc
         return list(_documents((yaml.CSafeLoader if typed else _TextLoader)(data), source))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tab = b"\t" in b"".join(data.splitlines()[line : line + 1])
-        problem = "a tab, where YAML allows only spaces" if tab else error.problem
+        line, problem = _unseen_character(data, line) or (line, str(error.problem))
         raise DocumentError(f"{source}:{line + 1}: not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         # PyYAML lets the last three escape when a value does not fit its explicit tag.
         raise DocumentError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _unseen_character(data: bytes, line: int) -> tuple[int, str] | None:
+    """What looks like a space and is not. After a key, it trips the parser a line later."""
+    lines = dict(enumerate(data.splitlines()))
+    if b"\t" in lines.get(line, b""):
+        return line, "a tab, where YAML allows only spaces"
+    for at in (line, line - 1):
+        if "\xa0".encode() in lines.get(at, b""):
+            return at, "a no-break space, as pasted from a web page; type a space in its place"
+    return None
 
 
 def _check_size(data: bytes, source: str) -> None:

@@ -66,7 +66,8 @@ def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
         waiting = report.verdict is None and node.reason == "NotRun"
         remarkable = state != NodeState.PASSED or node.message
         if node.result == state and remarkable and not (told or waiting):
-            by_message[node.category, node.message or node.reason].append(node)
+            said = f"did not run {node.category}" if node.reason == "NotRun" else node.message
+            by_message[node.category, said or node.reason].append(node)
     return [(nodes, message) for (_, message), nodes in by_message.items()]
 
 
@@ -75,13 +76,15 @@ def explanations(report: Report) -> Iterator[str]:
     refusals = [check for check in report.checks if check.status == "False"]
     for check in refusals:
         yield from (f"{check.type}: {line}" for line in check.message.splitlines())
-    by_nodes = report.reason in ("WorkflowFailed", "AllWorkflowsSucceeded")
-    if report.verdict == Verdict.FAILED:
-        by_nodes &= bool(report.counts.failed or report.counts.suspect)
-    elif report.verdict == Verdict.INCOMPLETE:
-        by_nodes &= bool(report.counts.untested)
-    if report.message and not (refusals or by_nodes):
-        yield report.message
+    message = "" if refusals or report.verdict == Verdict.PASSED else report.message
+    accused = report.verdict and (report.counts.failed or report.counts.suspect)
+    if accused or (report.result == "INCOMPLETE" and report.counts.untested):
+        # What stopped the run comes first, and the rest repeats what the categories found.
+        for category in report.categories:
+            message = message.partition(f"{category.name}: ")[0]
+        message = message.removeprefix("What ran passed.")
+    if message.strip():
+        yield message.strip()
 
 
 def slowdown(change: Slowdown) -> str:

@@ -75,6 +75,7 @@ def test_every_way_of_saving_gives_the_same_certification(form):
     ("data", "said"),
     [
         (CLEAN.replace("  name", "\tname"), ":4: not valid YAML: a tab"),
+        (CLEAN.replace(": ", ":\xa0", 1), ":1: not valid YAML: a no-break space"),
         (CLEAN + "        nodesPerJob: 4\n", ":18: duplicate key 'nodesPerJob'; line 17 has it"),
         (CLEAN.replace(": 2", ": two", 1), ":13: spec.categories[0].options.nodesPerJob: should"),
         (CLEAN.replace("PerJob", "perjob", 1), "unknown field; did you mean nodesPerJob?"),

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import pytest
@@ -18,6 +19,7 @@ from nvcre.api.names import CANCEL
 from sandbox import names as sandbox
 from sandbox import tools
 from sandbox.rest import manifest
+from tests.cli.relay import relay
 from tests.cli.support import BLOCK, REPOSITORY, nvcre
 
 NAMESPACE = "cli"
@@ -191,15 +193,20 @@ def test_ctrl_c_and_a_timeout_leave_the_run_going_until_it_is_cancelled(cluster,
     assert "nothing to test again" in nvcre("rerun", "long-rerun-1").stderr
 
 
-def test_a_wait_outlives_the_api_server_and_cleans_up(cluster, nodes, start):
+def test_a_wait_outlives_a_dropped_watch_and_cleans_up(cluster, kubeconfig, nodes, start):
     cluster.annotate(nodes(1)[0], sandbox.FAULT, "hang")
-    waiting = start("run", *DCGM, "--name", "long", "--wait", "--cleanup", "--html", "r.html")
-    seen = read_until(waiting.stderr.fileno(), "round 1, 0 of 1 group done\n")
-    cluster.processes.kill("api-server")
-    seen += read_until(waiting.stderr.fileno(), "Lost the watch")
-    cluster.restart_api_server()
-    cluster.wait_for("the cancel", lambda: nvcre("cancel", "long").exit_code == 0)
-    shown, rest = waiting.communicate()
+    with relay(urlsplit(cluster.server).port) as (port, cut):
+        relayed = kubeconfig.read_text().replace(cluster.server, f"https://127.0.0.1:{port}")
+        Path("relayed").write_text(relayed)
+        flags = ["--name", "long", "--wait", "--cleanup", "--html", "r.html"]
+        waiting = start("run", *DCGM, *flags, "--kubeconfig", "relayed")
+        seen = read_until(waiting.stderr.fileno(), "round 1, 0 of 1 group done\n")
+        cut.set()
+        seen += read_until(waiting.stderr.fileno(), "Lost the watch")
+        nvcre("cancel", "long")
+        assert nvcre("report", "long", "--watch").exit_code == 3
+        cut.clear()
+        shown, rest = waiting.communicate()
     assert (waiting.returncode, shown[:16]) == (3, "long  INCOMPLETE"), rest
     assert not {"\r", "\x1b"} & set(seen + rest)
     assert "INCOMPLETE" in Path("r.html").read_text()
