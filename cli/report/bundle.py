@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nvcre.api import names
@@ -39,9 +40,12 @@ def _files(report: Report) -> Iterator[tuple[str, str | bytes]]:
     yield "nodes.csv", _nodes(report)
     yield "versions.txt", _lines(_versions(report))
     for index, category in enumerate(report.categories):
+        groups = defaultdict(list)
+        for group in category.failed_groups or []:
+            for name in group.nodes:
+                groups[name].append(group)
         for problem in category.problems:
-            groups = [g for g in category.failed_groups or [] if set(g.nodes) & set(problem.nodes)]
-            if problem.result == NodeState.UNTESTED and not groups:
+            if problem.result == NodeState.UNTESTED and groups.keys().isdisjoint(problem.nodes):
                 continue
             # A blamed node has its own file. Suspects share the evidence, and so the file.
             blamed = problem.result == NodeState.FAILED
@@ -49,12 +53,12 @@ def _files(report: Report) -> Iterator[tuple[str, str | bytes]]:
                 more = f"+{len(nodes) - 2}-more" if nodes[2:] else ""
                 stem = "+".join(map(_file_name, nodes[:2])) + more
                 path = f"failures/{stem}.{_file_name(category.label)}"
-                own = [group for group in groups if set(group.nodes) & set(nodes)]
+                own = {group.name: group for name in nodes for group in groups.get(name, ())}
                 lines = list(_failure(report, category, problem, nodes))
                 if not report.merged_from:
                     lines.append(f"Reproduce:  nvcre run {path}.yaml --wait")
                     yield f"{path}.yaml", _reproduction(report, index, nodes)
-                yield f"{path}.log", _lines([*lines, *_groups(own)])
+                yield f"{path}.log", _lines([*lines, *_groups(list(own.values()))])
 
 
 def _file_name(name: str) -> str:

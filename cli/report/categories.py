@@ -39,6 +39,11 @@ class Source:
     def accused(self) -> set[str]:
         return {*self.assessment.named(NodeState.FAILED), *self.assessment.named(NodeState.SUSPECT)}
 
+    @property
+    def unexplained(self) -> bool:
+        """The category failed, and there is nothing against any node."""
+        return bool(self.assessment.failures) and not self.accused
+
     @cached_property
     def ran(self) -> list[Ran]:
         """Every group that has a result. The judge passes an outlier, so those are marked here."""
@@ -54,7 +59,8 @@ class Source:
         for batch in batches:
             for number, group in enumerate(batch.groups):
                 below = outliers.shortfall(group, usual.get((batch.probe, len(group.nodes))))
-                slow = below and below.percent >= limit and not self.accused.isdisjoint(group.nodes)
+                counts = self.unexplained or not self.accused.isdisjoint(group.nodes)
+                slow = below and below.percent >= limit and counts
                 if group.result:
                     name = f"{batch.workflow}-g{number}"
                     found.append(Ran(name, batch, group, group.result, below if slow else None))
@@ -119,8 +125,8 @@ def _problems(source: Source) -> list[Problem]:
     for name in assessment.named(NodeState.PASSED) if source.planned.multi_node else ():
         if name not in company:
             said[name] = (NodeState.UNTESTED, "SingleNode", _ALONE)
-    if assessment.failures and not source.accused:
-        failed = (each for each in source.ran if each.result.verdict == Outcome.FAILED)
+    if source.unexplained:
+        failed = (r for r in source.ran if r.result.verdict == Outcome.FAILED or r.shortfall)
         for name in (name for each in failed for name in each.group.nodes):
             said.setdefault(name, (NodeState.SUSPECT, "Intermittent", _INTERMITTENT))
     return grouped(said)

@@ -36,7 +36,7 @@ class Ran:
     group: Group
     result: Result
     shortfall: Shortfall | None
-    """Set if it was far slower than its peers, and that counts against one of its nodes."""
+    """Set if it was far slower than its peers, and that counts against the run."""
 
     @property
     def passed(self) -> bool:

@@ -54,7 +54,8 @@ def _suite(root: Element, report: Report) -> None:
     if not report.categories or (report.exit_code and suite.find(f"*/{needed}") is None):
         case = _add(suite, "testcase", name="certification", classname=report.name, time="0.000")
         if report.exit_code:
-            _add(case, needed, "\n".join(words.explanations(report)), message=report.message)
+            why = report.message or words.answer(report)
+            _add(case, needed, "\n".join(words.explanations(report)), message=why)
     _count(suite)
 
 

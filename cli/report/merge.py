@@ -63,8 +63,6 @@ class _History:
         old = outcomes.get(test)
         if old is None or old.state == NodeState.UNTESTED:
             outcomes[test] = new
-        elif old.report is new.report:
-            outcomes[test] = min(old, new, key=_strength)
         elif new.state == NodeState.UNTESTED:
             if not old.problem:
                 self.doubts[f"not fully tested in {run}"].add(name)
@@ -145,10 +143,14 @@ def _test(category: Category) -> Test:
 
 
 def _outcomes(report: Report) -> Iterator[tuple[Test, _Outcome]]:
+    """Where a run has the same test twice, a node's worse result counts."""
+    twins = defaultdict(list)
     for category in report.categories:
-        test, problems = _test(category), category.problem_by_node()
+        twins[_test(category)].append((category, category.problem_by_node()))
+    for test, same in twins.items():
         for node in report.nodes:
-            yield test, _Outcome(report, category, node, problems.get(node.name))
+            found = (_Outcome(report, each, node, said.get(node.name)) for each, said in same)
+            yield test, min(found, key=_strength)
 
 
 def _strength(outcome: _Outcome) -> int:

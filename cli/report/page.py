@@ -91,10 +91,11 @@ def _findings(report: Report) -> Iterator[Element]:
             test = (nodes[0].category or "").partition("/")[2]
             yield [tag("b", _sign(state), title), _names(n.name for n in nodes), test, said]
 
-    rows = list(rows_of(NodeState.FAILED, "Failed"))
+    rows: list[list[Child]] = []
     for fault in report.fabric_faults:
         said = f"{fault.key}={fault.value}: {fault.message}"
         rows.append([tag("b", _sign(NodeState.SUSPECT), "Fabric"), _names(fault.nodes), "", said])
+    rows += rows_of(NodeState.FAILED, "Failed")
     rows += rows_of(NodeState.SUSPECT, "Suspect")
     rows += rows_of(NodeState.UNTESTED, "Untested")
     rows += rows_of(NodeState.PASSED, "Slow")

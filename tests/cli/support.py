@@ -66,7 +66,8 @@ def uplink(block):
 def play(spec, size=8, faults=None, *, name="accept", day=0, pace=1.0, ecc=ECC, stop=None):
     """The report of a run on OCI nodes, 16 to a switch.
 
-    `faults` maps a node to ecc, slow, uplink, crash, crash-once, not-ready or replaced.
+    `faults` maps a node to ecc, slow, uplink, crash, not-ready or replaced, or to
+    crash-once or slow-once.
     `stop` is the number of categories after which the report is taken, with no verdict.
     """
     faults, now = dict(faults or {}), START + timedelta(days=day)
@@ -147,12 +148,12 @@ def _result(recipe, nodes, probe, faults, pace, ecc):
     if expectation.tool == "dcgm":
         outcome = failed | {"reason": "DiagnosticFailed", "message": ecc}
         return Result(**(outcome if "ecc" in seen else passed), versions={"dcgm": "4.5.2"})
+    faults.update({name: None for name in nodes if "once" in str(faults.get(name))})
     if seen & {"crash", "crash-once"}:
-        faults.update({name: None for name in nodes if faults.get(name) == "crash-once"})
         return Result(**failed, reason="Crashed", message="Segmentation fault")
 
     crosses = len(set(map(_block, nodes))) > 1
-    slow = "slow" in seen or ("uplink" in seen and crosses)
+    slow = seen & {"slow", "slow-once"} or ("uplink" in seen and crosses)
     noise = 0.98 + zlib.crc32(" ".join(nodes).encode()) % 400 / 10_000
     speed = round(380 * pace * noise * (0.55 if slow else 1), 2)
     if expectation.tool == "training":

@@ -134,12 +134,18 @@ def test_running_alone_does_not_clear_a_failure_on_the_network():
     assert unpassed(merge([first, again(first, None, gpu(3))])).keys() == {*gpu(2, 3)}
 
 
-def test_a_failure_that_did_not_recur_is_retested():
-    spec = spec_of(all_reduce(nodesPerJob=2, diagnoseOnFailure=True))
-    first = play(spec, 16, {"gpu-0003": "crash-once"})
+@pytest.mark.parametrize("fault", ["crash-once", "slow-once"])
+def test_a_failure_that_did_not_recur_is_retested(fault):
+    first = play(GATED | {"diagnoseOnFailure": True}, 16, {"gpu-0003": fault})
     assert (first.verdict, merge([first]).verdict) == ("Failed", "Failed")
     assert retest.uncleared(first) == gpu(2, 3)
     assert merge([first, again(first)]).verdict == "Passed"
+
+
+def test_a_test_that_is_listed_twice_must_pass_twice():
+    first = play(spec_of(all_reduce(), all_reduce()), 2, {"gpu-0001": "crash-once"})
+    assert [category.status for category in first.categories] == ["Failed", "Succeeded"]
+    assert merge([first]).verdict == "Failed"
 
 
 def test_a_replaced_machine_does_not_inherit_a_pass():

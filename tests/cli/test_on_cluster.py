@@ -16,6 +16,7 @@ import yaml
 
 from nvcre.api import kinds
 from nvcre.api.names import CANCEL
+from nvcre.cli import progress
 from sandbox import names as sandbox
 from sandbox import tools
 from sandbox.rest import manifest
@@ -250,6 +251,14 @@ def test_trouble_with_the_cluster_is_one_line_and_exit_5(cluster, nodes, tmp_pat
     assert "administrator" in remedy("run", *DCGM, "--kubeconfig", nobody)
     assert "rbac.runNamespaces" in remedy("run", *DCGM, "-n", "nowhere")
     assert not cluster.api.get("Namespace", "nowhere")
+
+
+def test_a_wait_gives_up_if_no_controller_runs(cluster, nodes, monkeypatch):
+    cluster.processes.kill("nvcre")
+    monkeypatch.setattr(progress, "CONTROLLER_SECONDS", 1)
+    done = nvcre("run", *DCGM, "--name", "alone", "--wait")
+    cluster.processes.restart("nvcre")
+    assert (done.exit_code, "no controller has looked at alone" in done.stderr) == (5, True)
 
 
 def test_a_missing_crd_says_to_install_nvcre(nodes, monkeypatch):
