@@ -49,6 +49,7 @@ class Dealer:
     ) -> None:
         self._cluster, self._admin, self._seen = cluster, admin, seen
         self._operator, self._replicas, self._journal = operator, replicas, journal
+        self._compacting = asyncio.Lock()
         self.tally = Tally()
         self.proxy = proxy.Proxy(cluster, replicas.kill, self.tally, self._delivered)
         self.with_two_replicas = 0
@@ -127,18 +128,18 @@ class Dealer:
     async def _compact(self) -> bool:
         """It counts once a controller has been told that its watch's version is gone."""
 
-        async def compact() -> None:
+        async def compact() -> bool:
             page = await anext(self._admin.pages(kinds.NAMESPACE))
             revision = int(page["metadata"]["resourceVersion"])
             await asyncio.sleep(2)  # For the witness to be sent all that came before.
             self._seen.compacted = revision
             url = f"{self._cluster.etcd_address}/v3/kv/compaction"
             async with aiohttp.request("POST", url, json={"revision": revision}) as reply:
-                await reply.read()
+                return reply.ok
 
-        await self._operator.undisturbed(compact)
-        before = self.proxy.expiries
-        return await until(lambda: self.proxy.expiries > before, _TRY_SECONDS)
+        async with self._compacting:  # Or two would count the same watch.
+            compacted, before = await self._operator.undisturbed(compact), self.proxy.expiries
+            return compacted and await until(lambda: self.proxy.expiries > before, _TRY_SECONDS)
 
     async def _delete(self, card: Card, kind: Kind) -> bool:
         await until(partial(self._victims, kind), _TRY_SECONDS)
