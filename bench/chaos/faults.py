@@ -24,6 +24,8 @@ class Fault(StrEnum):
     NODE_DELETED = "Node deleted for good"
 
 
+SHORT = 100
+"""A deck of fewer cards is meant to end within about a minute."""
 _PER_500 = {
     Fault.CONFLICT: 95,
     Fault.THROTTLE: 95,
@@ -60,7 +62,7 @@ def deck(seed: int, size: int) -> list[Card]:
     """
     draw = random.Random(seed)
     counts = {fault: math.ceil(share * size / 500) for fault, share in _PER_500.items()}
-    if size < 100:
+    if size < SHORT:
         counts[Fault.ERROR] += counts.pop(Fault.NODE_DELETED)
     faults = list(Counter(counts).elements())
     draw.shuffle(faults)

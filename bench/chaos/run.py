@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from bench.chaos.dealer import Dealer
-from bench.chaos.faults import Card, Tally
+from bench.chaos.faults import SHORT, Card, Tally
 from bench.chaos.invariants import INVARIANTS, Excused, nothing_left, verdict_of
 from bench.chaos.replicas import Replicas
 from bench.chaos.scenarios import Trial
@@ -64,7 +64,8 @@ async def _storm(
             standing = [tasks.create_task(seen.follow(admin, kind)) for kind in watched]
             standing.append(tasks.create_task(replicas.keep(kubeconfigs)))
             told = dealer.proxy.nodes_told
-            lanes = [tasks.create_task(operator.work(exposed, told)) for exposed in _LANES]
+            exposures = _LANES if len(deck) >= SHORT else _LANES[:3]
+            lanes = [tasks.create_task(operator.work(exposed, told)) for exposed in exposures]
 
             dealt = await dealer.deal(deck)
             operator.busy = False
@@ -78,7 +79,9 @@ async def _storm(
     violations, excused = _judge(operator.trials, seen)
     violations["Every fault was delivered"] = [] if dealt else ["the run ended first"]
     violations["The controller never crashed"] = _crashes(cluster.processes.log("nvcre"))
-    verdicts = Counter(verdict_of(trial, seen) or "without one" for trial in operator.trials)
+    verdicts = Counter(
+        verdict_of(trial, seen) or "deleted or stuck before one" for trial in operator.trials
+    )
     struck = sum(bool(trial.deleted) for trial in operator.trials)
     return Outcome(dealer.tally, dealer.with_two_replicas, verdicts, struck, violations, excused)
 
