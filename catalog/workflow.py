@@ -66,7 +66,12 @@ def _inputs(*parameters: str) -> models.Inputs:
 def _step(template: str, count: str | None, **values: str) -> models.ParallelSteps:
     loop = models.Sequence(count=models.IntOrString(count)) if count else None
     step = models.WorkflowStep(
-        name=template, template=template, with_sequence=loop, arguments=_arguments(values)
+        name=template,
+        template=template,
+        with_sequence=loop,
+        arguments=_arguments(values),
+        # Whatever the retry limit, Argo begins again where steps fail while a pod still runs.
+        when="{{retries}} == 0",
     )
     return models.ParallelSteps([step])
 

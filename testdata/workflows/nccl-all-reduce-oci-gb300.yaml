@@ -102,6 +102,7 @@ spec:
             value: '{{=len(split(split(workflow.parameters.groups, '';'')[int(item)], '',''))}}'
         name: group
         template: group
+        when: '{{retries}} == 0'
         withSequence:
           count: "2"
   - inputs:
@@ -124,6 +125,7 @@ spec:
             value: '{{inputs.parameters.nodes}}'
         name: worker
         template: worker
+        when: '{{retries}} == 0'
         withSequence:
           count: '{{inputs.parameters.nodes}}'
     - - arguments:
@@ -138,6 +140,7 @@ spec:
             value: '{{inputs.parameters.nodes}}'
         name: launcher
         template: launcher
+        when: '{{retries}} == 0'
   - affinity:
       nodeAffinity:
         requiredDuringSchedulingIgnoredDuringExecution:

@@ -39,6 +39,7 @@ spec:
             value: "1"
         name: test
         template: test
+        when: '{{retries}} == 0'
         withSequence:
           count: "2"
   - affinity:

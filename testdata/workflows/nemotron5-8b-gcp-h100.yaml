@@ -90,6 +90,7 @@ spec:
             value: '{{=len(split(split(workflow.parameters.groups, '';'')[int(item)], '',''))}}'
         name: group
         template: group
+        when: '{{retries}} == 0'
         withSequence:
           count: "2"
   - inputs:
@@ -112,6 +113,7 @@ spec:
             value: '{{inputs.parameters.nodes}}'
         name: test
         template: test
+        when: '{{retries}} == 0'
         withSequence:
           count: '{{inputs.parameters.nodes}}'
   - affinity:

@@ -201,3 +201,41 @@ def test_a_sites_argo_defaults_lose_no_result_and_repeat_no_group(cluster, nodes
     for index in (1, 2):
         began = found["worker", index, 0]["metadata"]["creationTimestamp"]
         assert began >= ends[index - 1]["finishedAt"]
+
+
+def test_a_worker_lost_under_a_running_launcher_repeats_no_group(cluster, nodes):
+    groups = [nodes[:2], nodes[2:4]]
+    planned = batch(groups, "lost", SPACE, f"{SPACE}/rdma-net")
+
+    def pods(labels=""):
+        return cluster.api.items("Pod", SPACE, labels=f"{names.WORKFLOW}=lost{labels}")
+
+    def phases():
+        found = pods(f",{names.ROLE}=launcher")
+        return sorted(pod["status"]["phase"] for pod in found)
+
+    def has_ended():
+        return cluster.api.get("Workflow", "lost", SPACE)["status"].get("finishedAt")
+
+    cluster.annotate(nodes[0], FAULT, "hang")
+    try:
+        for obj in build(recipe(numCycles=1), planned):
+            cluster.api.create(with_ssh_key(obj) if obj["kind"] == "Secret" else obj)
+        cluster.wait_for("one group to hang", lambda: phases() == ["Running", "Succeeded"])
+        before = {pod["metadata"]["name"] for pod in pods()}
+        [worker] = pods(f",{names.ROLE}=worker,{names.GROUP_INDEX}=0,{names.RANK}=1")
+        cluster.api.delete("Pod", worker["metadata"]["name"], SPACE)
+        cluster.wait_for("Argo to notice", lambda: "Failed" in steps_of(cluster, "lost"))
+        cluster.api.delete_all("Pod", SPACE, labels=f"{names.WORKFLOW}=lost,{names.ROLE}=launcher")
+        cluster.wait_for("the Workflow to end", has_ended)
+    finally:
+        cluster.annotate(nodes[0], FAULT, None)
+
+    assert len(steps_of(cluster, "lost", "Pod")) == len(before) == 6
+    assert cluster.api.get("Workflow", "lost", SPACE)["status"]["phase"] != "Succeeded"
+
+
+def steps_of(cluster, workflow, type_="Steps"):
+    """The phases of a Workflow's status nodes of one type."""
+    found = cluster.api.get("Workflow", workflow, SPACE)["status"]["nodes"].values()
+    return [node["phase"] for node in found if node["type"] == type_]
