@@ -1,7 +1,6 @@
 """A kind cluster of three nodes, known by the folder that holds its state."""
 
 import json
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,7 +78,7 @@ class Kind:
         else:
             self._kind("delete", "cluster", "--kubeconfig", self.kubeconfig)
         self.kubeconfig.unlink(missing_ok=True)
-        shutil.rmtree(self.folder)
+        run("rm", "-rf", self.folder)
 
     def load(self, images: Sequence[Image], nodes: Sequence[str] = ()) -> None:
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:

@@ -144,14 +144,14 @@ def describe(kind):
     questions = [
         ("get", "certifications", "--output=jsonpath={.items[*].status}"),
         ("get", "pods", "--all-namespaces", "--output=wide"),
-        ("events", "--all-namespaces", "--types=Warning"),
+        ("get", "events", "--field-selector=type=Warning,involvedObject.kind!=Workflow"),
         ("logs", *ours, "--tail=15"),
         ("logs", "--namespace=nvcre", "deployment/nvcre", "--tail=40"),
     ]
     answers = []
     for question in questions:
         try:
-            answers.append(kind.kubectl(*question)[-12_000:])
+            answers.append(kind.kubectl(*question)[-6000:])
         except SandboxError as error:
             answers.append(str(error))
     return "\n\n".join(answers)

@@ -60,7 +60,7 @@ def test_200_mb_of_debug_output_loses_no_result_and_stays_out_of_the_log(install
 def test_an_image_that_cannot_be_pulled_ends_its_group_at_the_start_timeout(installed):
     # In an MPI worker it is the main container that waits; in a test pod, the judge's sidecar.
     variants = ("nccl-all-reduce", "nccl-loopback")
-    absent = {"image": "localhost/absent:sandbox", "startTimeout": "25s"}
+    absent = {"image": "localhost/absent:sandbox", "startTimeout": "30s"}
     run = Run(installed, "no-image", *(category(variant, **absent) for variant in variants))
 
     wait_for("the cause to show", lambda: absent["image"] in run.message())

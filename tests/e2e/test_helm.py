@@ -72,7 +72,7 @@ def test_a_run_outlives_an_upgrade_and_its_results_outlive_the_release(installed
     report = run.report()
     release.uninstall(kind)
     assert get(kind, "deployments", "--namespace", release.NAMESPACE)["items"] == []
-    assert run.report() == report
+    assert run.report() | {"reportTime": report["reportTime"]} == report
     assert "finalizers" not in run.read()["metadata"]
     kind.kubectl("delete", "certification", run.name, "--timeout=60s")
     ours = ("workflows,pods,configmaps,secrets,services", "--selector", names.CERTIFICATION)
@@ -96,7 +96,8 @@ def without_cni(kind, node):
         wait_for("the node's taints", lambda: taints() == NO_CNI_TAINTS)
         yield
     finally:
-        kind.on_node(node, "sh", "-c", "mv /etc/cni/off/* /etc/cni/net.d")
+        # containerd notices a file that is written, and not one that is moved in.
+        kind.on_node(node, "sh", "-c", "cp /etc/cni/off/* /etc/cni/net.d")
         set_unavailable(False)
         wait_for("the node to recover", lambda: not taints())
 

@@ -94,7 +94,7 @@ def train(options: argparse.Namespace, world: World, first: int) -> None:
             save(options, world, step)
             world.meet()
             if FAULT == "crash-once" and not first:
-                sys.exit("RuntimeError: CUDA error: unspecified launch failure")
+                sys.exit("RuntimeError: the stand-in was told to crash")
 
 
 def main() -> None:
