@@ -7,7 +7,7 @@ demo: setup  ## A refusal and a pass, on simulated GPUs
 	$(BIN)/python -m sandbox demo
 
 test: setup lint  ## Linters, then every test that needs no container engine
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -3,6 +3,13 @@
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With several processes, each has a cluster, and one folder's tests stay together on one."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """One `sandbox.cluster.Cluster` for the whole run, started when a test first asks for it.
