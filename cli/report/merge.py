@@ -66,8 +66,8 @@ class _History:
         elif new.state == NodeState.UNTESTED:
             if not old.problem:
                 self.doubts[f"not fully tested in {run}"].add(name)
-        elif old.problem and not new.problem and (why := _does_not_clear(old, new)):
-            self.doubts[f"passed in {run}, but {why}"].add(name)
+        elif old.problem and not new.problem and (flaw := _does_not_clear(old, new)):
+            self.doubts[f"passed in {run}, but {flaw}"].add(name)
         else:
             outcomes[test] = new
 
