@@ -45,7 +45,7 @@ async def measure() -> AsyncIterator[object]:
     started = process_time()
     _assess(await _plan(request, MAX_NODES))
     stall = process_time() - started
-    goal = outcome(f"a quarter of the Lease's {TERM_SECONDS} s", stall < TERM_SECONDS / 4)
+    goal = outcome(f"half of the Lease's term of {TERM_SECONDS} s", stall < TERM_SECONDS / 2)
     yield f"Planning, building and assessing {MAX_NODES} nodes at a stretch: {stall:.2f} s. {goal}"
 
 

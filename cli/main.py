@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so `--help` is quick."""
 
+import gc
 import importlib
 
 import click
@@ -32,7 +33,13 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"nvcre.cli.{COMMANDS[cmd_name][0]}")
+        # Importing hera makes thousands of classes, and looking among them for garbage is wasted.
+        gc.disable()
+        try:
+            module = importlib.import_module(f"nvcre.cli.{COMMANDS[cmd_name][0]}")
+        finally:
+            gc.freeze()
+            gc.enable()
         command: click.Command = module.command
         return command
 

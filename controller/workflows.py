@@ -27,7 +27,7 @@ from nvcre.controller.plan.supervision import supervise
 from nvcre.controller.plan.survey import together
 from nvcre.controller.world import World
 
-LOG_LINES, LOG_BYTES, LOGS_PER_BATCH = 200, 32 * 1024, 64
+LOG_LINES, LOG_BYTES, LOGS_PER_BATCH = 2000, 32 * 1024, 64
 _LOG_SECONDS, _MARK_SECONDS = 5, 10
 _AT_ONCE = 16
 _WARNINGS_EVERY = timedelta(seconds=3)
