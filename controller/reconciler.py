@@ -10,7 +10,7 @@ from time import time
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
-from nvcre.api.errors import ApiError
+from nvcre.api.errors import ApiError, Unavailable
 from nvcre.api.quantities import after, seconds
 from nvcre.controller import deletion
 from nvcre.controller.handle import Handle
@@ -174,6 +174,8 @@ class Reconciler:
 
     def _survey_since(self, woken: float) -> Survey:
         """Certifications that queued up together share one survey, begun after they all came."""
+        if self._world.nodes.failing_since:
+            raise Unavailable("the Nodes cannot be watched, so a plan might leave some out")
         if not self._surveys or self._surveys[-1].begun < woken:
             self._surveys.append(Survey(self._client, list(self._world.nodes.items.values())))
             asyncio.get_running_loop().call_later(_SURVEY_SECONDS, self._surveys.popleft)
