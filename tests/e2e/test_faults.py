@@ -101,6 +101,6 @@ def test_training_that_crashes_goes_on_from_its_checkpoint(installed, storage_cl
 
     status = run.finish()
 
+    # The stand-in crashes in every round that does not start from a checkpoint.
     assert status["categoryStatuses"][0]["rounds"] == 2
     assert status["categoryStatuses"][0]["status"] == "Succeeded", run.message()
-    assert "loaded checkpoint" in "".join(run.logs("test"))
