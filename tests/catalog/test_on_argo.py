@@ -224,15 +224,23 @@ def test_a_worker_lost_under_a_running_launcher_repeats_no_group(cluster, nodes)
         cluster.wait_for("one group to hang", lambda: phases() == ["Running", "Succeeded"])
         before = {pod["metadata"]["name"] for pod in pods()}
         [worker] = pods(f",{names.ROLE}=worker,{names.GROUP_INDEX}=0,{names.RANK}=1")
-        cluster.api.delete("Pod", worker["metadata"]["name"], SPACE)
+        crash(cluster, worker)
         cluster.wait_for("Argo to notice", lambda: "Failed" in steps_of(cluster, "lost"))
-        cluster.api.delete_all("Pod", SPACE, labels=f"{names.WORKFLOW}=lost,{names.ROLE}=launcher")
+        crash(cluster, *pods(f",{names.ROLE}=launcher,{names.GROUP_INDEX}=0"))
         cluster.wait_for("the Workflow to end", has_ended)
     finally:
         cluster.annotate(nodes[0], FAULT, None)
 
     assert len(steps_of(cluster, "lost", "Pod")) == len(before) == 6
     assert cluster.api.get("Workflow", "lost", SPACE)["status"]["phase"] != "Succeeded"
+
+
+def crash(cluster, pod):
+    """Not a deletion, since Argo makes a pod again that is deleted soon after it started."""
+    ended = {"state": {"terminated": {"exitCode": 1, "reason": "Error"}}, "ready": False}
+    containers = [container | ended for container in pod["status"]["containerStatuses"]]
+    change = {"status": {"phase": "Failed", "containerStatuses": containers}}
+    cluster.api.patch("Pod", f"{pod['metadata']['name']}/status", change, SPACE)
 
 
 def steps_of(cluster, workflow, type_="Steps"):
