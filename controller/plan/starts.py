@@ -51,7 +51,7 @@ def idle_since(view: View, members: Mapping[int, Sequence[Pod]]) -> datetime | N
     if 0 < view.category.max_concurrent <= active:
         return None
     moments = [pod.created for pods in members.values() for pod in pods]
-    moments += [group.ended_at for group in groups if group.ended_at and group.started_at]
+    moments += [group.ended_at for group in groups if group.ended_at]
     return max([view.since, *moments])
 
 

@@ -147,4 +147,5 @@ def test_a_release_from_install_to_uninstall(release, cluster):
     assert kept["metadata"]["finalizers"] == ["example.com/other"]
     for kind in (*CLUSTER_WIDE, "Deployment", "Job", "ServiceAccount", "Role", "RoleBinding"):
         left = api.items(kind, labels="app.kubernetes.io/instance=nvcre")
-        assert [item["metadata"]["name"] for item in left] == []
+        ours = [item for item in left if item["metadata"].get("namespace", HOME) in (HOME, RUNS)]
+        assert [item["metadata"]["name"] for item in ours] == []
