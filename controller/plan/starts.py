@@ -11,7 +11,7 @@ from nvcre.controller.plan.records import Group
 QUIET = timedelta(seconds=3)
 """A start that takes longer than this is worth explaining."""
 UNCLAIMED = timedelta(seconds=7)
-"""Argo writes a status only after its first pass over a Workflow, which can take a while."""
+"""A Workflow waits for its claim templates, and has a status only after Argo's first pass."""
 
 
 def not_started(
@@ -31,7 +31,8 @@ def not_started(
         if (words := pod.trouble or view.warnings.get(pod.uid))
     )
     cause = next(told, None) if waiting else _why_no_pod(view)
-    if not orders.not_until(since + (UNCLAIMED if _is_unclaimed(view) else QUIET), view.now):
+    patience = UNCLAIMED if view.workflow is None or _is_unclaimed(view) else QUIET
+    if not orders.not_until(since + patience, view.now):
         orders.wants_warnings |= any(pod.node and not pod.trouble for pod in waiting)
         orders.blocked += [cause] if cause else []
 
