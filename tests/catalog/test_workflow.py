@@ -193,3 +193,16 @@ def test_only_the_controller_gives_the_secret_a_key_and_each_is_new():
 def test_resolving_does_not_import_hera():
     check = "import sys, nvcre.catalog.resolve, nvcre.cli.categories; print('hera' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"
+
+
+def test_whatever_runs_nccl_may_lock_memory_and_has_a_memory_backed_shm():
+    for made in every_recipe().values():
+        if made.expectation.tool == "dcgm":
+            continue
+        found = pods(made)
+        pod = found.get("worker") or found["test"]
+        holder = container(pod, names.MAIN if "worker" in found else names.WORKLOAD)
+        assert "IPC_LOCK" in holder["securityContext"]["capabilities"]["add"]
+        (mount,) = (m for m in holder["volumeMounts"] if m["mountPath"] == "/dev/shm")
+        (volume,) = (v for v in pod["spec"]["volumes"] if v["name"] == mount["name"])
+        assert volume["emptyDir"] == {"medium": "Memory"}

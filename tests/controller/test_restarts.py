@@ -6,7 +6,7 @@ from collections import Counter
 from nvcre.api import kinds, names
 from nvcre.api.errors import error_for
 from nvcre.catalog.recipe import Installation
-from nvcre.controller import ledger
+from nvcre.controller import ledger, queue
 from nvcre.controller.plan import groups
 from tests.controller.lab import eventually
 
@@ -50,7 +50,8 @@ async def test_killed_after_every_write(lab, monkeypatch):
     await assert_ran_once(lab, await lab.finished(), workflows=3, pods=3)
 
 
-async def test_every_reply_to_a_write_is_lost_once(lab):
+async def test_every_reply_to_a_write_is_lost_once(lab, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_BACKOFF_SECONDS", 0.3)
     lab.fleet("onprem-h100")
     lose = False
 
@@ -202,7 +203,8 @@ async def test_a_workflow_deleted_before_it_was_recorded_is_not_made_again(lab):
     assert await lab.all(kinds.WORKFLOW) == []
 
 
-async def test_a_conflict_is_not_taken_for_an_object_that_exists(lab):
+async def test_a_conflict_is_not_taken_for_an_object_that_exists(lab, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_BACKOFF_SECONDS", 0.3)
     lab.fault(lab.fleet("onprem-h100")[0], "hang")
     refused = set()
 
