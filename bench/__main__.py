@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import subprocess
+import sys
 from collections.abc import AsyncIterator, Callable
 
 import click
 import structlog
 
-from bench import fleet, handover, judge, memory, planning, refusal, startup
+from bench import fleet, handover, memory, planning, refusal, startup
 
 NAMES = ["startup", "planning", "judge", "refusal", "handover", "memory", "fleet"]
 
@@ -34,7 +36,8 @@ def main(names: tuple[str, ...], nodes: int, turns: int) -> None:
 
     for name in names or NAMES:
         if name == "judge":
-            judge.show(judge.measure())
+            # A child's peak memory starts from its parent's, so that parent must be small.
+            subprocess.run([sys.executable, "-m", "bench.judge"], check=True)
         else:
             asyncio.run(show(name))
 
