@@ -18,7 +18,7 @@ lint: .venv/ready
 e2e: setup  ## The rendered pods and the chart, on kind
 	$(BIN)/pytest tests/e2e
 
-bench: setup  ## Speed and memory against baselines; about 30 minutes on 2 idle cores
+bench: setup  ## Speed and memory against baselines, on an idle machine
 	$(BIN)/python -m bench
 
 chaos: setup  ## Certifications under 500 faults, and the invariants that must hold
