@@ -7,6 +7,8 @@ class ApiError(Exception):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = 0.0
+        """Seconds for which the server asked to be left alone."""
 
 
 class NoCluster(ApiError):

@@ -16,7 +16,7 @@ from nvcre.api import kinds
 from nvcre.api.errors import ApiError, Conflict
 from nvcre.api.status import NodeResult
 from nvcre.controller.kube.cache import Cache
-from nvcre.controller.kube.client import Client
+from nvcre.controller.kube.client import AS_ASKED, Client
 from nvcre.controller.mark_store import MarkStore
 from nvcre.controller.plan import marks as rules
 from nvcre.controller.plan.marks import Mark
@@ -52,7 +52,7 @@ class Marks:
         while True:
             retrying = AsyncRetrying(
                 retry=retry_if_exception_type(ApiError),
-                wait=wait_random_exponential(multiplier=0.2, max=60),
+                wait=AS_ASKED + wait_random_exponential(multiplier=0.2, max=60),
             )
             await retrying(self._follow)
             await self._wake.wait()

@@ -82,12 +82,14 @@ class WorkQueue(Generic[K]):
             self._ready.put_nowait(key)
 
     async def _attempt(self, key: K, added: float) -> tuple[str, Next]:
+        asked = 0.0
         try:
             again = await self._work(key, added)
         except Conflict:
             pass  # Our copy was stale, which is routine.
         except ApiError as error:
             log.warning("will try again", key=key, error=str(error))
+            asked = error.retry_after
         except Exception:
             log.exception("reconcile failed", key=key)
         else:
@@ -95,4 +97,4 @@ class WorkQueue(Generic[K]):
             return "ok", again
         self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 16)
         delay = min(0.05 * 2**failures, MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
-        return "retry", Next(delay, min(delay, 1))
+        return "retry", Next(delay, max(asked, min(delay, 1)))

@@ -11,7 +11,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wai
 from nvcre.api.base import Object
 from nvcre.api.errors import ApiError, Expired, NotFound
 from nvcre.api.kinds import Kind
-from nvcre.controller.kube.client import Client
+from nvcre.controller.kube.client import AS_ASKED, Client
 
 T = TypeVar("T")
 Key = tuple[str, str]
@@ -58,7 +58,7 @@ class Cache(Generic[T]):
         while True:
             retrying = AsyncRetrying(
                 retry=retry_if_exception_type(ApiError),
-                wait=wait_random_exponential(multiplier=0.2, max=5),
+                wait=AS_ASKED + wait_random_exponential(multiplier=0.2, max=5),
                 before_sleep=self._failed,
             )
             started = monotonic()

@@ -14,6 +14,7 @@ from tenacity import (
     AsyncRetrying,
     retry_if_exception_type,
     stop_after_attempt,
+    wait_exception,
     wait_random_exponential,
 )
 
@@ -26,6 +27,10 @@ from nvcre.controller.kube import config
 PAGE = 200
 _REQUEST = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _READ_ATTEMPTS = 3
+_LONGEST_PAUSE = 10
+
+AS_ASKED = wait_exception(lambda error: getattr(error, "retry_after", 0))
+"""Under load, the API server says in Retry-After when to come back."""
 
 Query = dict[str, str | int]
 
@@ -175,7 +180,7 @@ class Client:
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(Unavailable),
             stop=stop_after_attempt(_READ_ATTEMPTS),
-            wait=wait_random_exponential(multiplier=0.1),
+            wait=AS_ASKED + wait_random_exponential(multiplier=0.1),
             reraise=True,
         )
         return await retrying(self.request, "GET", path, query)
@@ -215,7 +220,10 @@ class Client:
                 if status == 401 and "BearerToken" in configuration.api_key:
                     configuration.api_key["BearerToken"] = ""  # Makes the next request reload it.
                 if status >= 300:
-                    raise _refusal(await response.read(), status)
+                    error = _refusal(await response.read(), status)
+                    if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                        error.retry_after = min(float(asked), _LONGEST_PAUSE)
+                    raise error
                 yield response
 
     @contextmanager

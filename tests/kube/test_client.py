@@ -121,3 +121,28 @@ async def test_a_watch_that_falls_silent_ends(served):
         with pytest.raises(errors.Unavailable):
             await anext(client.watch(kinds.NODE, "1"))
         hung_up.set()
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"), [("2", 2), ("86400", 10), ("Fri, 25 Dec 2026 00:00:00 GMT", 0), ("", 0)]
+)
+async def test_an_error_carries_the_pause_that_the_server_asks_for(served, header, seconds):
+    async def reply(request):
+        return web.Response(status=429, headers={"Retry-After": header})
+
+    async with served(reply) as client:
+        with pytest.raises(errors.Unavailable) as raised:
+            await client.delete(kinds.NODE, "a")
+    assert raised.value.retry_after == seconds
+
+
+async def test_a_throttled_read_does_not_come_back_before_it_was_told_to(served):
+    replies, asked = [web.Response(status=429, headers={"Retry-After": "1"}), page(item("a"))], []
+
+    async def reply(request):
+        asked.append(asyncio.get_running_loop().time())
+        return replies.pop(0)
+
+    async with served(reply) as client:
+        assert len([node async for node in client.items(kinds.NODE)]) == 1
+    assert asked[1] - asked[0] >= 1

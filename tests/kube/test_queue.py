@@ -48,3 +48,19 @@ async def test_any_error_is_retried_and_a_pass_can_ask_to_be_repeated():
         queue.on_done = lambda outcome, seconds: outcomes.put_nowait(outcome)
         queue.add("a")
         assert [await outcomes.get() for _ in range(5)] == ["retry"] * 3 + ["ok"] * 2
+
+
+async def test_a_throttled_key_rests_as_long_as_the_server_asks_even_if_events_come():
+    throttled = Unavailable("too many requests", 429)
+    throttled.retry_after = 0.5
+    begun = asyncio.Queue()
+
+    async def work(key, added):
+        begun.put_nowait(asyncio.get_running_loop().time())
+        raise throttled
+
+    async with serving(work) as queue:
+        queue.add("a")
+        first = await begun.get()
+        queue.add("a")
+        assert await begun.get() - first >= 0.499
