@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from nvcre.api.base import Stored
+from nvcre.api.base import Object, Stored
 
 
 class ConditionType(StrEnum):
@@ -96,3 +96,10 @@ def with_conditions(current: Iterable[Condition], new: Iterable[Condition]) -> l
             )
         by_type[condition.type] = condition
     return list(by_type.values())
+
+
+def is_finished(certification: Object) -> bool:
+    """By the conditions, since a run that NVCRE (Go) finished has no verdict."""
+    conditions = (certification.get("status") or {}).get("conditions") or ()
+    ends = ConditionType.SUCCEEDED, ConditionType.FAILED
+    return any(c["type"] in ends and c["status"] == "True" for c in conditions)

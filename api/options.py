@@ -225,10 +225,11 @@ class Options(Model):
 
         The result is not validated again: the planner reports a conflict between the levels.
         """
-        merged = {name: getattr(base, name) for name in Options.model_fields}
+        fields = Options.model_fields.keys()
+        merged = {name: getattr(base, name) for name in base.model_fields_set & fields}
         if self.network_attachments or self.nic_resource_name:
             merged |= {"network_attachments": None, "nic_resource_name": None}
-        for name in Options.model_fields:
+        for name in self.model_fields_set & fields:
             value = getattr(self, name)
             if value not in (None, [], {}) or (name == "topology_keys" and value == []):
                 merged[name] = value
@@ -244,4 +245,4 @@ class Options(Model):
         merged["workload_metadata"] = (
             WorkloadMetadata.model_construct(labels=labels) if labels else None
         )
-        return Options.model_construct(**merged)
+        return Options().model_copy(update=merged)

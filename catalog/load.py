@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ class Catalog:
         return list(offered.get(architecture, offered.get("default", [])))
 
 
+@lru_cache(maxsize=64)
 def architecture_of(product: str | None) -> str:
     """`h100` for `NVIDIA-H100-80GB-HBM3`."""
     name = re.sub(r"^NVIDIA-", "", (product or "").replace(" ", "-")).lower()

@@ -18,7 +18,10 @@ from nvcre.catalog.schema import Architecture, Category, Settings
 from nvcre.catalog.tools import invocation
 
 _MPIRUN = "/usr/local/mpi/bin/mpirun"
-_OTHER_GPU = {"kind": "Architecture", "name": "other", "gpus_per_node": 4, "mlnx_per_node": 0}
+OTHER_GPU = Architecture.model_construct(
+    kind="Architecture", name="other", gpus_per_node=4, mlnx_per_node=0
+)
+"""Stands for one that the catalog does not know."""
 
 
 def resolve(
@@ -33,7 +36,7 @@ def resolve(
     options = spec.options_for(index)
     category: Category = _find("category", spec.categories[index].name, catalog.categories)
     platform = _find("platform", site.platform, catalog.platforms)
-    gpu = catalog.architectures.get(site.architecture) or Architecture.model_validate(_OTHER_GPU)
+    gpu = catalog.architectures.get(site.architecture, OTHER_GPU)
 
     defaults = platform.defaults.get(site.architecture, gpu)
     gpus = options.gpus_per_node or defaults.gpus_per_node

@@ -13,7 +13,7 @@ from nvcre.catalog.batch import Batch, Place
 from nvcre.catalog.recipe import Recipe
 from nvcre.catalog.surroundings import new_object, surroundings
 
-__all__ = ["Batch", "build", "sample_pods"]
+__all__ = ["Batch", "build", "first_pods", "sample_pods"]
 
 _UNLIMITED = 2**31 - 1
 """An empty field takes a site's `workflowDefaults`, so each is set to a value without effect."""
@@ -116,14 +116,18 @@ def _pod(recipe: Recipe, batch: Batch, role: Role) -> models.Template:
     return models.Template.model_validate({"name": role.value, **pod})
 
 
-def sample_pods(recipe: Recipe, batch: Batch) -> list[Object]:
-    """One Pod of each role as Argo would make it for the first node, for a dry run."""
+def first_pods(recipe: Recipe, batch: Batch) -> dict[Role, Object]:
+    """Each role's template, filled in for the first node."""
     group = batch.groups[0]
     size = str(len(group) * (recipe.batch_per_node or 0))
     place = Place("0", "0", group[0], str(len(group)), size, batch.volume_name(0))
+    return {role: pods.describe(recipe, batch, role, place) for role in pods.roles(recipe)}
+
+
+def sample_pods(recipe: Recipe, batch: Batch) -> list[Object]:
+    """One Pod of each role as Argo would make it for the first node, for a dry run."""
     found = []
-    for role in pods.roles(recipe):
-        pod = pods.describe(recipe, batch, role, place)
+    for role, pod in first_pods(recipe, batch).items():
         spec = {
             "restartPolicy": "Never",
             "serviceAccountName": names.RUNNER,

@@ -12,7 +12,6 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.documents import dump_yaml
 from nvcre.api.errors import Forbidden, NotFound
-from nvcre.api.quantities import quantity
 from nvcre.api.text import count, listing
 from nvcre.catalog.load import Catalog, architecture_of, load_catalog
 from nvcre.catalog.schema import Settings
@@ -69,7 +68,7 @@ async def _look(client: "Client") -> tuple[list[Node], Devices, list[Object] | N
     nodes = [Node.of(n) async for n in client.items(kinds.NODE, labels=f"{names.GPU_PRESENT}=true")]
     survey, devices = Survey(client, nodes), {}
     try:
-        if not all(_has(node, names.GPU) for node in nodes):
+        if not all(node.count(names.GPU) for node in nodes):
             devices = await dra_devices(survey, "gpu.nvidia.com")
     except Forbidden as error:
         note(f"Warning: GPUs that a DRA driver offers are not counted: {error}")
@@ -80,10 +79,6 @@ async def _look(client: "Client") -> tuple[list[Node], Devices, list[Object] | N
     except Forbidden as error:
         note(f"Warning: the networks are not checked: {error}")
         return nodes, devices, None
-
-
-def _has(node: Node, resource: str) -> int:
-    return int(quantity(node.allocatable.get(resource, "0")))
 
 
 def _describe(
@@ -99,7 +94,7 @@ def _describe(
             "install NVIDIA's GPU Operator, or uncordon some"
         )
     whole = {n.name: [d for d in dra.get(n.name, []) if d.get("type") == "gpu"] for n in nodes}
-    gpus = {node.name: _has(node, names.GPU) or len(whole[node.name]) for node in nodes}
+    gpus = {node.name: node.count(names.GPU) or len(whole[node.name]) for node in nodes}
     products = Counter(
         node.labels.get(names.GPU_PRODUCT)
         or next((d.get("productName", "") for d in whole[node.name]), "")
@@ -165,8 +160,8 @@ def _nics(nodes: Sequence[Node], declared: set[str | None]) -> list[Object]:
     nics = []
     for resource in sorted({resource for node in nodes for resource in node.allocatable}):
         if resource in declared or _NIC.search(resource):
-            usual = Counter(_has(node, resource) for node in nodes).most_common(1)[0][0]
-            others = {n.name: _has(n, resource) for n in nodes if _has(n, resource) != usual}
+            usual = Counter(node.count(resource) for node in nodes).most_common(1)[0][0]
+            others = {n.name: n.count(resource) for n in nodes if n.count(resource) != usual}
             nics.append({"resource": resource, "perNode": usual, "otherCounts": others})
     return nics
 

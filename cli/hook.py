@@ -1,16 +1,10 @@
 """`python3 -m nvcre.cli.hook`, which the chart's Jobs run. It is no command of `nvcre`."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
 import click
 
 from nvcre.api.text import count, listing
-from nvcre.cli.common import connection_options, note, on_cluster
+from nvcre.cli.common import Connection, connection_options, note
 from nvcre.controller import hooks
-from nvcre.controller.kube.client import Client, connect
-
-T = TypeVar("T")
 
 
 @click.group()
@@ -27,14 +21,14 @@ def command() -> None:
 @connection_options
 def install_crd(kubeconfig: str | None, context: str | None, **_: object) -> None:
     """Create or upgrade the CRD, and wait until it is served."""
-    note(f"{_run(hooks.install_crd, kubeconfig, context)} is up to date")
+    note(f"{Connection(kubeconfig, context).use(hooks.install_crd)} is up to date")
 
 
 @command.command("refuse-if-active")
 @connection_options
 def refuse_if_active(kubeconfig: str | None, context: str | None, **_: object) -> None:
     """Exit 1 if a Certification in any namespace has not ended."""
-    if active := _run(hooks.active_runs, kubeconfig, context):
+    if active := Connection(kubeconfig, context).use(hooks.active_runs):
         raise click.ClickException(
             f"nvcre is still needed by {count(len(active), 'Certification')}: {listing(active)}."
             " Wait for each to end, or cancel or delete it; then uninstall again."
@@ -46,16 +40,8 @@ def refuse_if_active(kubeconfig: str | None, context: str | None, **_: object) -
 @connection_options
 def release_finalizers(kubeconfig: str | None, context: str | None, **_: object) -> None:
     """Remove nvcre's finalizers in every namespace. Use it only when the controller is gone."""
-    released = _run(hooks.release_finalizers, kubeconfig, context)
+    released = Connection(kubeconfig, context).use(hooks.release_finalizers)
     note(f"Released {listing(released)}" if released else "Nothing was held")
-
-
-def _run(hook: Callable[[Client], Awaitable[T]], kubeconfig: str | None, context: str | None) -> T:
-    async def connected() -> T:
-        async with connect(kubeconfig, context) as client:
-            return await hook(client)
-
-    return on_cluster(connected())
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import click
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
-from nvcre.api.conditions import Reason
+from nvcre.api.conditions import Reason, is_finished
 from nvcre.api.errors import ApiError, Expired, Unavailable
 from nvcre.api.quantities import format_duration
 from nvcre.api.status import CertificationStatus
@@ -67,7 +67,7 @@ class Progress:
 
     async def _watch(self, client: "Client") -> None:
         failing: dict[bool, float] = {}
-        while not _has_ended(self.latest):
+        while not is_finished(self.latest):
             try:
                 await self._watch_once(client, failing)
             except ApiError as error:
@@ -77,7 +77,7 @@ class Progress:
                     raise
                 if not isinstance(error, Expired):
                     self._trouble = self._trouble or f"Lost the watch, and trying again: {error}"
-                await asyncio.sleep(1)
+                await asyncio.sleep(max(1, error.retry_after))
 
     async def _watch_once(self, client: "Client", failing: dict[bool, float]) -> None:
         """A watch without a version begins with the object as it is, so no change is missed."""
@@ -99,7 +99,7 @@ class Progress:
                     raise deleted
                 self.latest = found
                 self._show()
-                if _has_ended(found):
+                if is_finished(found):
                     return
         await asyncio.sleep(1)  # A proxy may end every watch at once.
 
@@ -134,10 +134,6 @@ class Progress:
         if self._live:
             room = shutil.get_terminal_size().columns - 1
             click.echo(_ERASE + line[:room], err=True, nl=False)
-
-
-def _has_ended(certification: Object) -> bool:
-    return bool((certification.get("status") or {}).get("verdict"))
 
 
 def _ended(status: CertificationStatus) -> Iterator[str]:

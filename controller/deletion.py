@@ -11,7 +11,8 @@ from nvcre.controller.handle import Handle
 from nvcre.controller.kube.client import Client
 from nvcre.controller.plan.findings import Note
 from nvcre.controller.plan.supervision import GIVE_UP
-from nvcre.controller.workflows import in_bulk, release
+from nvcre.controller.plan.tasks import in_bulk
+from nvcre.controller.workflows import release
 
 _SETTLE = timedelta(seconds=1)
 _LONGEST = timedelta(minutes=10)

@@ -8,7 +8,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.api.conditions import ConditionType
+from nvcre.api.conditions import is_finished
 from nvcre.api.crd import crd
 from nvcre.api.errors import Conflict, NotFound, Unavailable
 from nvcre.api.kinds import Kind
@@ -16,7 +16,6 @@ from nvcre.controller.kube.client import Client
 
 _ESTABLISH_SECONDS = 60
 _FINALIZERS = {names.FINALIZER, names.UNRECORDED}
-_ENDS = (ConditionType.SUCCEEDED, ConditionType.FAILED)
 
 
 async def install_crd(client: Client) -> str:
@@ -40,7 +39,7 @@ async def active_runs(client: Client) -> list[str]:
     return [
         _name(item["metadata"])
         async for item in _items(client, kinds.CERTIFICATION)
-        if not _has_ended(item) and not item["metadata"].get("deletionTimestamp")
+        if not is_finished(item) and not item["metadata"].get("deletionTimestamp")
     ]
 
 
@@ -73,12 +72,6 @@ async def _items(client: Client, kind: Kind, labels: str = "") -> AsyncIterator[
     with suppress(NotFound):  # The CRD is not installed.
         async for item in client.items(kind, labels=labels):
             yield item
-
-
-def _has_ended(certification: Object) -> bool:
-    """By its conditions, since one left by NVCRE (Go) has no verdict."""
-    conditions = (certification.get("status") or {}).get("conditions", [])
-    return any(c["type"] in _ENDS and c["status"] == "True" for c in conditions)
 
 
 def _name(metadata: Object) -> str:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
-from nvcre.api.conditions import ConditionType, Reason
 from nvcre.controller.plan import cluster_checks, planner, rounds, targets
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.findings import Findings
@@ -14,8 +13,6 @@ from nvcre.controller.plan.objects import Builder
 from nvcre.controller.plan.records import Batch, Plan
 from nvcre.controller.plan.survey import Source, Survey
 from nvcre.controller.plan.targets import Fleet, Overrides
-
-_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -39,14 +36,10 @@ async def dry_run(request: Request, source: Source, overrides: Overrides) -> Pre
     admission = await planner.admit(request, survey, datetime.now(UTC), overrides)
     findings = admission.findings
     if admission.plan is None and not findings.refusals:
-        message = targets.no_match(request.spec.target)
-        findings.refuse(ConditionType.GPUS_READY, Reason.WORKFLOW_VALIDATION_FAILED, message)
+        targets.refuse_no_match(request.spec.target, findings)
 
     preview = _built(request, admission)
-    for at in range(0, len(preview.objects), _AT_ONCE):
-        await cluster_checks.check_accepted(
-            preview.objects[at : at + _AT_ONCE], "", survey, findings
-        )
+    await cluster_checks.check_accepted(preview.objects, "", survey, findings)
     return Preview(findings, None, [], []) if findings.refusals else preview
 
 

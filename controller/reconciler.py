@@ -9,7 +9,7 @@ from time import time
 
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
-from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.conditions import Reason, is_finished
 from nvcre.api.errors import ApiError, Unavailable
 from nvcre.api.quantities import after, seconds
 from nvcre.controller import deletion
@@ -30,7 +30,7 @@ from nvcre.controller.run import Run
 from nvcre.controller.settings import Settings
 from nvcre.controller.turns import Turns, nodes_used
 from nvcre.controller.workflows import Workflows
-from nvcre.controller.world import World, is_finished, is_held
+from nvcre.controller.world import World, is_held
 
 NODE_WAIT = timedelta(minutes=5)
 _SURVEY_SECONDS = 1
@@ -82,7 +82,7 @@ class Reconciler:
             self._concluded.add(uid)
 
         # A pass costs time by the node, so a large run takes its pods' events in bulk.
-        nodes = len(self._runs[uid].ledger.plan.nodes) if uid in self._runs else 0
+        nodes = handle.object.get("status", {}).get("nodes", {}).get("total", 0)
         rest = min(2, nodes // 128 / 4)
         return Next(max(0, moment.timestamp() - time()) if moment else None, rest)
 
@@ -145,12 +145,12 @@ class Reconciler:
         findings, plan = admission.findings, admission.plan
 
         if plan is None and not findings.refusals:
-            message, until = targets.no_match(spec.target), handle.created + NODE_WAIT
-            if now < until:
+            if now < (until := handle.created + NODE_WAIT):
+                message = targets.no_match(spec.target)
                 message += f" Waiting for one until {until:%H:%M:%S}Z."
                 await self._wait(handle, Reason.WAITING_FOR_NODES, message, findings, now)
                 return min(until, deadline or until)
-            findings.refuse(ConditionType.GPUS_READY, Reason.WORKFLOW_VALIDATION_FAILED, message)
+            targets.refuse_no_match(spec.target, findings)
         if findings.only_quota:
             selected = targets.select(spec.target, self._world.nodes.items.values())
             if blocker := self._turns.take(owner, {node.name for node in selected}):

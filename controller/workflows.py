@@ -1,56 +1,35 @@
 """Takes one batch from its record to its close: creates its Workflow, and follows its pods."""
 
-import asyncio
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from time import monotonic
-from typing import Any
-
-import structlog
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.api.errors import AlreadyExists, ApiError, Forbidden, Invalid, NotFound
-from nvcre.api.kinds import Kind
+from nvcre.api.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from nvcre.api.target import Target
-from nvcre.catalog.keys import with_ssh_key
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.plan import rounds
-from nvcre.controller.plan.children import Pod, Workflow, read_pod, read_workflow
+from nvcre.controller.plan.children import Pod, Workflow, read_workflow
 from nvcre.controller.plan.objects import Builder
 from nvcre.controller.plan.orders import Orders, Stop, View
-from nvcre.controller.plan.records import Absence, Batch, Ledger, Owner, Reference
+from nvcre.controller.plan.records import Absence, Batch, Ledger, Owner
 from nvcre.controller.plan.supervision import supervise
-from nvcre.controller.plan.survey import together
+from nvcre.controller.plan.tasks import in_bulk
+from nvcre.controller.pods import LOG_BYTES as LOG_BYTES
+from nvcre.controller.pods import LOG_LINES as LOG_LINES
+from nvcre.controller.pods import WARNINGS_EVERY, Pods
+from nvcre.controller.surroundings import ClaimMissing, Surroundings, references, volumes
 from nvcre.controller.world import World
 
-LOG_LINES, LOG_BYTES, LOGS_PER_BATCH = 2000, 32 * 1024, 64
-_LOG_SECONDS, _MARK_SECONDS = 5, 10
-_AT_ONCE = 16
-_WARNINGS_EVERY = timedelta(seconds=3)
+LOGS_PER_BATCH = 64
 _CLAIM_POLL, _REFUSED_POLL = timedelta(seconds=0.25), timedelta(seconds=5)
-
-log = structlog.get_logger()
 
 
 class NameTaken(Exception):
     """Something that the Certification does not own has its Workflow's name."""
-
-
-async def in_bulk(work: Iterable[Coroutine[Any, Any, object]]) -> None:
-    limit = asyncio.Semaphore(_AT_ONCE)
-
-    async def limited(one: Coroutine[Any, Any, object]) -> None:
-        try:
-            async with limit:
-                await one
-        finally:
-            one.close()
-
-    await together(*map(limited, work))
 
 
 async def release(client: Client, namespace: str, workflow: str) -> None:
@@ -71,12 +50,13 @@ class Workflows:
     target: Target
     ledger: Ledger
     store: LedgerStore
-    _made: set[tuple[str, str]] = field(default_factory=set)
+    _built: dict[str, list[Object]] = field(default_factory=dict)
     _first_tried: dict[str, datetime] = field(default_factory=dict)
     _released: set[str] = field(default_factory=set)
-    _marked: dict[str, float] = field(default_factory=dict)
-    _deleted: set[str] = field(default_factory=set)
-    _warnings: tuple[datetime | None, Mapping[str, str]] = (None, {})
+
+    def __post_init__(self) -> None:
+        self._pods = Pods(self.client, self.owner)
+        self._surroundings = Surroundings(self.client, self.owner)
 
     async def advance(
         self, batch: Batch, stop: Stop | None, now: datetime, *, new: bool = False
@@ -92,6 +72,7 @@ class Workflows:
                 obstacle, retry_at = error.args[0], now + error.args[1]
         if workflow and not batch.created_at:
             batch = await self._save(batch, created_at=now)
+            self._built.pop(batch.workflow, None)
         if workflow and workflow.is_held and workflow.name not in self._released:
             await release(self.client, self.owner.namespace, workflow.name)
             self._released.add(workflow.name)
@@ -104,12 +85,12 @@ class Workflows:
         return orders
 
     async def remove_pods(self, pods: Iterable[tuple[Pod, str]]) -> None:
-        await in_bulk(self._remove(pod, why) for pod, why in pods)
+        await self._pods.remove(pods)
 
     async def remove_volumes(self, category: int) -> None:
         """Checkpoints outlive a round. Even a finished pod keeps its volume, so those go too."""
         batches = self.ledger.batches_of(category)
-        claims = {ref.name for b in batches for ref in b.surroundings if _is_volume(ref)}
+        claims = {name for batch in batches for name in volumes(batch)}
         pods = (pod for batch in batches for pod in self.world.pods_of(self.owner, batch.workflow))
         doomed = [(kinds.VOLUME_CLAIM, name) for name in claims]
         doomed += [(kinds.POD, pod.name) for pod in pods if claims and not pod.gone]
@@ -118,15 +99,15 @@ class Workflows:
     async def record(self, batches: Sequence[Batch]) -> None:
         """Begin a round. Batch 0 goes last, as it makes the round count."""
         for batch in reversed(batches):
-            objects = self._builder(batch.category).objects(batch)[:-1] if batch.groups else []
-            references = [
-                Reference(api_version=o["apiVersion"], kind=o["kind"], name=o["metadata"]["name"])
-                for o in objects
-            ]
-            await self._save(batch, surroundings=references)
+            objects = self._objects(batch)[:-1] if batch.groups else []
+            await self._save(batch, surroundings=references(objects))
 
-    def _builder(self, category: int) -> Builder:
-        return Builder(self.owner, category, self.ledger.plan.categories[category])
+    def _objects(self, batch: Batch) -> list[Object]:
+        if batch.workflow not in self._built:
+            category = self.ledger.plan.categories[batch.category]
+            builder = Builder(self.owner, batch.category, category)
+            self._built[batch.workflow] = builder.objects(batch)
+        return self._built[batch.workflow]
 
     async def _save(self, batch: Batch, **change: object) -> Batch:
         batch = batch.model_copy(update=change)
@@ -145,16 +126,13 @@ class Workflows:
         return workflow or None
 
     async def _create(self, batch: Batch) -> Workflow:
-        *surroundings, workflow = self._builder(batch.category).objects(batch)
+        *surroundings, workflow = self._objects(batch)
         workflow["metadata"]["finalizers"] = [names.UNRECORDED]
         try:
-            await in_bulk(map(self._ensure, surroundings))
-            await in_bulk(
-                self._await_claim(obj)
-                for obj in surroundings
-                if Kind.of(obj) == kinds.COMPUTE_DOMAIN
-            )
+            await self._surroundings.create(surroundings)
             return read_workflow(await self.client.create(self.owner.owning(workflow)))
+        except ClaimMissing as error:
+            raise _NotYet(str(error), _CLAIM_POLL) from None
         except (Forbidden, Invalid, NotFound) as error:
             raise _NotYet(f"The API server refuses to create it: {error}", _REFUSED_POLL) from None
         except AlreadyExists:
@@ -165,23 +143,6 @@ class Workflows:
                 f"The Workflow {self.owner.namespace}/{batch.workflow} exists and does not belong "
                 f"to the Certification {self.owner.name}. Create the Certification again."
             ) from None
-
-    async def _ensure(self, obj: Object) -> None:
-        if (key := (obj["kind"], obj["metadata"]["name"])) not in self._made:
-            filled = with_ssh_key(obj) if Kind.of(obj) == kinds.SECRET else obj
-            with suppress(AlreadyExists):  # The name holds the Certification's UID, so it is ours.
-                await self.client.create(self.owner.owning(filled))
-            self._made.add(key)
-
-    async def _await_claim(self, domain: Object) -> None:
-        """A pod made before NVIDIA's driver has made its claim template would never start."""
-        name = domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
-        if (key := ("channel", name)) in self._made:
-            return
-        if await self.client.get(kinds.CLAIM_TEMPLATE, name, self.owner.namespace) is None:
-            message = f"NVIDIA's DRA driver has not made the ResourceClaimTemplate {name}"
-            raise _NotYet(message, _CLAIM_POLL)
-        self._made.add(key)
 
     async def _decide(
         self,
@@ -201,17 +162,19 @@ class Workflows:
             now=now,
             since=batch.created_at or self._first_tried.setdefault(batch.workflow, now),
             history=self.ledger.rounds(batch.category) if category.recipe.checkpoint else (),
-            warnings=self._warnings[1],
+            warnings=self._pods.warnings,
             obstacle=obstacle,
             stop=stop,
         )
         orders = supervise(view)
         if orders.wants_warnings:
-            orders = supervise(view := replace(view, warnings=await self._pod_warnings(now)))
-            orders.not_until(now + _WARNINGS_EVERY, now)
+            orders = supervise(view := replace(view, warnings=await self._pods.read_warnings(now)))
         if batch.created_at and not all(group.ended_by_itself for group in orders.ended.values()):
             # The cache may lag, and what nvcre ends cannot be taken back.
-            orders = supervise(replace(view, pods=await self._fresh_pods(batch)))
+            cached = self.world.pods_of(self.owner, batch.workflow)
+            orders = supervise(replace(view, pods=await self._pods.fresh(batch.workflow, cached)))
+        if orders.wants_warnings:
+            orders.not_until(now + WARNINGS_EVERY, now)
         return orders
 
     def _lost_nodes(self, batch: Batch) -> dict[str, Absence]:
@@ -223,31 +186,6 @@ class Workflows:
         }
         return {name: absence for name, absence in found.items() if absence}
 
-    async def _fresh_pods(self, batch: Batch) -> list[Pod]:
-        known = {pod.uid: pod for pod in self.world.pods_of(self.owner, batch.workflow)}
-        pods = {uid: replace(p, gone=True) for uid, p in known.items() if p.deleted or p.is_over}
-        labels = f"{self.owner.selector},{names.WORKFLOW}={batch.workflow}"
-        async for item in self.client.items(kinds.POD, self.owner.namespace, labels=labels):
-            if pod := read_pod(item):
-                pods[pod.uid] = replace(pod, created=known.get(pod.uid, pod).created)
-        return list(pods.values())
-
-    async def _pod_warnings(self, now: datetime) -> Mapping[str, str]:
-        read_at, warnings = self._warnings
-        if read_at is None or now >= read_at + _WARNINGS_EVERY:
-            fields = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"
-            with suppress(Forbidden):
-                warnings = {
-                    event["involvedObject"].get(
-                        "uid"
-                    ): f"{event.get('reason')}: {event.get('message', '')[:512]}"
-                    async for event in self.client.items(
-                        kinds.CORE_EVENT, self.owner.namespace, fields=fields
-                    )
-                }
-            self._warnings = now, warnings
-        return warnings
-
     async def _record(
         self, batch: Batch, orders: Orders, workflow: Workflow | None, now: datetime
     ) -> Batch:
@@ -256,7 +194,7 @@ class Workflows:
         room = LOGS_PER_BATCH - sum(group.log is not None for group in groups)
 
         async def keep_log(index: int, pod: Pod) -> None:
-            if text := await self._tail(pod):
+            if text := await self._pods.tail(pod):
                 name = await self.store.write_log(batch, index, text)
                 groups[index] = groups[index].model_copy(update={"log": name})
 
@@ -274,54 +212,15 @@ class Workflows:
                 orders.not_until(now + _CLAIM_POLL, now)
                 return batch
             if not orders.holds_gpus:
-                await self._remove_surroundings(batch)
+                await self._surroundings.remove(batch)
+                self._pods.forget_removals()
                 change["closed_at"] = now
         return await self._save(batch, **change) if change else batch
-
-    async def _tail(self, pod: Pod) -> str:
-        """A log is worth a short wait, and never the result."""
-        try:
-            async with asyncio.timeout(_LOG_SECONDS):
-                text = await self.client.log(self.owner.namespace, pod.name, names.MAIN, LOG_LINES)
-        except (ApiError, TimeoutError) as error:
-            log.warning("log lost", pod=pod.name, error=str(error))
-            return ""
-        return text.encode()[-LOG_BYTES:].decode(errors="ignore")
 
     async def _terminate(self, batch: Batch) -> None:
         with suppress(NotFound):
             change = {"spec": {"shutdown": "Terminate"}}
             await self.client.patch(kinds.WORKFLOW, batch.workflow, self.owner.namespace, change)
-
-    async def _remove(self, pod: Pod, why: str) -> None:
-        """Argo would create a deleted Pending pod again, so that one is marked as failed first.
-
-        Its kubelet may undo the mark with a status that it had in hand. By then Argo has seen it.
-        """
-        if pod.uid in self._deleted:
-            return
-        marked_for = monotonic() - self._marked.setdefault(pod.uid, monotonic())
-        if pod.phase != "Pending" or marked_for > _MARK_SECONDS:
-            await self.client.delete(kinds.POD, pod.name, self.owner.namespace, uid=pod.uid)
-            self._deleted.add(pod.uid)
-            return
-        change = {"status": {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]}}
-        with suppress(NotFound):
-            await self.client.patch(kinds.POD, pod.name, self.owner.namespace, change, "status")
-
-    async def _remove_surroundings(self, batch: Batch) -> None:
-        await in_bulk(
-            self.client.delete(Kind(ref.api_version, ref.kind), ref.name, self.owner.namespace)
-            for ref in batch.surroundings
-            if not _is_volume(ref)
-        )
-        self._made.clear()
-        self._marked.clear()
-        self._deleted.clear()
-
-
-def _is_volume(reference: Reference) -> bool:
-    return reference.kind == kinds.VOLUME_CLAIM.name
 
 
 class _NotYet(Exception):

@@ -8,6 +8,7 @@ from typing import Any
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
+from nvcre.api.conditions import is_finished as is_finished
 from nvcre.controller.kube.cache import Cache, Key, key_of
 from nvcre.controller.kube.client import Client
 from nvcre.controller.plan.children import Pod, Workflow, read_pod, read_workflow
@@ -15,12 +16,6 @@ from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.records import Owner
 
 _OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
-
-
-def is_finished(certification: Object) -> bool:
-    """By the conditions, since a run that NVCRE (Go) finished has no verdict."""
-    conditions = (certification.get("status") or {}).get("conditions") or ()
-    return any(c["type"] in ("Succeeded", "Failed") and c["status"] == "True" for c in conditions)
 
 
 def is_held(certification: Object) -> bool:

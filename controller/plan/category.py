@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from nvcre.api import names
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.options import Options, TestScale
-from nvcre.api.quantities import quantity, seconds
+from nvcre.api.quantities import seconds
 from nvcre.api.text import count
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.recipe import CatalogError, Installation, Recipe, Site
@@ -55,8 +56,10 @@ class Scene:
     survey: Survey | None
     usage: Mapping[str, fitness.Usage]
     unavailable: Mapping[str, Absence]
+    accepts_pods: bool = True
+    """The namespace is enabled, so a dry run of pods says something new."""
 
-    @property
+    @cached_property
     def candidates(self) -> list[Node]:
         return [node for node in self.fleet.nodes if node.name not in self.unavailable]
 
@@ -122,7 +125,7 @@ def _whole_node_gpus(
     recipe: Recipe, own: Options | None, nodes: Sequence[Node], findings: Findings
 ) -> int | None:
     """DCGM's permissions test fails in a pod that holds only some of its node's GPUs."""
-    counts = Counter(int(quantity(node.allocatable.get(names.GPU, "0"))) for node in nodes)
+    counts = Counter(node.count(names.GPU) for node in nodes)
     present = max(counts, key=lambda gpus: (counts[gpus], gpus))
     if present <= recipe.gpus_per_node:
         return None

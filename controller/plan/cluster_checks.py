@@ -10,7 +10,8 @@ from nvcre.api.kinds import Kind
 from nvcre.catalog.keys import with_ssh_key
 from nvcre.catalog.recipe import Recipe
 from nvcre.controller.plan.findings import Findings
-from nvcre.controller.plan.survey import Survey, together
+from nvcre.controller.plan.survey import Survey
+from nvcre.controller.plan.tasks import in_bulk, together
 
 CHECK = ConditionType.CLUSTER_READY
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
@@ -114,7 +115,7 @@ async def check_accepted(
             else:
                 _not_enabled(metadata["namespace"], "the controller may not write there", findings)
 
-    await together(*map(attempt, objects))
+    await in_bulk(map(attempt, objects))
 
 
 async def _secret_exists(name: str, namespace: str, survey: Survey) -> bool:

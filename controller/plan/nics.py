@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from nvcre.api import kinds
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.errors import Forbidden
-from nvcre.api.quantities import quantity
 from nvcre.api.text import listing
 from nvcre.catalog.recipe import Recipe, Site
 from nvcre.controller.plan.findings import Findings
@@ -21,10 +20,6 @@ _MELLANOX = "nvidia.com/mlnxnics"
 _GKE_NETWORK = "networking.gke.io.networks/"
 _GKE_NETWORKS = 8
 _TCPXO_IMAGE = re.compile(r"/nccl-plugin-gpudirecttcpx-dev:(v\d+\.\d+\.\d+)")
-
-
-def _has(node: Node, resource: str) -> int:
-    return int(quantity(node.allocatable.get(resource, "0")))
 
 
 def accept_fabric(
@@ -47,7 +42,7 @@ async def detect_fabric(
     findings: Findings,
 ) -> str | None:
     """Only EFA, and RoCE where it is EFA's alternative, show on a node."""
-    shown = {"efa": {node.name for node in nodes if _has(node, _EFA)}}
+    shown = {"efa": {node.name for node in nodes if node.count(_EFA)}}
     if asked != "efa" and {"efa", "roce"} <= set(accepted):
         try:
             shown["roce"] = await _roce_nodes(nodes, survey)
@@ -94,7 +89,7 @@ async def answer(
     if "nic_resource" in recipe.asks:
         found["nic_resource"] = _nic_resource(recipe, nodes, findings)
     if "efa_devices" in recipe.asks:
-        found["efa_devices"] = min(filter(None, (_has(node, _EFA) for node in nodes)), default=1)
+        found["efa_devices"] = min(filter(None, (node.count(_EFA) for node in nodes)), default=1)
     if "gke_networks" in recipe.asks:
         found["gke_networks"] = _gke_networks(nodes, findings)
     if "tcpxo_plugin" in recipe.asks:
@@ -106,7 +101,7 @@ def _nic_resource(recipe: Recipe, nodes: Sequence[Node], findings: Findings) -> 
     needed = max(recipe.nics_per_node, 1)
     offered = {resource for node in nodes for resource in node.allocatable}
     counts = {
-        resource: sorted(_has(node, resource) for node in nodes)
+        resource: sorted(node.count(resource) for node in nodes)
         for resource in sorted(offered)
         if resource.startswith("rdma/") or resource == _MELLANOX
     }
@@ -132,7 +127,7 @@ def _nic_resource(recipe: Recipe, nodes: Sequence[Node], findings: Findings) -> 
             f"{node.name} ({resource}: 0)"
             for node in nodes
             for resource in counts
-            if not _has(node, resource)
+            if not node.count(resource)
         )
         problem = (
             f"Each node needs {needed} of an rdma/* resource or of {_MELLANOX}, and there is none "
@@ -155,7 +150,7 @@ def _gke_networks(nodes: Sequence[Node], findings: Findings) -> list[str] | None
         for resource in sorted(nodes[0].allocatable)
         if resource.startswith(_GKE_NETWORK)
         and not resource.endswith((".IP", "/default"))
-        and all(_has(node, resource) for node in nodes)
+        and all(node.count(resource) for node in nodes)
     ]
     if len(common) != _GKE_NETWORKS:
         message = f"TCPXO needs {_GKE_NETWORKS} GKE networks on every node, and they share"

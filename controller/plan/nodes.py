@@ -6,6 +6,7 @@ from sys import intern
 
 from nvcre.api import names
 from nvcre.api.base import Object
+from nvcre.api.quantities import quantity
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,10 @@ class Node:
     @property
     def has_gpus(self) -> bool:
         return self.labels.get(names.GPU_PRESENT) == "true"
+
+    def count(self, resource: str) -> int:
+        """How many of a device it offers."""
+        return int(quantity(self.allocatable.get(resource, "0")))
 
 
 def _shared(mapping: dict[str, str]) -> dict[str, str]:

@@ -66,7 +66,7 @@ class Builder:
 
     def asks_for_network(self, batch: Batch) -> bool:
         trial = self._request(batch.model_copy(update={"network": sentinel.SENTINEL}))
-        return sentinel.appears_in(workflow.build(self.category.recipe, trial))
+        return sentinel.appears_in(workflow.first_pods(self.category.recipe, trial).values())
 
     def sample_pods(self, batch: Batch) -> list[Object]:
         return workflow.sample_pods(self.category.recipe, self._request(batch))

@@ -3,35 +3,25 @@
 The controller and `nvcre render` both call `admit`, so a preview is what will run.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from nvcre import __version__
-from nvcre.api import names
-from nvcre.api.base import Object
-from nvcre.api.conditions import ConditionType, Reason
-from nvcre.api.errors import Forbidden
 from nvcre.catalog.recipe import CatalogError, Site
-from nvcre.controller.plan import cluster_checks, fitness, networks, nics, targets
+from nvcre.catalog.resolve import OTHER_GPU
+from nvcre.controller.plan import cluster_checks, fitness, nics, targets
 from nvcre.controller.plan.category import Request, Scene, plan_category
 from nvcre.controller.plan.findings import Findings
 from nvcre.controller.plan.networks import Detected
 from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.objects import Builder, SentinelLeft
-from nvcre.controller.plan.records import (
-    Batch,
-    Group,
-    Owner,
-    Plan,
-    PlannedCategory,
-    PlannedNode,
-    Round,
-)
+from nvcre.controller.plan.records import Plan, PlannedCategory, PlannedNode
+from nvcre.controller.plan.rehearsal import Rehearsal, building
 from nvcre.controller.plan.spec_checks import check_spec
-from nvcre.controller.plan.survey import Survey, together
+from nvcre.controller.plan.survey import Survey
 from nvcre.controller.plan.targets import Fleet, Overrides
+from nvcre.controller.plan.tasks import together
 
 _DRIVER = "nvidia.com/cuda.driver-version.full"
 _NO_OVERRIDES = Overrides()
@@ -57,13 +47,12 @@ async def admit(
     usage: dict[str, fitness.Usage] = {}
 
     async def find_usage() -> None:
-        with findings.checking(targets.CHECK, "whether other pods hold the GPUs"):
-            usage.update(await survey.once("usage", lambda: fitness.usage_by_node(survey)))
+        if nodes:
+            with findings.checking(targets.CHECK, "whether other pods hold the GPUs"):
+                usage.update(await survey.once("usage", lambda: fitness.usage_by_node(survey)))
 
-    async def check_installation() -> None:
-        await cluster_checks.check_installation(request.owner.namespace, survey, findings)
-
-    await together(check_installation(), *([find_usage()] if nodes else []))
+    installation = cluster_checks.check_installation(request.owner.namespace, survey, findings)
+    enabled, _ = await together(installation, find_usage())
     if not nodes:
         return admission
     fleet = await targets.identify(target, nodes, request.catalog, survey, overrides, findings)
@@ -72,7 +61,8 @@ async def admit(
 
     if target.max_nodes and len(fleet.names) > target.max_nodes:
         fleet = await _first_usable(target.max_nodes, request, indexes, fleet, survey, usage)
-    await _plan(admission, request, indexes, fleet, survey, usage, now)
+    scene = await _scene(request, fleet, survey, usage, findings)
+    await _plan(admission, request, indexes, replace(scene, accepts_pods=bool(enabled)), now)
     return admission
 
 
@@ -80,31 +70,26 @@ async def admit_offline(request: Request, fleet: Fleet, now: datetime) -> Admiss
     """With no cluster to ask, only the spec is checked."""
     admission = Admission()
     indexes = check_spec(request.spec, request.catalog, admission.findings)
-    await _plan(admission, request, indexes, fleet, None, {}, now)
+    scene = await _scene(request, fleet, None, {}, admission.findings)
+    await _plan(admission, request, indexes, scene, now)
     return admission
 
 
 async def _plan(
-    admission: Admission,
-    request: Request,
-    indexes: Sequence[int],
-    fleet: Fleet,
-    survey: Survey | None,
-    usage: dict[str, fitness.Usage],
-    now: datetime,
+    admission: Admission, request: Request, indexes: Sequence[int], scene: Scene, now: datetime
 ) -> None:
-    findings = admission.findings
-    scene = await _scene(request, fleet, survey, usage, findings)
+    findings, fleet = admission.findings, scene.fleet
+    rehearsal = Rehearsal(request, scene, findings, now, admission.networks)
 
     async def plan_and_check(index: int) -> PlannedCategory | None:
-        with _building(request.spec.categories[index].name, findings):
+        with building(request.spec.categories[index].name, findings):
             category = await plan_category(request, index, scene, findings)
-            return await _check(request, index, category, scene, admission, now)
+            return await rehearsal.check_pods(index, category)
         return None
 
     categories = [each for each in await together(*map(plan_and_check, indexes)) if each]
     if not findings.refusals:
-        await _check_surroundings(request, categories, scene, admission, now)
+        await rehearsal.check_surroundings(categories)
     if findings.refusals:
         return
     admission.plan = Plan(
@@ -138,7 +123,8 @@ async def _scene(
     )
     if fleet.architecture not in request.catalog.architectures:
         message = f"The catalog does not know the GPU {fleet.architecture}: unless set, "
-        message += "gpusPerNode is 4 and mlnxPerNode is 0."
+        message += f"gpusPerNode is {OTHER_GPU.gpus_per_node} and "
+        message += f"mlnxPerNode is {OTHER_GPU.mlnx_per_node}."
         findings.note(message, "GPUArchitectureDefaults", warning=True)
     if fleet.real_platform:
         message = f"The nodes are on {fleet.real_platform}, so what {fleet.platform} needs of"
@@ -173,107 +159,6 @@ async def _first_usable(
         nodes=[node for node in fleet.nodes if node.name in kept],
         excluded={name: absence for name, absence in fleet.excluded.items() if name in kept},
     )
-
-
-@contextmanager
-def _building(category: str, findings: Findings) -> Iterator[None]:
-    try:
-        yield
-    except (CatalogError, SentinelLeft) as error:
-        reason = Reason.WORKFLOW_VALIDATION_FAILED
-        findings.refuse(ConditionType.SPEC_VALID, reason, str(error), category)
-
-
-async def _check(
-    request: Request,
-    index: int,
-    category: PlannedCategory,
-    scene: Scene,
-    admission: Admission,
-    now: datetime,
-) -> PlannedCategory:
-    """Build one group, find its network if it asks for one, and put its pods to the server."""
-    findings, survey = admission.findings, scene.survey
-    recipe, namespace = category.recipe, request.owner.namespace
-    # Under a fixed name, so that like Certifications of one moment share their dry runs.
-    builder = Builder(Owner("dry-run", namespace, "dry-run"), index, category)
-    sample = _sample(builder, scene, None, now)
-    if builder.asks_for_network(sample):
-        category = category.model_copy(update={"detects_network": True})
-        admission.networks[index] = await _network(category, namespace, scene, findings)
-        sample = sample.model_copy(update={"network": admission.networks[index].network})
-    if survey is None:
-        return category
-
-    attachments = request.spec.options_for(index).network_attachments or []
-    await networks.check_attachments(attachments, namespace, survey, findings)
-    if await cluster_checks.check_installation(namespace, survey, findings):
-        pods = builder.sample_pods(sample)
-        if scene.fleet.real_platform or findings.concern(networks.CHECK):
-            # A webhook would refuse a pod whose NAD is missing, and so hide the real finding.
-            for pod in pods:
-                pod["metadata"].get("annotations", {}).pop(names.NETWORKS, None)
-        await together(
-            cluster_checks.check_dependencies(recipe, namespace, survey, findings),
-            cluster_checks.check_accepted(pods, recipe.category, survey, findings),
-        )
-    return category
-
-
-async def _check_surroundings(
-    request: Request,
-    categories: Sequence[PlannedCategory],
-    scene: Scene,
-    admission: Admission,
-    now: datetime,
-) -> None:
-    """One object of each other kind. It comes last, as validating a Workflow is slow."""
-    first_of_kind: dict[object, Object] = {}
-    for index, category in enumerate(categories):
-        builder, detected = Builder(request.owner, index, category), admission.networks.get(index)
-        with _building(category.recipe.category, admission.findings):
-            for obj in builder.objects(_sample(builder, scene, detected, now)):
-                first_of_kind.setdefault(obj["kind"], obj)
-    if scene.survey:
-        objects = list(first_of_kind.values())
-        await cluster_checks.check_accepted(objects, "", scene.survey, admission.findings)
-
-
-def _sample(builder: Builder, scene: Scene, detected: Detected | None, now: datetime) -> Batch:
-    nodes = scene.fleet.names[: min(builder.category.group_size, 2)]
-    network = detected.network if detected else None
-    return builder.batches(Round("test", [Group(nodes=nodes)]), 0, network, {}, now)[0]
-
-
-async def _network(
-    category: PlannedCategory, namespace: str, scene: Scene, findings: Findings
-) -> Detected:
-    """The detected network, or else a stand-in with a finding or a note that says so."""
-    name, resource = category.recipe.category, category.recipe.network_resource or ""
-    sought = f"NetworkAttachmentDefinition annotated {networks.sought(resource)}"
-    default = f"The RDMA network is shown as {networks.PREVIEW_NETWORK}, a default."
-    if scene.survey is None:
-        message = f"The controller uses the {sought}; --dry-run shows the real one."
-        findings.note(f"{default} {message}")
-    elif scene.fleet.real_platform:
-        findings.note(f"{default} The nodes are on {scene.fleet.real_platform}.", warning=True)
-    else:
-        findings.made.add(networks.CHECK)
-        try:
-            detected = await networks.detect(scene.survey, namespace, resource)
-        except networks.NoNetwork as error:
-            reason = Reason.SECONDARY_NETWORK_DETECTION_FAILED
-            findings.refuse(networks.CHECK, reason, str(error), name)
-        except Forbidden:
-            message = "Not checked: your credentials cannot list NetworkAttachmentDefinitions."
-            message += f" {default} The controller detects it with its own."
-            findings.remark(networks.CHECK, Reason.NOT_CHECKED, message)
-        else:
-            if detected.choice:
-                findings.note(detected.choice)
-            findings.note(f"The RDMA network is {detected.network}, the {sought}.")
-            return detected
-    return Detected(networks.PREVIEW_NETWORK, resource)
 
 
 def _frozen_nodes(fleet: Fleet, categories: Sequence[PlannedCategory]) -> list[PlannedNode]:

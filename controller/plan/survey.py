@@ -2,13 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from nvcre.api.base import Object
 from nvcre.api.kinds import Kind
 from nvcre.controller.plan.nodes import Node
+from nvcre.controller.plan.tasks import together as together
 
 T = TypeVar("T")
 
@@ -68,12 +69,3 @@ class Survey:
             await self._source.create(obj, dry_run=True)
 
         await self.once(json.dumps(obj), ask)
-
-
-async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
-    """Run at once. The first error is raised as it is, after all have ended."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results  # type: ignore[return-value]

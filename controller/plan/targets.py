@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
@@ -43,7 +44,7 @@ class Fleet:
     real_platform: str | None = None
     """What the nodes say, where a preview overrides it."""
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return sorted({node.name for node in self.nodes} | self.excluded.keys())
 
@@ -71,6 +72,10 @@ def no_match(target: Target) -> str:
         f"No node has the label {names.GPU_PRESENT}=true and matches spec.target "
         f"{json.dumps(shown)}. Compare it with `kubectl get nodes --show-labels`."
     )
+
+
+def refuse_no_match(target: Target, findings: Findings) -> None:
+    findings.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, no_match(target))
 
 
 async def identify(
