@@ -16,6 +16,7 @@ from nvcre.catalog.recipe import Installation
 from nvcre.controller import logs, main, preview, queue
 from nvcre.controller.kube import lease
 from nvcre.controller.kube.client import Client
+from nvcre.controller.plan import groups
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.children import Workflow
 from nvcre.controller.plan.offline import imagined_fleet
@@ -32,6 +33,7 @@ def serve(kubeconfig: str, log: Path, leader_elect: bool, adoption: bool) -> Non
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
     logs.configure("info", as_json=True)
     _shorten_waits()
+    groups.NODES_PER_WORKFLOW = 2  # So that small rounds are split too.
     if not adoption:
         _remove_adoption()
     asyncio.run(main.run(_SETTINGS, main.Process(kubeconfig, leader_elect=leader_elect)))

@@ -18,7 +18,7 @@ class Scenario:
     """Unless a Workflow, pod or Node of it is deleted. None where it is itself deleted first."""
     options: Object = field(default_factory=dict)
     planted: Mapping[int, Fault] = field(default_factory=dict)
-    """By the node's index. Such a node must never pass."""
+    """By the node's index. Such a node must never pass, unless it crashes only once."""
     blames: bool = False
     """The planted nodes must be found."""
     fleet: str = "onprem-h100"
@@ -36,6 +36,16 @@ SCENARIOS = (
     Scenario("overflow", 3, [_ALL_REDUCE, _DCGM], Verdict.PASSED, {"nodesPerJob": 2}),
     Scenario("overlap", 2, [_ALL_REDUCE], Verdict.PASSED, fleet="oci-gb300", copies=2),
     Scenario("training", 2, [_TRAINING], Verdict.PASSED),
+    Scenario(
+        "resume",
+        2,
+        [_TRAINING],
+        Verdict.PASSED,
+        {"enableCheckpoint": True, "saveInterval": 20},
+        {1: Fault.CRASH_ONCE},
+    ),
+    Scenario("split", 5, [_LOOPBACK], Verdict.PASSED),
+    Scenario("limited", 3, [_DCGM], Verdict.PASSED, {"maxConcurrent": 1}),
     Scenario("expiry", 2, [_LOOPBACK], Verdict.PASSED, {"ttlAfterFinished": "1s"}),
     Scenario("ecc", 2, [_LOOPBACK, _DCGM], Verdict.FAILED, {}, {1: Fault.ECC}, blames=True),
     Scenario(
@@ -71,4 +81,5 @@ class Trial:
 
     @property
     def faulty(self) -> set[str]:
-        return {self.nodes[index] for index in self.scenario.planted}
+        planted = self.scenario.planted.items()
+        return {self.nodes[index] for index, fault in planted if fault != Fault.CRASH_ONCE}

@@ -11,7 +11,14 @@ from nvcre.api.errors import Forbidden, NotFound, Unavailable
 from nvcre.api.kinds import Kind
 from nvcre.controller.kube.client import Client
 
-CHILDREN = (kinds.WORKFLOW, kinds.POD, kinds.CONFIG_MAP, kinds.SECRET, kinds.SERVICE)
+CHILDREN = (
+    kinds.WORKFLOW,
+    kinds.POD,
+    kinds.CONFIG_MAP,
+    kinds.SECRET,
+    kinds.SERVICE,
+    kinds.VOLUME_CLAIM,
+)
 
 
 @dataclass
