@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench chaos demo test lint e2e setup lock
+.PHONY: bench chaos coverage demo test lint e2e setup lock
 
 demo: setup  ## A refusal and a pass, on simulated GPUs
 	$(BIN)/python -m sandbox demo
@@ -14,6 +14,12 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+coverage: setup  ## The tests again, slower; fails below 90% of the lines and branches
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest --numprocesses 2 --dist loadgroup --ignore tests/chaos
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 e2e: setup  ## The rendered pods and the chart, on kind
 	$(BIN)/pytest tests/e2e

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable
 import click
 import structlog
 
-from bench import fleet, handover, memory, planning, refusal, startup
+from bench import fleet, handover, memory, planning, refusal, sizes, startup
 
-NAMES = ["startup", "planning", "judge", "refusal", "handover", "memory", "fleet"]
+NAMES = ["startup", "planning", "judge", "refusal", "handover", "memory", "sizes", "fleet"]
 
 
 @click.command()
@@ -27,6 +27,7 @@ def main(names: tuple[str, ...], nodes: int, turns: int) -> None:
         "refusal": refusal.measure,
         "handover": handover.measure,
         "memory": memory.measure,
+        "sizes": sizes.measure,
         "fleet": lambda: fleet.measure(nodes, turns),
     }
 

@@ -1,4 +1,4 @@
-"""What nvcre adds to Argo's own time on a large fleet, and how large its objects get."""
+"""What nvcre adds to Argo's own time on a large fleet."""
 
 import asyncio
 import json
@@ -6,20 +6,28 @@ from collections.abc import AsyncIterator
 from time import monotonic
 
 from bench.figures import Figure
-from bench.rig import LOOPBACK, NAMESPACE, NCCL, Stopwatch, certification, operator, rig, verdicts
+from bench.rig import (
+    LOOPBACK,
+    NAMESPACE,
+    NCCL,
+    Stopwatch,
+    certification,
+    large_rig,
+    operator,
+    verdicts,
+)
+from bench.sizes import largest
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import preview
-from nvcre.controller.kube.client import Client
+from nvcre.controller.kube.client import Client, Query
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.records import Owner
 from nvcre.controller.plan.targets import Overrides
 from sandbox.cluster import Cluster
-
-_LIMITS_KIB = {kinds.WORKFLOW: 1024, kinds.CONFIG_MAP: 1024, kinds.CERTIFICATION: 64}
 
 
 async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
@@ -31,15 +39,13 @@ async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
         ours, direct = [], []
         for _ in range(turns):
             # A cluster each, so that neither inherits the other's pods.
-            async with rig() as (cluster, client):
-                cluster.add_nodes("onprem-h100", nodes)
+            async with large_rig(nodes) as (cluster, client):
                 ours.append(await _through_nvcre(cluster, client, manifest))
-                sizes = [await _largest(client, kind) for kind in _LIMITS_KIB]
-            async with rig() as (cluster, client):
-                cluster.add_nodes("onprem-h100", nodes)
+                sizes = await largest(client)
+            async with large_rig(nodes) as (cluster, client):
                 direct.append(await _directly(client, manifest))
         yield Figure(f"{nodes} nodes on Argo, {shape}", ours, direct, "s", 1.1)
-        yield f"  Largest objects: {', '.join(sizes)}."
+        yield f"  {sizes}"
 
 
 async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> float:
@@ -68,15 +74,8 @@ async def _directly(client: Client, manifest: Object) -> float:
         for obj in objects:
             await client.create(obj)
         await watch.moment("Succeeded", *workflows)
-    running = kinds.POD.path("", NAMESPACE), {"fieldSelector": "status.phase=Running", "limit": "1"}
-    while json.loads(await client.request("GET", running[0], {**running[1]}))["items"]:
+    pods = kinds.POD.path("", NAMESPACE)
+    running: Query = {"fieldSelector": "status.phase=Running", "limit": 1}
+    while json.loads(await client.request("GET", pods, running))["items"]:
         await asyncio.sleep(1)
     return monotonic() - started
-
-
-async def _largest(client: Client, kind: kinds.Kind) -> str:
-    sizes = [
-        len(json.dumps(item, separators=(",", ":"))) async for item in client.items(kind, NAMESPACE)
-    ]
-    size, limit = max(sizes) / 1024, _LIMITS_KIB[kind]
-    return f"{kind.name} {size:.0f} of {limit} KiB" + ("" if size <= limit else " (MISSED)")

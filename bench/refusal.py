@@ -3,13 +3,25 @@
 import asyncio
 import itertools
 import json
+import os
+from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
 from bench.figures import Figure
-from bench.rig import DCGM, NAMESPACE, NCCL, Stopwatch, certification, operator, rig, verdicts
+from bench.rig import (
+    DCGM,
+    NAMESPACE,
+    NCCL,
+    Stopwatch,
+    certification,
+    cpu_seconds,
+    operator,
+    rig,
+    verdicts,
+)
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
@@ -20,7 +32,7 @@ from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.records import Owner
 from nvcre.controller.plan.survey import Survey
-from nvcre.controller.workflows import in_bulk
+from nvcre.controller.plan.tasks import in_bulk
 from sandbox.cluster import Cluster
 
 TURNS, EACH, BURST = 3, 10, 500
@@ -32,7 +44,8 @@ async def measure() -> AsyncIterator[object]:
     async with rig() as (cluster, client), verdicts(client) as watch:
         cluster.add_nodes("oci-gb300", 64, prefix="a")
         yield await _latency(cluster, client, watch, 64, target=5)
-        yield await _burst(cluster, client, watch)
+        async for figure in _burst(cluster, client, watch):
+            yield figure
         cluster.add_nodes("oci-gb300", 2048 - 64, prefix="b")
         yield await _latency(cluster, client, watch, 2048, target=25)
 
@@ -58,21 +71,32 @@ async def _latency(
     return Figure(f"Created to refusal seen, on {nodes} nodes", ours, bare, "ms", target)
 
 
-async def _burst(cluster: Cluster, client: Client, watch: Stopwatch) -> Figure:
+async def _burst(cluster: Cluster, client: Client, watch: Stopwatch) -> AsyncIterator[object]:
     recorded = cluster.folder / "requests.json"
     recorded.write_text(json.dumps(await _record(cluster)))
     rates: dict[tuple[str, str], list[float]] = {
         NVCRE: [],
         ("bench.kopf_operator", str(recorded)): [],
     }
+    spent: dict[tuple[str, str], Counter[str]] = {command: Counter() for command in rates}
     for _, (command, measured) in itertools.product(range(TURNS), rates.items()):
         await client.request("DELETE", kinds.CERTIFICATION.path("", NAMESPACE), {})
         with operator(cluster, *command):
             await _refuse(client, watch)
+            spent[command].subtract(_cpu(cluster))
             measured.append(BURST / await _refuse(client, watch, BURST))
+            spent[command].update(_cpu(cluster))
     await client.request("DELETE", kinds.CERTIFICATION.path("", NAMESPACE), {})
     ours, kopf = rates.values()
-    return Figure(f"{BURST} Certifications at once", ours, kopf, "a second", 2, at_least=True)
+    yield Figure(f"{BURST} Certifications at once", ours, kopf, "a second", 2, at_least=True)
+    for command, seconds in spent.items():
+        each = (f"{name} {s * 1000 / BURST / TURNS:.1f}" for name, s in seconds.most_common(4))
+        yield f"  CPU for each, in ms, with {command[0]}: {', '.join(each)}."
+
+
+def _cpu(cluster: Cluster) -> dict[str, float]:
+    pids = cluster.processes.pids | {"this benchmark": os.getpid()}
+    return {name: cpu_seconds(pid) for name, pid in pids.items()}
 
 
 async def _record(cluster: Cluster) -> dict[str, object]:

@@ -1,10 +1,11 @@
 """What the benchmarks on a cluster share: the cluster, its operators, and a stopwatch."""
 
 import asyncio
+import os
 import re
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from time import monotonic
@@ -29,6 +30,17 @@ async def rig(flags: Sequence[str] = ()) -> AsyncIterator[tuple[Cluster, Client]
             yield cluster, client
 
 
+@asynccontextmanager
+async def large_rig(
+    nodes: int, annotations: Mapping[str, str] | None = None
+) -> AsyncIterator[tuple[Cluster, Client]]:
+    """With Argo set as the manual advises for large fleets."""
+    async with rig() as (cluster, client):
+        cluster.restart_argo({"nodeEvents": {"enabled": False}}, DEFAULT_REQUEUE_TIME="10s")
+        cluster.add_nodes("onprem-h100", nodes, annotations=annotations)
+        yield cluster, client
+
+
 @contextmanager
 def operator(cluster: Cluster, module: str, *arguments: str) -> Iterator[int]:
     """Runs `python -m MODULE` against the cluster, and gives its process id."""
@@ -47,6 +59,11 @@ def certification(name: str, *categories: Object, **spec: object) -> Object:
         "metadata": {"name": name, "namespace": NAMESPACE},
         "spec": {"target": {}, "categories": list(categories), **spec},
     }
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def memory_mib(pid: int, field: str = "VmRSS") -> float:

@@ -92,7 +92,7 @@ class Cluster:
         self.processes.restart("api-server")
         self.wait_for("the API server", lambda: self.api.answers("/readyz"))
 
-    def restart_argo(self, config: Mapping[str, object] | None = None) -> None:
+    def restart_argo(self, config: Mapping[str, object] | None = None, **variables: str) -> None:
         """`config` holds keys of Argo's ConfigMap, such as `workflowDefaults`, until next time."""
         # Two clusters would both want the metrics port.
         settings = {"metricsConfig": {"enabled": False}, **(config or {})}
@@ -100,7 +100,7 @@ class Cluster:
         self.api.apply(
             manifest("v1", "ConfigMap", "workflow-controller-configmap", "argo", data=data)
         )
-        environment = control_plane.argo_environment(self.kubeconfig)
+        environment = control_plane.argo_environment(self.kubeconfig) | variables
         self.processes.run("argo", control_plane.argo(), **environment)
 
     def kubeconfig_for(self, namespace: str, account: str, server: str | None = None) -> Path:
