@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nvcre.api import kinds, names
+from nvcre.api.conditions import is_finished
 from nvcre.cli import runs
 from nvcre.cli.common import Connection, connection_options, note
 
@@ -25,9 +26,10 @@ def command(name: str, **flags: Any) -> None:
     where = Connection(**flags)
 
     async def cancel(client: "Client") -> str:
-        status = (await runs.find(client, name)).get("status") or {}
-        if verdict := status.get("verdict"):
-            return f"{name} has ended already, with the verdict {verdict}."
+        if is_finished(found := await runs.find(client, name)):
+            verdict = found["status"].get("verdict")
+            how = f"with the verdict {verdict}" if verdict else "under another controller"
+            return f"{name} has ended already, {how}."
         change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
         await client.patch(kinds.CERTIFICATION, name, client.namespace, change)
         return f"Cancelling {name}. For its results: nvcre report {where.naming(name)} --watch"

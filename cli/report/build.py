@@ -7,7 +7,7 @@ from typing import Any
 
 from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
-from nvcre.api.conditions import CHECKS, ConditionType
+from nvcre.api.conditions import CHECKS, ConditionType, is_finished
 from nvcre.api.status import CertificationStatus, FabricFault, NodeState, Verdict
 from nvcre.api.text import listing
 from nvcre.cli.report import privacy
@@ -17,6 +17,7 @@ from nvcre.controller.plan import blame, fitness
 from nvcre.controller.plan.records import Ledger, Plan
 
 _RECORDS_GONE = "Its ConfigMaps are missing, so there are no results for each node."
+_NOT_OURS = "Another controller ended it, so nvcre has no verdict; read its status with kubectl."
 
 
 def build(
@@ -47,6 +48,8 @@ def build(
     if ledger and reported and ledger.is_whole([each.rounds or 0 for each in reported]):
         spec = CertificationSpec.model_validate(certification["spec"])
         fields |= _results(spec, status, ledger, logs)
+    elif is_finished(certification) and not status.verdict:
+        fields |= {"notes": [_NOT_OURS]}
     elif reported:
         fields |= {"notes": [_RECORDS_GONE], "counts": status.nodes or {}}
     return Report(**fields)

@@ -261,6 +261,19 @@ def test_a_wait_gives_up_if_no_controller_runs(cluster, nodes, monkeypatch):
     assert (done.exit_code, "no controller has looked at alone" in done.stderr) == (5, True)
 
 
+def test_a_run_that_nvcre_go_finished_is_neither_awaited_nor_cancelled(cluster, nodes):
+    cluster.processes.kill("nvcre")
+    assert nvcre("run", *DCGM, "--name", "old").exit_code == 0
+    done = {"type": "Succeeded", "status": "True", "reason": "AllWorkflowsSucceeded", "message": ""}
+    status = {"conditions": [done | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
+    cluster.api.patch("Certification", "old/status", {"status": status}, NAMESPACE)
+    cluster.processes.restart("nvcre")
+
+    watched = nvcre("report", "old", "--watch")
+    assert (watched.exit_code, "Another controller ended it" in watched.stdout) == (3, True)
+    assert "has ended already" in nvcre("cancel", "old").stderr
+
+
 def test_a_missing_crd_says_to_install_nvcre(nodes, monkeypatch):
     """The CRD must stay for the other tests, so the CLI asks for a version that is not served."""
     unserved = kinds.Kind("nvcre.nvidia.com/v0", "Certification")
