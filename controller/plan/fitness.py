@@ -28,11 +28,18 @@ class Usage:
     """The pods that hold each device resource."""
 
 
-async def usage_by_node(survey: Survey) -> dict[str, Usage]:
+class ManyPods(Exception):
+    """There are more than the caller would wait for."""
+
+
+async def usage_by_node(survey: Survey, most_pods: int | None = None) -> dict[str, Usage]:
     """Pods of other Certifications do not count, since Certifications take turns."""
     nodes = {node.name for node in survey.nodes if node.has_gpus}
     usage: dict[str, Usage] = defaultdict(Usage)
+    read = 0
     async for pod in survey.scan(kinds.POD, fields=_PLACED):
+        if most_pods is not None and (read := read + 1) > most_pods:
+            raise ManyPods
         metadata, node = pod["metadata"], pod["spec"]["nodeName"]
         if node not in nodes or names.CERTIFICATION_UID in metadata.get("labels", {}):
             continue

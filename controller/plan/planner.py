@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
 from nvcre import __version__
+from nvcre.api.conditions import Reason
 from nvcre.catalog.recipe import CatalogError, Site
 from nvcre.catalog.resolve import OTHER_GPU
 from nvcre.controller.plan import cluster_checks, fitness, nics, targets
@@ -23,6 +25,8 @@ from nvcre.controller.plan.survey import Survey
 from nvcre.controller.plan.targets import Fleet, Overrides
 from nvcre.controller.plan.tasks import together
 
+QUICK_PODS = 1000
+"""So many can be read within the second that a refusal may take."""
 _DRIVER = "nvidia.com/cuda.driver-version.full"
 _NO_OVERRIDES = Overrides()
 
@@ -39,7 +43,27 @@ class Admission:
 async def admit(
     request: Request, survey: Survey, now: datetime, overrides: Overrides = _NO_OVERRIDES
 ) -> Admission:
-    """Passing errors are raised; they are never a finding."""
+    """Passing errors are raised; they are never a finding.
+
+    A busy cluster's pods take long to read, so a refusal that stands without them comes first.
+    """
+    if not (survey.preview or request.spec.target.max_nodes):
+        with suppress(fitness.ManyPods):
+            return await _admit(request, survey, now, overrides, most_pods=QUICK_PODS)
+        early = await _admit(request, survey, now, overrides, most_pods=0)
+        # A group shrinks by the nodes that are in use.
+        if any(each.reason != Reason.TOO_MANY_NODES for each in early.findings.refusals):
+            return early
+    return await _admit(request, survey, now, overrides)
+
+
+async def _admit(
+    request: Request,
+    survey: Survey,
+    now: datetime,
+    overrides: Overrides,
+    most_pods: int | None = None,
+) -> Admission:
     admission = Admission()
     findings, target = admission.findings, request.spec.target
     indexes = check_spec(request.spec, request.catalog, findings)
@@ -47,9 +71,14 @@ async def admit(
     usage: dict[str, fitness.Usage] = {}
 
     async def find_usage() -> None:
-        if nodes:
-            with findings.checking(targets.CHECK, "whether other pods hold the GPUs"):
-                usage.update(await survey.once("usage", lambda: fitness.usage_by_node(survey)))
+        what = "whether other pods hold the GPUs"
+        if most_pods == 0:
+            message = f"Not checked: {what}, as they are many and the run is refused anyway."
+            findings.remark(targets.CHECK, Reason.NOT_CHECKED, message)
+        elif nodes:
+            with findings.checking(targets.CHECK, what):
+                read = partial(fitness.usage_by_node, survey, most_pods)
+                usage.update(await survey.once(("usage", most_pods), read))
 
     installation = cluster_checks.check_installation(request.owner.namespace, survey, findings)
     enabled, _ = await together(installation, find_usage())

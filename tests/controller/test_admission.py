@@ -7,6 +7,8 @@ import pytest
 from nvcre.api import kinds, names
 from nvcre.api.errors import Invalid, error_for
 from nvcre.controller import reconciler
+from nvcre.controller.kube import client
+from nvcre.controller.plan import planner
 from sandbox import fleets
 from tests.controller.lab import category, condition, eventually
 
@@ -180,6 +182,28 @@ async def test_missing_dependencies_are_all_named_and_no_secret_is_read(lab):
         assert missing in message
     assert "/present" not in message
     assert not [path for method, path, _ in lab.requests if method == "GET" and "secrets" in path]
+
+
+async def test_among_many_pods_a_refusal_does_not_wait_for_them_and_a_run_does(lab, monkeypatch):
+    monkeypatch.setattr(planner, "QUICK_PODS", 1)
+    monkeypatch.setattr(client, "PAGE", 1)
+    nodes = lab.fleet("onprem-h100", 5)
+    for node in nodes[1:]:
+        pod = holder(lab, node, **{names.GPU: "1"})
+        await lab.create(pod | {"metadata": pod["metadata"] | {"name": node}})
+
+    status = await lab.certify("dcgm-level1", name="typo", priorityClassName="absent")
+
+    assert (status["verdict"], status["reason"]) == ("Refused", "DependencyNotFound")
+    gpus = condition(status, "GPUsReady")
+    assert (gpus["status"], gpus["reason"]) == ("Unknown", "NotChecked")
+    pages = [q for _, _, q in lab.requests if "spec.nodeName" in q.get("fieldSelector", "")]
+    assert len(pages) == 2
+
+    status = await lab.certify("dcgm-level1")
+
+    assert condition(status, "GPUsReady")["reason"] == "NodesExcluded"
+    assert await lab.states(status) == ["Passed", *["Untested"] * 4]
 
 
 async def test_each_unusable_node_is_left_out_with_its_reason(lab):
