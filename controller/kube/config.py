@@ -6,6 +6,8 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
@@ -24,6 +26,16 @@ logging.getLogger("kubernetes_asyncio.config").addHandler(logging.NullHandler())
 
 async def load(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str]:
     """The client's configuration and the default namespace."""
+    configuration, namespace = await _find(kubeconfig, context)
+    # Trusting it, aiohttp would look for a proxy at every request, and send ~/.netrc's password.
+    configuration.trust_env = False
+    server = urlsplit(str(configuration.host))
+    if not (configuration.proxy or proxy_bypass(server.hostname or "")):
+        configuration.proxy = getproxies().get(server.scheme)
+    return configuration, namespace
+
+
+async def _find(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str]:
     configuration = Configuration()
     paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
     if _has_file(paths):

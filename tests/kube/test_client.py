@@ -16,14 +16,16 @@ from nvcre.controller.kube.client import connect
 @pytest.fixture
 def served(tmp_path):
     @asynccontextmanager
-    async def serve(handler):
+    async def serve(handler, user=None, address=None):
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", handler)
         async with TestServer(app, host="127.0.0.1") as server:
-            cluster = {"name": "c", "cluster": {"server": str(server.make_url("")).rstrip("/")}}
-            context = {"name": "c", "context": {"cluster": "c"}}
+            own = str(server.make_url("")).rstrip("/")
+            cluster = {"name": "c", "cluster": {"server": address(own) if address else own}}
+            context = {"name": "c", "context": {"cluster": "c", "user": "u"}}
+            users = [{"name": "u", "user": user or {}}]
             config = {"clusters": [cluster], "contexts": [context], "current-context": "c"}
-            (tmp_path / "config").write_text(json.dumps(config | {"users": []}))
+            (tmp_path / "config").write_text(json.dumps(config | {"users": users}))
             async with connect(tmp_path / "config") as client:
                 yield client
 
@@ -146,3 +148,31 @@ async def test_a_throttled_read_does_not_come_back_before_it_was_told_to(served)
     async with served(reply) as client:
         assert len([node async for node in client.items(kinds.NODE)]) == 1
     assert asked[1] - asked[0] >= 1
+
+
+@pytest.mark.parametrize(("user", "sent"), [({}, None), ({"token": "t"}, "Bearer t")])
+async def test_a_netrc_has_no_say(served, tmp_path, monkeypatch, user, sent):
+    (tmp_path / "netrc").write_text("default login me password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+
+    async def reply(request):
+        return web.json_response({"sent": request.headers.get("Authorization")})
+
+    async with served(reply, user) as client:
+        assert await client.get(kinds.NODE, "a") == {"sent": sent}
+
+
+@pytest.mark.parametrize(("no_proxy", "proxied"), [("", True), ("127.0.0.1", False)])
+async def test_the_environments_proxy_is_used_unless_it_is_bypassed(
+    served, monkeypatch, no_proxy, proxied
+):
+    def also_as_proxy(address):
+        monkeypatch.setenv("http_proxy", address)
+        monkeypatch.setenv("no_proxy", no_proxy)
+        return address
+
+    async def reply(request):
+        return web.json_response({"proxied": request.raw_path.startswith("http://")})
+
+    async with served(reply, address=also_as_proxy) as client:
+        assert await client.get(kinds.NODE, "a") == {"proxied": proxied}
