@@ -1,6 +1,8 @@
 """What every model shares: camelCase on the wire, no unknown fields, no mutation."""
 
-from typing import Any
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -20,6 +22,12 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    @classmethod
+    def unchecked(cls, fields: Mapping[str, Any]) -> Self:
+        """From values that are valid already, for a model whose every field has a default."""
+        defaults: Self = _defaults(cls)
+        return defaults.model_copy(update=fields)
+
     def wire(self) -> Object:
         """The JSON form, without unset optional fields."""
         return self.model_dump(mode="json", exclude_none=True)
@@ -29,3 +37,9 @@ class Stored(Model):
     """Data that nvcre wrote itself. A newer release may have added fields, so they are skipped."""
 
     model_config = ConfigDict(extra="ignore")
+
+
+@cache
+def _defaults(model: type[Model]) -> Any:
+    """Copying it is several times faster than `model_construct`."""
+    return model()

@@ -54,7 +54,7 @@ class CertificationSpec(Options):
 
     def options_for(self, index: int) -> Options:
         """The options of one category, with those that it inherits."""
-        return (self.categories[index].options or Options()).over(self)
+        return (self.categories[index].options or Options.unchecked({})).over(self)
 
 
 class Metadata(Model):

@@ -245,4 +245,4 @@ class Options(Model):
         merged["workload_metadata"] = (
             WorkloadMetadata.model_construct(labels=labels) if labels else None
         )
-        return Options().model_copy(update=merged)
+        return Options.unchecked(merged)

@@ -58,7 +58,7 @@ def merged(layers: Sequence[Settings]) -> Settings:
             elif isinstance(value, list):
                 value = fields.get(name, []) + value
             fields[name] = value
-    return Settings.model_construct(**fields)
+    return Settings.unchecked(fields)
 
 
 def environment(catalog: Catalog, layers: Sequence[Settings]) -> dict[str, str]:

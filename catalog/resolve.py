@@ -190,6 +190,6 @@ def _refuse_templates(recipe: Recipe) -> None:
     for key, expression in recipe.expectation.thresholds.items():
         if "{{" in expression:
             raise CatalogError(f"thresholds.{key} must not contain '{{{{'; put a space between")
-    for field, value in recipe.wire().items():
-        if "{{" in repr(value):
-            raise CatalogError(f"{field} must not contain '{{{{', which Argo would expand")
+    if "{{" in recipe.model_dump_json():
+        field = next(field for field, value in recipe.wire().items() if "{{" in repr(value))
+        raise CatalogError(f"{field} must not contain '{{{{', which Argo would expand")
