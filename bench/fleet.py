@@ -10,11 +10,11 @@ from bench.rig import (
     LOOPBACK,
     NAMESPACE,
     NCCL,
-    Stopwatch,
     certification,
     large_rig,
     operator,
     verdicts,
+    workflow_ends,
 )
 from bench.sizes import largest
 from nvcre.api import kinds
@@ -65,11 +65,7 @@ async def _directly(client: Client, manifest: Object) -> float:
     objects = (await preview.dry_run(request, client, Overrides())).objects
     workflows = [obj["metadata"]["name"] for obj in objects if obj["kind"] == "Workflow"]
 
-    def outcome(workflow: Object) -> str | None:
-        phase: str | None = workflow.get("status", {}).get("phase")
-        return None if phase in ("Running", "Pending") else phase
-
-    async with Stopwatch(client, kinds.WORKFLOW, outcome) as watch:
+    async with workflow_ends(client) as watch:
         started = monotonic()
         for obj in objects:
             await client.create(obj)

@@ -112,3 +112,11 @@ class Stopwatch:
 
 def verdicts(client: Client) -> Stopwatch:
     return Stopwatch(client, kinds.CERTIFICATION, lambda c: c.get("status", {}).get("verdict"))
+
+
+def workflow_ends(client: Client) -> Stopwatch:
+    def end(workflow: Object) -> str | None:
+        phase: str | None = workflow.get("status", {}).get("phase")
+        return None if phase in ("Running", "Pending") else phase
+
+    return Stopwatch(client, kinds.WORKFLOW, end)

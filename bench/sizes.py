@@ -8,7 +8,16 @@ from collections.abc import AsyncIterator
 from time import monotonic
 
 from bench.figures import outcome
-from bench.rig import LOOPBACK, NAMESPACE, NCCL, certification, large_rig, operator, verdicts
+from bench.rig import (
+    LOOPBACK,
+    NAMESPACE,
+    NCCL,
+    certification,
+    large_rig,
+    operator,
+    verdicts,
+    workflow_ends,
+)
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.controller.kube.client import Client
@@ -35,12 +44,16 @@ async def measure() -> AsyncIterator[object]:
 
 
 async def largest(client: Client) -> str:
+    """Once Argo, which may be behind the verdict, has ended every Workflow."""
+    count = len([None async for _ in client.items(kinds.WORKFLOW, NAMESPACE)])
+    async with workflow_ends(client) as ends:
+        await ends.until(lambda: len(ends.seen) == count)
+    phases = {phase for _, phase in ends.seen.values()}
     sizes = {
         kind: max([_kib(item) async for item in client.items(kind, NAMESPACE)])
         for kind in _LIMITS_KIB
     }
     # One that Argo could not keep is small, as its status was dropped.
-    phases = {item["status"]["phase"] async for item in client.items(kinds.WORKFLOW, NAMESPACE)}
     met = "Error" not in phases and all(sizes[kind] <= _LIMITS_KIB[kind] for kind in sizes)
     shown = (f"{kind.name} {size:.0f} of {_LIMITS_KIB[kind]} KiB" for kind, size in sizes.items())
     return f"Largest objects: {', '.join(shown)}. {outcome('each within its limit', met)}"
@@ -48,7 +61,7 @@ async def largest(client: Client) -> str:
 
 def _kib(obj: Object) -> float:
     """A Workflow counts as Argo packs it, and as if every result in it were 1 KiB of noise."""
-    if obj["kind"] == kinds.WORKFLOW.name:
+    if obj.get("kind") == kinds.WORKFLOW.name:
         status, noise = dict(obj["status"]), random.Random(0)
         nodes = status.pop("nodes", {})
         if packed := status.get("compressedNodes"):
