@@ -313,3 +313,8 @@ def test_what_cannot_work_is_refused_by_name(category, options, mentions):
     with pytest.raises(CatalogError) as refused:
         recipe(category, **options)
     assert mentions in str(refused.value)
+
+
+def test_a_template_tag_is_refused_by_its_field_wherever_it_came_from():
+    with pytest.raises(CatalogError, match="judgeImage must not contain"):
+        recipe(installation=Installation(judge_image="nvcre:{{workflow.name}}"))

@@ -163,6 +163,17 @@ def test_a_refused_preview_exits_with_1_and_prints_no_objects():
     assert (done.exit_code, done.stdout, "FabricValidationFailed" in done.stderr) == (1, "", True)
 
 
+def test_a_group_past_the_limit_is_refused_with_the_way_out():
+    def render(*flags):
+        return nvcre("render", *NCCL, *OCI, "-o", "summary", *flags)
+
+    assert render("--nodes", "2048").exit_code == 0
+    refused = render("--nodes", "2049")
+    assert refused.exit_code == 1
+    assert "TooManyNodes" in refused.stderr and "limit is 2048. Set nodesPerJob" in refused.stderr
+    assert render("--nodes", "2049", "--nodes-per-job", "1024").exit_code == 0
+
+
 def test_the_names_of_nvcre_go_work():
     listed = json.loads(nvcre("certification", "list-categories", "--output", "json").stdout)
     assert {f"{c['domain']}/{c['variant']}" for c in listed} == CATALOG.categories.keys()

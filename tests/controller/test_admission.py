@@ -1,14 +1,15 @@
 """What can be known before a pod starts is a condition, and no Workflow is made."""
 
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from nvcre.api import kinds, names
 from nvcre.api.errors import Invalid, error_for
-from nvcre.controller import reconciler
+from nvcre.controller import queue, reconciler
 from nvcre.controller.kube import client
-from nvcre.controller.plan import planner
+from nvcre.controller.plan import groups, planner
 from sandbox import fleets
 from tests.controller.lab import category, condition, eventually
 
@@ -204,6 +205,37 @@ async def test_among_many_pods_a_refusal_does_not_wait_for_them_and_a_run_does(l
 
     assert condition(status, "GPUsReady")["reason"] == "NodesExcluded"
     assert await lab.states(status) == ["Passed", *["Untested"] * 4]
+
+
+async def test_among_many_pods_a_group_is_sized_by_the_nodes_that_are_free(lab, monkeypatch):
+    monkeypatch.setattr(planner, "QUICK_PODS", 1)
+    monkeypatch.setattr(groups, "MAX_GROUP", 2)
+    for node in lab.fleet("onprem-h100", 4)[2:]:
+        pod = holder(lab, node, **{names.GPU: "1"})
+        await lab.create(pod | {"metadata": pod["metadata"] | {"name": node}})
+
+    status = await lab.certify("nccl-all-reduce")
+
+    assert await lab.states(status) == ["Passed", "Passed", "Untested", "Untested"]
+
+
+async def test_a_fault_in_the_controller_shows_in_the_status_and_ends_no_run(lab, monkeypatch):
+    lab.fleet("onprem-h100", 1)
+    with monkeypatch.context() as broken:
+        broken.setattr(planner, "check_spec", None)
+        broken.setattr(queue, "log", logged := Mock())
+        await lab.submit("dcgm-level1")
+        status = await lab.until(lambda status: status["reason"] == "ControllerError")
+        assert "TypeError" in condition(status, "InProgress")["message"]
+
+        async def complained():
+            return logged.exception.called
+
+        await eventually(complained, "the log to say so")
+        await lab.stop()
+    await lab.start()
+
+    assert (await lab.finished())["verdict"] == "Passed"
 
 
 async def test_each_unusable_node_is_left_out_with_its_reason(lab):
