@@ -3,15 +3,20 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from datetime import datetime
+from itertools import pairwise
 from time import monotonic
 
-from bench.figures import Figure
+from bench.figures import Figure, outcome
 from bench.rig import (
     LOOPBACK,
     NAMESPACE,
     NCCL,
+    Stopwatch,
     certification,
+    cpu_seconds,
     large_rig,
+    memory_mib,
     operator,
     verdicts,
     workflow_ends,
@@ -24,6 +29,7 @@ from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import preview
 from nvcre.controller.kube.client import Client, Query
+from nvcre.controller.kube.lease import TERM_SECONDS
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.records import Owner
 from nvcre.controller.plan.targets import Overrides
@@ -40,22 +46,34 @@ async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
         for _ in range(turns):
             # A cluster each, so that neither inherits the other's pods.
             async with large_rig(nodes) as (cluster, client):
-                ours.append(await _through_nvcre(cluster, client, manifest))
+                seconds, fared = await _through_nvcre(cluster, client, manifest)
+                ours.append(seconds)
                 sizes = await largest(client)
             async with large_rig(nodes) as (cluster, client):
                 direct.append(await _directly(client, manifest))
         yield Figure(f"{nodes} nodes on Argo, {shape}", ours, direct, "s", 1.1)
-        yield f"  {sizes}"
+        yield f"  {sizes}\n  {fared}"
 
 
-async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> float:
-    async with verdicts(client) as watch:
-        with operator(cluster, "nvcre", "controller"):
+async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> tuple[float, str]:
+    """The seconds to the verdict, and how the controller fared."""
+    renewals: list[float] = []
+
+    def renewed(lease: Object) -> None:
+        renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp())
+
+    async with verdicts(client) as watch, Stopwatch(client, kinds.LEASE, renewed):
+        with operator(cluster, "nvcre", "controller", "--leader-elect") as pid:
             await client.create(certification("warm-up", {"domain": "no", "variant": "such"}))
             await watch.moment("Refused", "warm-up")
-            started = monotonic()
+            started, idle = monotonic(), cpu_seconds(pid)
             await client.create(manifest)
-            return await watch.moment("Passed", "large") - started
+            seconds = await watch.moment("Passed", "large") - started
+            cpu, peak = cpu_seconds(pid) - idle, memory_mib(pid, "VmHWM")
+    gap = max(later - earlier for earlier, later in pairwise(renewals))
+    goal = outcome(f"within its term of {TERM_SECONDS} s", gap < TERM_SECONDS)
+    used = f"The controller took {cpu:.0f} s of CPU and {peak:.0f} MiB"
+    return seconds, f"{used}, and renewed its Lease at least every {gap:.1f} s. {goal}"
 
 
 async def _directly(client: Client, manifest: Object) -> float:

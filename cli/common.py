@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from nvcre.api.base import Object
 from nvcre.api.certification import Certification
 from nvcre.api.documents import MAX_BYTES, DocumentError
 from nvcre.api.errors import ApiError, Forbidden, NotFound, Unauthorized, Unavailable
@@ -87,6 +88,13 @@ class Connection:
         if self.namespace and own not in (None, self.namespace):
             note(f"Note: the manifest's namespace, {own}, beats --namespace.")
         return own or self.namespace
+
+    def placed(self, certification: Certification) -> Object:
+        """Its manifest, with the namespace if one was named."""
+        manifest = certification.wire()
+        if namespace := self.namespace_of(certification):
+            manifest["metadata"]["namespace"] = namespace
+        return manifest
 
     def naming(self, *names: str) -> str:
         """The arguments by which a later command finds the same Certifications."""

@@ -28,6 +28,6 @@ def command(output: str, **flags: Any) -> None:
     preview = preview_flags.plan(certification_from(flags, catalog), catalog, where)
     tell(preview)
     assert preview.plan is not None
-    images = sorted({image for each in preview.plan.categories for image in each.recipe.images})
+    images = preview.plan.images
     note("Note: every pod also runs Argo's executor, argoexec, whose image Argo's settings name.")
     click.echo(json.dumps(images, indent=2) if output == "json" else "\n".join(images))

@@ -40,10 +40,7 @@ def command(output: str, **flags: Any) -> None:
     if output == "manifest":
         if preview_flags != PreviewFlags() or where.kubeconfig or where.context:
             note("Note: -o manifest plans nothing, so the flags of a preview have no effect.")
-        manifest = certification.wire()
-        if namespace := where.namespace_of(certification):
-            manifest["metadata"]["namespace"] = namespace
-        click.echo(dump_yaml([manifest]), nl=False)
+        click.echo(dump_yaml([where.placed(certification)]), nl=False)
         return
 
     preview = preview_flags.plan(certification, catalog, where)

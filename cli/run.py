@@ -65,7 +65,4 @@ def command(**flags: Any) -> None:
     launch, output, where = take(flags, Launch), take(flags, Output), take(flags, Connection)
     launch.check(output)
     certification = certification_from(flags, checked(load_catalog, flags["catalog_dir"]))
-    manifest = certification.wire()
-    if namespace := where.namespace_of(certification):
-        manifest["metadata"]["namespace"] = namespace
-    raise SystemExit(launch.go(manifest, where, output))
+    raise SystemExit(launch.go(where.placed(certification), where, output))

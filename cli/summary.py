@@ -40,7 +40,6 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
     fleet += f", {FABRICS.get(plan.fabric, plan.fabric)}" if plan.fabric else ""
     bounds = [bound(plan, index) for index in range(len(plan.categories))]
     rows = [_row(preview, index, each, bounds[index]) for index, each in enumerate(plan.categories)]
-    images = sorted({image for each in plan.categories for image in each.recipe.images})
     lines = [
         f"{name}  {fleet}" + ("" if on_cluster else " (imagined; --dry-run uses the real ones)"),
         "",
@@ -51,7 +50,7 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
         *section(
             "NETWORK", _networks(certification.spec, preview, plan) or ["no NIC is requested"]
         ),
-        *section("IMAGES", images),
+        *section("IMAGES", plan.images),
         *checks,
         *section("LONGEST", _longest(certification, plan, bounds)),
     ]

@@ -99,6 +99,10 @@ class Plan(Stored):
     categories: list[PlannedCategory]
     checks: list[Condition] = []
 
+    @property
+    def images(self) -> list[str]:
+        return sorted({image for each in self.categories for image in each.recipe.images})
+
 
 class Group(Stored):
     nodes: list[str]
