@@ -59,6 +59,10 @@ def results_kept(trial: Trial, seen: Witness) -> Iterator[str]:
     stored = {life.name for life in seen.of(trial.uid, kinds.CONFIG_MAP)}
     ends = [revision(c.last) for c in seen.of(trial.uid, kinds.CERTIFICATION) if c.gone]
     verdict = _status(trial, seen).get("verdict")
+    latest = (_batch(life.last) for life in _records(trial, seen, "batch"))
+    restarts = [
+        (b["round"], g["workspace"]) for b in latest if b["stage"] == "restart" for g in b["groups"]
+    ]
     for life in _records(trial, seen, "batch"):
         if life.gone and not any(end < revision(life.last) for end in ends):
             yield f"{life.name} was deleted before its Certification"
@@ -74,7 +78,12 @@ def results_kept(trial: Trial, seen: Witness) -> Iterator[str]:
                 yield f"the log {group['log']} is on record, and was never stored"
             if verdict and outcome is None:
                 yield f"it is {verdict}, and {group['nodes']} has no result"
-            if outcome == "Failed" and not batches[-1]["probe"] and verdict not in (None, "Failed"):
+            resumed = any(
+                number > batches[-1]["round"] and workspace == group["workspace"]
+                for number, workspace in restarts
+            )
+            counts = not (batches[-1]["probe"] or resumed)
+            if outcome == "Failed" and counts and verdict not in (None, "Failed"):
                 yield f"it is {verdict}, although {group['nodes']} failed"
 
 
