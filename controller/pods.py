@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from time import monotonic
 
 import structlog
@@ -72,16 +72,22 @@ class Pods:
         self._deleted.clear()
 
     async def _remove(self, pod: Pod, why: str) -> None:
-        """Argo would create a deleted Pending pod again, so that one is marked as failed first.
+        """Argo makes a deleted pod again if it takes it for pending or new, so it is failed.
 
         Its kubelet may undo the mark with a status that it had in hand. By then Argo has seen it.
         """
         marked_for = monotonic() - self._marked.setdefault(pod.uid, monotonic())
-        if pod.phase != "Pending" or marked_for > _MARK_SECONDS:
+        # A daemon that failed would turn the step of a group that passed red.
+        is_ready_worker = pod.started and not pod.is_judged
+        if pod.is_over or is_ready_worker or marked_for > _MARK_SECONDS:
             await self.client.delete(kinds.POD, pod.name, self.owner.namespace, uid=pod.uid)
             self._deleted.add(pod.uid)
             return
-        change = {"status": {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]}}
+        change = {
+            # A kubelet acts at once on a new annotation, and on a new phase only at its next sync.
+            "metadata": {"annotations": {names.ENDED: datetime.now(UTC).isoformat()}},
+            "status": {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]},
+        }
         with suppress(NotFound):
             await self.client.patch(kinds.POD, pod.name, self.owner.namespace, change, "status")
 

@@ -16,7 +16,7 @@ from nvcre.controller.plan.children import Pod, Workflow, read_workflow
 from nvcre.controller.plan.objects import Builder
 from nvcre.controller.plan.orders import Orders, Stop, View
 from nvcre.controller.plan.records import Absence, Batch, Ledger, Owner
-from nvcre.controller.plan.supervision import supervise
+from nvcre.controller.plan.supervision import WRAP_UP, supervise
 from nvcre.controller.plan.tasks import in_bulk
 from nvcre.controller.pods import LOG_BYTES as LOG_BYTES
 from nvcre.controller.pods import LOG_LINES as LOG_LINES
@@ -205,11 +205,15 @@ class Workflows:
             change["images"] = batch.images | dict(image for pod in pods for image in pod.images)
 
         if all(group.result for group in groups):
-            forced = workflow is not None and not all(group.ended_by_itself for group in groups)
-            if forced and workflow and not (workflow.is_over or workflow.is_shut_down):
+            forced = not all(group.ended_by_itself for group in groups)
+            running = workflow is not None and not (workflow.is_over or workflow.is_shut_down)
+            # Pods go with their volume, and Argo would make one again that it has not seen end.
+            if running and (forced or volumes(batch)):
                 batch = await self._save(batch, **change) if change else batch
-                await self._terminate(batch)
-                orders.not_until(now + _CLAIM_POLL, now)
+                last = max(group.ended_at or now for group in groups)
+                if forced or not orders.not_until(last + WRAP_UP, now):
+                    await self._terminate(batch)
+                    orders.not_until(now + _CLAIM_POLL, now)
                 return batch
             if not orders.holds_gpus:
                 await self._surroundings.remove(batch)

@@ -1,7 +1,8 @@
 """The few fields of nvcre's own pods and Workflows that supervision reads."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from nvcre.api import names
 from nvcre.api.base import Object
@@ -34,7 +35,7 @@ class Pod:
     deleted: datetime | None = None
     """When its deletion was asked for."""
     due: datetime | None = None
-    """When its grace period ends."""
+    """When its grace period ends, after its deletion or after nvcre marked it as failed."""
     gone: bool = False
     has_running_container: bool = False
     disruption: str | None = None
@@ -117,7 +118,7 @@ def read_pod(pod: Object) -> Pod | None:
         exit_code=ended and ended["exitCode"],
         termination=ended.get("message", "") if ended else "",
         deleted=due and due - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0)),
-        due=due,
+        due=due or _due_by_mark(pod),
         has_running_container=any("running" in state for state in states.values()),
         disruption=_disruption(status, conditions),
         trouble=_trouble(status, states, conditions),
@@ -127,6 +128,15 @@ def read_pod(pod: Object) -> Pod | None:
 
 def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
+
+
+def _due_by_mark(pod: Object) -> datetime | None:
+    mark = pod["metadata"].get("annotations", {}).get(names.ENDED)
+    if mark and pod.get("status", {}).get("phase") == "Failed":
+        grace = timedelta(seconds=pod["spec"].get("terminationGracePeriodSeconds", 30))
+        with suppress(ValueError, OverflowError):  # An annotation is anyone's to write.
+            return datetime.fromisoformat(mark).astimezone(UTC) + grace
+    return None
 
 
 def _started(states: Object, conditions: Object, is_judged: bool) -> datetime | None:

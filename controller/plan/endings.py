@@ -120,7 +120,7 @@ def _awaits_progress(view: View, pods: Sequence[Pod], orders: Orders) -> bool:
     """Only the first pod knows of checkpoints, and its judge tells when it is stopped."""
     running = [p for p in pods if p.started and p.is_live and not p.finished]
     running = [pod for pod in running if pod.node not in view.lost_nodes]
-    orders.remove += ((pod, "its group has ended") for pod in running if not pod.deleted)
+    orders.remove += ((pod, "its group has ended") for pod in running if not pod.due)
     return any(not pod.due or orders.not_until(pod.due, view.now) for pod in running)
 
 

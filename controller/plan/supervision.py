@@ -15,7 +15,7 @@ from nvcre.controller.plan.starts import idle_since
 WRAP_UP = timedelta(seconds=30)
 """How long a pod whose judge has ended may take to finish by itself."""
 GIVE_UP = timedelta(seconds=90)
-"""How long past its grace period a deleted pod is waited for. Its node may be unreachable."""
+"""How long past its grace period an ended pod is waited for. Its node may be unreachable."""
 
 
 def supervise(view: View) -> Orders:

@@ -69,9 +69,9 @@ class Pod:
             node = await self._until(lambda: self._stopping)
             for task in running:
                 task.cancel()
-        if not self._ended:
+        if not self._ended or status.is_running(self._pod):
             await asyncio.sleep(node.termination_seconds)
-            await self._write(self._stopped)
+            await self._write(self._stopped, last=True)
         await self._until(lambda: "deletionTimestamp" in self._pod["metadata"])
         await persist(
             lambda: self._client.delete(
@@ -156,15 +156,17 @@ class Pod:
         await asyncio.sleep(_BACK_OFF_SECONDS)
         await self._write(lambda pod: status.started(pod, backing_off=True))
 
-    async def _write(self, status_of: Callable[[Object], Object]) -> None:
-        """A phase that is terminal stays as it is, whoever wrote it."""
+    async def _write(self, status_of: Callable[[Object], Object], last: bool = False) -> None:
+        """A phase that is terminal stays as it is, whoever wrote it. The containers still end."""
         patch = partial(self._client.patch, kinds.POD, self._name, self._namespace)
 
         async def attempt() -> None:
             await self._node_is_up()
-            while not self._ended:
+            while not self._ended or (last and status.is_running(self._pod)):
                 version = self._pod["metadata"]["resourceVersion"]
-                change = {"metadata": {"resourceVersion": version}, "status": status_of(self._pod)}
+                new = status_of(self._pod)
+                new |= {"phase": self._pod["status"]["phase"]} if self._ended else {}
+                change = {"metadata": {"resourceVersion": version}, "status": new}
                 try:
                     self.update(await patch(change, "status"))
                     return

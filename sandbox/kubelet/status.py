@@ -22,6 +22,11 @@ def unpullable(pod: Object) -> list[Object]:
     return [container for container in containers(pod) if "missing" in container["image"]]
 
 
+def is_running(pod: Object) -> bool:
+    """Some container is, whatever the phase says."""
+    return any("running" in state for state in _states(pod).values())
+
+
 def without_sandbox(pod: Object) -> Object:
     reason = "PodInitializing" if pod["spec"].get("initContainers") else "ContainerCreating"
     states = {item["name"]: {"waiting": {"reason": reason}} for item in containers(pod)}

@@ -95,6 +95,20 @@ async def test_a_hang_is_a_timeout_that_frees_the_gpus_and_blames_nobody(lab):
     assert await lab.live_pods() == []
 
 
+async def test_argo_does_not_make_again_a_young_pod_that_nvcre_ended(lab):
+    hung, slow = lab.fleet("onprem-h100")
+    lab.fault(hung, "hang")
+    lab.fault(slow, "no-sandbox")  # Keeps the Workflow open.
+    await lab.submit("dcgm-level1", timeoutPerJob="2s", startTimeout="12s")
+    (first,) = await lab.running("test")
+
+    await lab.finished()
+
+    (pod,) = [pod for pod in await lab.all(kinds.POD) if pod["spec"]["nodeName"] == hung]
+    assert pod["metadata"]["uid"] == first["metadata"]["uid"]
+    assert not [c for c in pod["status"]["containerStatuses"] if "running" in c["state"]]
+
+
 async def test_the_timeout_counts_running_time_only(lab):
     lab.fleet("onprem-h100", 1)
     lab.cluster.processes.kill("scheduler")
@@ -188,6 +202,19 @@ async def test_an_unreachable_node_is_given_up_on_and_leaves_later_categories(la
     assert [group.nodes for group in (await lab.ledger()).rounds(1)[0].groups] == [[alive]]
 
 
+async def test_a_node_whose_pod_will_not_stop_leaves_later_categories(lab, monkeypatch):
+    monkeypatch.setattr(supervision, "GIVE_UP", timedelta(seconds=-29))
+    stuck, free = lab.fleet("onprem-h100")
+    lab.fault(stuck, "hang")
+    lab.cluster.annotate(stuck, sandbox.TERMINATION_SECONDS, 600)
+
+    status = await lab.certify(category("nccl-loopback", timeoutPerJob="3s"), "dcgm-level1")
+
+    ledger = await lab.ledger()
+    assert (status["verdict"], ledger.absent(1)[stuck].reason) == ("Failed", "PodStuck")
+    assert [group.nodes for group in ledger.rounds(1)[0].groups] == [[free]]
+
+
 async def test_a_deleted_workflow_is_not_made_again_and_later_categories_run(lab):
     (node,) = lab.fleet("onprem-h100", 1)
     lab.fault(node, "hang")
@@ -273,9 +300,11 @@ async def test_deletion_does_not_wait_for_ever_on_an_unreachable_node(lab, monke
     lab.fault(node, "hang")
     await lab.submit("nccl-loopback")
     await lab.running("test")
+    await lab.stop()  # Or it might end the pod for its node's sake first.
     lab.cluster.set_ready(node, False)
 
     await lab.admin.delete(kinds.CERTIFICATION, "cert", lab.namespace)
+    await lab.start()
 
     await lab.events("PodsLeft")
 

@@ -42,6 +42,12 @@ def test_a_worker_lost_mid_run_ends_its_group_without_a_pass(installed):
     assert f"{worker['metadata']['name']} on {worker['spec']['nodeName']}" in run.message()
     assert run.node_results() == dict.fromkeys(installed.nodes, "Untested")
     assert_gpus_are_free(installed)
+    # The kubelet stopped the launcher for its mark alone, and passed on its judge's last word.
+    [launcher] = run.pods("launcher")
+    assert "deletionTimestamp" not in launcher["metadata"]
+    states = {each["name"]: each["state"] for each in launcher["status"]["containerStatuses"]}
+    assert all("terminated" in state for state in states.values())
+    assert '"verdict"' in states["main"]["terminated"]["message"]
 
 
 def test_200_mb_of_debug_output_loses_no_result_and_stays_out_of_the_log(installed):
