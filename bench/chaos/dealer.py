@@ -11,7 +11,7 @@ from typing import TextIO
 import aiohttp
 
 from bench.chaos import proxy
-from bench.chaos.faults import Card, Fault, Tally
+from bench.chaos.faults import WATCH_SECONDS, Card, Fault, Tally
 from bench.chaos.invariants import verdict_of
 from bench.chaos.replicas import Replicas
 from bench.chaos.witness import Life, Witness
@@ -138,7 +138,10 @@ class Dealer:
                 return reply.ok
 
         async with self._compacting:  # Or two would count the same watch.
-            compacted, before = await self._operator.undisturbed(compact), self.proxy.expiries
+            # A busy watch is never behind, so each must end and wait while the cluster moves on.
+            async with self.proxy.watching:
+                await asyncio.sleep(WATCH_SECONDS)
+                compacted, before = await self._operator.undisturbed(compact), self.proxy.expiries
             return compacted and await until(lambda: self.proxy.expiries > before, _TRY_SECONDS)
 
     async def _delete(self, card: Card, kind: Kind) -> bool:

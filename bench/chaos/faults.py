@@ -24,6 +24,8 @@ class Fault(StrEnum):
     NODE_DELETED = "Node deleted for good"
 
 
+WATCH_SECONDS = 4
+"""How long the controller's watches last in a run."""
 SHORT = 100
 """A deck of fewer cards is meant to end within about a minute."""
 _PER_500 = {

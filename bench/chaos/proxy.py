@@ -54,6 +54,8 @@ class Proxy:
         self.leader = 0
         self.nodes_told: set[bytes] = set()
         """Nodes that a controller has been sent."""
+        self.watching = asyncio.Lock()
+        """While it is held, no new watch goes through."""
         self.expiries = 0
         """Watches that the API server has ended because their version was compacted."""
 
@@ -108,6 +110,9 @@ class Proxy:
             self._delivered(card.fault, what)
             return _status(int(card.fault), _REFUSALS[card.fault])
 
+        if "watch" in request.query:
+            async with self.watching:
+                pass
         headers = {key: request.headers[key] for key in ("Accept", "Content-Type")}
         url = f"{self._cluster.server}/{rest}"
         with suppress(aiohttp.ClientError, OSError):

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from bench.chaos.faults import WATCH_SECONDS
 from nvcre.api import kinds, names
 from nvcre.api.base import Model
 from nvcre.api.certification import CertificationSpec
@@ -52,7 +53,7 @@ def _shorten_waits() -> None:
 
     def with_short_watches(self: Client, *arguments: Any, **options: Any) -> None:
         construct(self, *arguments, **options)
-        self.watch_seconds = 4
+        self.watch_seconds = WATCH_SECONDS
 
     Client.__init__ = with_short_watches  # type: ignore[method-assign]
     lease.DURATION_SECONDS, lease.TERM_SECONDS = 8, 6
