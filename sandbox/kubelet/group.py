@@ -31,6 +31,7 @@ class Group:
     seed: float = field(default_factory=random.random)
     """Shared, so that the members agree on how fast they ran."""
     _met: asyncio.Event = field(default_factory=asyncio.Event)
+    _ends: float | None = None
 
     async def rendezvous(self, rank: int, member: Member, size: int) -> None:
         """Wait until all have come. A pod that is made again after that comes too late."""
@@ -39,6 +40,12 @@ class Group:
         if len(self.members) >= size:
             self._met.set()
         await self._met.wait()
+
+    async def work(self) -> None:
+        """All end at one moment. Output comes only then, so one stopped early would have none."""
+        now = asyncio.get_running_loop().time()
+        self._ends = self._ends or now + self.seconds
+        await asyncio.sleep(self._ends - now)
 
     def reachable(self) -> "Group":
         """The members that a launcher finds as it starts. It never finds a replacement."""

@@ -62,7 +62,7 @@ class Program:
         workspace = self._pod["metadata"]["namespace"], spec.workspace(self._pod)
         if group.checkpoint is None:
             group.checkpoint = self._groups.checkpoints.get(workspace, 0)
-        await asyncio.sleep(group.seconds)
+        await group.work()
 
         container = spec.container(self._pod, WORKLOAD) or spec.container(self._pod, MAIN) or {}
         job = Job(
