@@ -1,5 +1,6 @@
 """How planning, building and assessing grow with the fleet, and how long they hold the loop."""
 
+import gc
 import tracemalloc
 from collections.abc import AsyncIterator
 from time import process_time
@@ -26,10 +27,12 @@ async def measure() -> AsyncIterator[object]:
     spec = CertificationSpec.model_validate(certification("", NCCL, DCGM, nodesPerJob=2)["spec"])
     request = Request(Owner("cert", "default", "uid"), spec, load_catalog(), Installation())
     await _plan(request, 2)
+    gc.freeze()  # As `nvcre controller` does after its imports.
 
     seconds: dict[int, list[float]] = {LARGE: [], SMALL: []}
     peaks: dict[int, list[float]] = {}
     for nodes in [*seconds] * TURNS:
+        gc.collect()  # Or the small plan would pay for the large one's garbage.
         started = process_time()
         await _plan(request, nodes)
         seconds[nodes].append((process_time() - started) * 1000)

@@ -35,7 +35,7 @@ from nvcre.controller.plan.survey import Survey
 from nvcre.controller.plan.tasks import in_bulk
 from sandbox.cluster import Cluster
 
-TURNS, EACH, BURST = 3, 10, 500
+TURNS, EACH, BURST, BURSTS = 3, 10, 500, 5
 NVCRE = ("nvcre", "controller")
 _numbers = itertools.count()
 
@@ -79,7 +79,7 @@ async def _burst(cluster: Cluster, client: Client, watch: Stopwatch) -> AsyncIte
         ("bench.kopf_operator", str(recorded)): [],
     }
     spent: dict[tuple[str, str], Counter[str]] = {command: Counter() for command in rates}
-    for _, (command, measured) in itertools.product(range(TURNS), rates.items()):
+    for _, (command, measured) in itertools.product(range(BURSTS), rates.items()):
         await client.request("DELETE", kinds.CERTIFICATION.path("", NAMESPACE), {})
         with operator(cluster, *command):
             await _refuse(client, watch)
@@ -90,7 +90,7 @@ async def _burst(cluster: Cluster, client: Client, watch: Stopwatch) -> AsyncIte
     ours, kopf = rates.values()
     yield Figure(f"{BURST} Certifications at once", ours, kopf, "a second", 2, at_least=True)
     for command, seconds in spent.items():
-        each = (f"{name} {s * 1000 / BURST / TURNS:.1f}" for name, s in seconds.most_common(4))
+        each = (f"{name} {s * 1000 / BURST / BURSTS:.1f}" for name, s in seconds.most_common(4))
         yield f"  CPU for each, in ms, with {command[0]}: {', '.join(each)}."
 
 

@@ -57,8 +57,8 @@ class Handle:
         old = self.status
         generation = self.metadata.get("generation", 1)
         new = with_phase(old.model_copy(update=fields), phase, checks, generation, now)
-        if new.wire() != old.wire():
-            self.object = await self._client.replace(self.object | {"status": new.wire()}, "status")
+        if (status := new.wire()) != old.wire():
+            self.object = await self._client.replace(self.object | {"status": status}, "status")
         if phase.reason != old.reason:
             log.info("status", certification=self._key, reason=phase.reason, verdict=new.verdict)
             blocked = phase.reason == Reason.START_BLOCKED

@@ -164,8 +164,9 @@ async def _exclusions(
         excluded = await dcgm.nodes_without_engine(
             recipe.dcgm_host, wanted, owner.namespace, survey, findings
         )
+    by_rack = _scale(recipe, options) == "intra-rack"
     for node in nodes:
-        if _scale(recipe, options) == "intra-rack" and recipe.rack_key not in node.labels:
+        if by_rack and recipe.rack_key not in node.labels:
             message = f"lacks the label {recipe.rack_key}, by which testScale: intra-rack groups"
             excluded[node.name] = Absence(reason="MissingTopologyLabel", message=message)
         if absence := fitness.unfit(node, recipe, scene.usage.get(node.name), skip):

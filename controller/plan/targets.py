@@ -52,14 +52,15 @@ class Fleet:
 def select(target: Target, nodes: Iterable[Node]) -> list[Node]:
     wanted = set(target.node_names or ())
     labels = (target.node_selector or {}).items()
+    expressions, taints = target.match_expressions, target.taint_selectors
     chosen = (
         node
         for node in nodes
         if node.has_gpus
         and (not wanted or node.name in wanted)
-        and all(node.labels.get(key) == value for key, value in labels)
-        and all(expression.holds(node.labels) for expression in target.match_expressions or ())
-        and all(any(map(taint.selects, node.taints)) for taint in target.taint_selectors or ())
+        and labels <= node.labels.items()
+        and (not expressions or all(each.holds(node.labels) for each in expressions))
+        and (not taints or all(any(map(taint.selects, node.taints)) for taint in taints))
     )
     return sorted(chosen, key=lambda node: node.name)
 

@@ -10,6 +10,8 @@ _AT_ONCE = 16
 
 async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
     """Run at once. The first error is raised after all have ended."""
+    if len(work) < 2:
+        return [await one for one in work]
     results = await asyncio.gather(*work, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):
