@@ -1,7 +1,6 @@
 """What nvcre adds to Argo's own time on a large fleet."""
 
-import asyncio
-import json
+from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import datetime
 from itertools import pairwise
@@ -14,7 +13,7 @@ from bench.rig import (
     NCCL,
     Stopwatch,
     certification,
-    cpu_seconds,
+    cluster_cpu,
     large_rig,
     memory_mib,
     operator,
@@ -28,7 +27,7 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import preview
-from nvcre.controller.kube.client import Client, Query
+from nvcre.controller.kube.client import Client
 from nvcre.controller.kube.lease import TERM_SECONDS
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.records import Owner
@@ -50,9 +49,10 @@ async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
                 ours.append(seconds)
                 sizes = await largest(client)
             async with large_rig(nodes) as (cluster, client):
-                direct.append(await _directly(client, manifest))
+                seconds, alone = await _directly(cluster, client, manifest)
+                direct.append(seconds)
         yield Figure(f"{nodes} nodes on Argo, {shape}", ours, direct, "s", 1.1)
-        yield f"  {sizes}\n  {fared}"
+        yield f"  {sizes}\n  {fared}\n  {alone}"
 
 
 async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> tuple[float, str]:
@@ -66,30 +66,33 @@ async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> 
         with operator(cluster, "nvcre", "controller", "--leader-elect") as pid:
             await client.create(certification("warm-up", {"domain": "no", "variant": "such"}))
             await watch.moment("Refused", "warm-up")
-            started, idle = monotonic(), cpu_seconds(pid)
+            started, before = monotonic(), cluster_cpu(cluster)
             await client.create(manifest)
             seconds = await watch.moment("Passed", "large") - started
-            cpu, peak = cpu_seconds(pid) - idle, memory_mib(pid, "VmHWM")
+            spent, peak = _spent(cluster, before), memory_mib(pid, "VmHWM")
     gap = max(later - earlier for earlier, later in pairwise(renewals))
     goal = outcome(f"within its term of {TERM_SECONDS} s", gap < TERM_SECONDS)
-    used = f"The controller took {cpu:.0f} s of CPU and {peak:.0f} MiB"
+    used = f"With nvcre: {spent}. The controller took {peak:.0f} MiB"
     return seconds, f"{used}, and renewed its Lease at least every {gap:.1f} s. {goal}"
 
 
-async def _directly(client: Client, manifest: Object) -> float:
-    """Until the Workflows have succeeded and the GPUs are free, as a verdict also waits for."""
+async def _directly(cluster: Cluster, client: Client, manifest: Object) -> tuple[float, str]:
+    """Until the Workflows have succeeded. A verdict also waits until no pod holds a GPU."""
     spec = CertificationSpec.model_validate(manifest["spec"])
     request = Request(Owner("large", NAMESPACE, "direct"), spec, load_catalog(), Installation())
     objects = (await preview.dry_run(request, client, Overrides())).objects
     workflows = [obj["metadata"]["name"] for obj in objects if obj["kind"] == "Workflow"]
 
     async with workflow_ends(client) as watch:
-        started = monotonic()
+        started, before = monotonic(), cluster_cpu(cluster)
         for obj in objects:
             await client.create(obj)
-        await watch.moment("Succeeded", *workflows)
-    pods = kinds.POD.path("", NAMESPACE)
-    running: Query = {"fieldSelector": "status.phase=Running", "limit": 1}
-    while json.loads(await client.request("GET", pods, running))["items"]:
-        await asyncio.sleep(1)
-    return monotonic() - started
+        seconds = await watch.moment("Succeeded", *workflows) - started
+        spent = _spent(cluster, before)
+    running = [None async for _ in client.items(kinds.POD, fields="status.phase=Running")]
+    return seconds, f"Directly: {spent}, and {len(running)} pods still ran."
+
+
+def _spent(cluster: Cluster, before: Counter[str]) -> str:
+    seconds = (cluster_cpu(cluster) - before).most_common(6)
+    return "CPU seconds of " + ", ".join(f"{name} {each:.0f}" for name, each in seconds)

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
@@ -17,7 +16,7 @@ from bench.rig import (
     NCCL,
     Stopwatch,
     certification,
-    cpu_seconds,
+    cluster_cpu,
     operator,
     rig,
     verdicts,
@@ -83,20 +82,15 @@ async def _burst(cluster: Cluster, client: Client, watch: Stopwatch) -> AsyncIte
         await client.request("DELETE", kinds.CERTIFICATION.path("", NAMESPACE), {})
         with operator(cluster, *command):
             await _refuse(client, watch)
-            spent[command].subtract(_cpu(cluster))
+            spent[command].subtract(cluster_cpu(cluster))
             measured.append(BURST / await _refuse(client, watch, BURST))
-            spent[command].update(_cpu(cluster))
+            spent[command].update(cluster_cpu(cluster))
     await client.request("DELETE", kinds.CERTIFICATION.path("", NAMESPACE), {})
     ours, kopf = rates.values()
     yield Figure(f"{BURST} Certifications at once", ours, kopf, "a second", 2, at_least=True)
     for command, seconds in spent.items():
         each = (f"{name} {s * 1000 / BURST / BURSTS:.1f}" for name, s in seconds.most_common(4))
         yield f"  CPU for each, in ms, with {command[0]}: {', '.join(each)}."
-
-
-def _cpu(cluster: Cluster) -> dict[str, float]:
-    pids = cluster.processes.pids | {"this benchmark": os.getpid()}
-    return {name: cpu_seconds(pid) for name, pid in pids.items()}
 
 
 async def _record(cluster: Cluster) -> dict[str, object]:

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -64,6 +65,12 @@ def certification(name: str, *categories: Object, **spec: object) -> Object:
 def cpu_seconds(pid: int) -> float:
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def cluster_cpu(cluster: Cluster) -> Counter[str]:
+    """The seconds so far of each of its programs, and of this one."""
+    pids = cluster.processes.pids | {"this benchmark": os.getpid()}
+    return Counter({name: cpu_seconds(pid) for name, pid in pids.items()})
 
 
 def memory_mib(pid: int, field: str = "VmRSS") -> float:
