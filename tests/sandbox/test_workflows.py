@@ -90,7 +90,7 @@ def test_a_launcher_that_loses_a_worker_hangs_until_it_is_ended(bench):
     assert result(bench, hung).reason == "Interrupted"
 
 
-def test_a_pod_that_someone_else_failed_gets_no_result(bench):
+def test_a_pod_that_someone_else_failed_is_stopped_without_a_result(bench):
     nodes = bench.nodes(2, "oci-gb300", annotations={names.WORKLOAD_SECONDS: "8"})
     bench.cluster.annotate(nodes[1], names.WORKLOAD_SECONDS, 12)
     submit(bench, "diagnostics/dcgm-level1", [[node] for node in nodes])
@@ -103,7 +103,10 @@ def test_a_pod_that_someone_else_failed_gets_no_result(bench):
 
     assert result(bench, other).verdict == "Passed"
     assert bench.pod(evicted)["status"]["reason"] == "Evicted"
-    assert "terminated" not in state(bench.pod(evicted))
+    assert (bench.pod(evicted)["status"]["phase"], result(bench, evicted).verdict) == (
+        "Failed",
+        "NoResult",
+    )
 
 
 def test_training_that_crashes_once_finds_its_checkpoint_on_the_volume(bench):
