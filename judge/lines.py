@@ -12,10 +12,8 @@ INFO = " NCCL INFO "
 # row that an INFO line broke into has wider gaps, and so is kept.
 _MARK = rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected)"
 _FLOOD = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?" + _MARK
-# The same for no prefix or one, twice as fast: `re` has a tight loop for a class of one character.
-# It can take a long line of one or two words for a part of the flood, and no tool's result is one.
-_USUAL_FLOOD = (rb".{8}[^ ]*+ [^ ]++ " + _MARK, rb"[\d[].{7}[^ ]*+ [^ ]++ [^ ]++ " + _MARK)
-_BEFORE_KEPT = re.compile(rb"\n(?!%b)(?!%b)(?!\n|%b)" % (*_USUAL_FLOOD, _FLOOD))
+_USUAL_FLOOD = rb"[!-~]++ \[.\] " + _MARK  # Its most common form, which this finds twice as fast.
+_BEFORE_KEPT = re.compile(rb"\n(?!%b)(?!\n|%b)" % (_USUAL_FLOOD, _FLOOD))
 _BEFORE_ANY = re.compile(rb"\n(?!\n)")
 _SAMPLES = (b" via NET/", b"/GDRDMA", b" via NET/Socket")
 """Of a stretch of flood, the first line with each of these is kept, to tell the transport."""
