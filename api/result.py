@@ -4,16 +4,11 @@ from enum import StrEnum
 from typing import Literal
 
 from nvcre.api.base import Stored
+from nvcre.api.metrics import measured_by
+from nvcre.api.tools import TRAITS
+from nvcre.api.tools import Tool as Tool
 
-Tool = Literal["nccl", "dcgm", "training", "command"]
-"""Whose output is read. `command` is a site's own test, judged by a line that it must print."""
-
-MEASURED: dict[Tool, tuple[str, ...]] = {
-    "nccl": ("busBandwidthGBps", "algBandwidthGBps"),
-    "dcgm": (),
-    "training": ("goodputRatio", "avgTFLOPsPerGPU", "avgStepTimeSec"),
-    "command": (),
-}
+MEASURED = {tool: measured_by(tool) for tool in TRAITS}
 """The threshold keys of each tool."""
 
 EXIT_MARK = "NVCRE_EXIT"
@@ -41,7 +36,8 @@ class Fault(StrEnum):
 class Expectation(Stored):
     """The plan that output is held to. What is unset is not checked."""
 
-    tool: Tool
+    tool: str
+    """A `Tool`, of this release or a later one."""
     thresholds: dict[str, str] = {}
     nodes: int | None = None
     """Nodes in the group."""
@@ -100,6 +96,8 @@ class Result(Stored):
     remedy: str | None = None
     metrics: dict[str, float] = {}
     """Under the threshold keys, and further keys for what is only reported."""
+    devices: dict[str, list[float | None]] = {}
+    """A figure for each GPU or NIC, by metric: node after node, with as many for each node."""
     speed_judged: bool = False
     corrupt: bool = False
     """Wrong values were seen."""

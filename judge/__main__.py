@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from nvcre.api.result import Expectation, Result
+from nvcre.api.tools import TRAITS
 from nvcre.judge import message
 from nvcre.judge.follow import INTERRUPTED, follow
 from nvcre.judge.reasons import conclude
@@ -34,6 +35,8 @@ def main() -> int:
         plan = Expectation.model_validate_json(args.expect).model_copy(
             update={name: value for name, value in given.items() if value is not None}
         )
+        if plan.tool not in TRAITS:
+            parser.error(f"this judge does not know the tool {plan.tool!r}; use a later image")
         result = _judge(args.pipe, plan)
         args.result.write_text(message.encode(result), encoding="utf-8")
     except (OSError, ValidationError) as error:

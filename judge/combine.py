@@ -1,8 +1,11 @@
 """A group's result, from those of its pods and of its earlier attempts."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
+from nvcre.api.metrics import metric_of
 from nvcre.api.result import Expectation, Outcome, Progress, Result
+from nvcre.api.tools import traits
 from nvcre.judge import goodput
 from nvcre.judge.reasons import Finding, conclude, severity
 
@@ -29,9 +32,11 @@ def combine(
         return min(lasting, key=severity)
     if not results:
         return conclude(Finding("NoOutput", "No pod left a result."), expectation.nodes)
-    if expectation.tool != "training":
-        return min(results, key=severity)
-    return _training(results, expectation, [result.progress or Progress() for result in earlier])
+    if traits(expectation.tool).trains:
+        joint = _training(results, expectation, [each.progress or Progress() for each in earlier])
+    else:
+        joint = min(results, key=severity).model_copy(update={"metrics": _worst_metrics(results)})
+    return joint.model_copy(update={"devices": _devices(results)})
 
 
 def can_resume(result: Result) -> bool:
@@ -39,6 +44,22 @@ def can_resume(result: Result) -> bool:
     if result.progress is None or result.progress.checkpoint is None:
         return False
     return result.reason in _TRANSIENT or result.verdict is Outcome.NO_RESULT
+
+
+def _worst_metrics(results: Sequence[Result]) -> dict[str, float]:
+    return {
+        key: metric_of(key).worst(each.metrics[key] for each in results if key in each.metrics)
+        for key in dict.fromkeys(key for each in results for key in each.metrics)
+    }
+
+
+def _devices(results: Sequence[Result]) -> dict[str, list[float | None]]:
+    """A pod that lacks figures keeps its places, so that each figure stays with its node."""
+    joined = {}
+    for key in dict.fromkeys(key for each in results for key in each.devices):
+        columns = zip_longest(*(each.devices.get(key, ()) for each in results))
+        joined[key] = [value for pod in zip(*columns, strict=True) for value in pod]
+    return joined
 
 
 def _training(results: Sequence[Result], plan: Expectation, earlier: list[Progress]) -> Result:

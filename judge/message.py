@@ -2,6 +2,8 @@
 
 import json
 import math
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 
 from nvcre.api.base import Object
@@ -10,7 +12,7 @@ from nvcre.api.text import clip
 from nvcre.judge.reasons import REASONS
 
 LIMIT = 1024
-_CURVE = "busbw"
+_CURVE, _FIGURES = "busbw", "figures"
 
 
 def exit_code(result: Result) -> int:
@@ -30,10 +32,13 @@ def decode(text: str) -> Result | None:
             return None
         if _CURVE in data:
             data["curve"] = list(_unpack(str(data[_CURVE])))
+        if _FIGURES in data:
+            data |= json.loads(zlib.decompress(b64decode(data[_FIGURES])))
         result = Result.model_validate(data)
-    except (ValueError, RecursionError):
+    except (ValueError, TypeError, RecursionError, zlib.error):
         return None
     numbers = [*result.metrics.values(), *(speed for _, speed in result.curve)]
+    numbers += (value for values in result.devices.values() for value in values if value)
     if not all(map(math.isfinite, numbers)):
         return None
     known = REASONS.get(result.reason)
@@ -41,7 +46,7 @@ def decode(text: str) -> Result | None:
 
 
 def _forms(result: Result) -> Iterator[Object]:
-    """Ever shorter forms of the result. The last always fits."""
+    """Ever shorter forms of the result. The last always fits, and says that it lacks figures."""
     form: Object = {"reason": clip(result.reason, 40), "message": clip(result.message, LIMIT)}
     form |= result.model_dump(
         mode="json", exclude_defaults=True, exclude={"reason", "message", "curve"}
@@ -56,10 +61,17 @@ def _forms(result: Result) -> Iterator[Object]:
         curve = curve[1:]
     yield form
     form.pop("versions", None)
-    for limit in range(900, 0, -50):
-        yield form | {"message": clip(result.message, limit)}
-    core = {key: form[key] for key in ("verdict", "fault", "corrupt", "version") if key in form}
-    yield {"reason": form["reason"], "message": clip(result.message, 100)} | core
+    figures = {key: form.pop(key) for key in ("metrics", "devices") if key in form}
+    packed = {_FIGURES: b64encode(zlib.compress(json.dumps(figures).encode(), 9)).decode()}
+    kept = ("reason", "message", "verdict", "fault", "corrupt", "version")
+    core = {key: form[key] for key in kept if key in form}
+    for rest in form, core:
+        for limit in range(900, 0, -50):
+            shorter = rest | {"message": clip(result.message, limit)}
+            yield from (shorter | figures, shorter | packed)
+    if not exit_code(result):
+        core |= {"reason": "ResultTooLarge", "verdict": Outcome.NO_RESULT}
+    yield core | {"message": f"{clip(result.message, 100)} Its figures do not fit in 1 KiB."}
 
 
 def _pack(curve: Sequence[tuple[int, float]]) -> Iterator[str]:

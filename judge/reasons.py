@@ -107,6 +107,7 @@ REASONS = {
     ),
     "NotMeasured": _failed(_CONFIG, "Make the tool log that figure, or remove its threshold."),
     "Interrupted": _open(Outcome.NO_RESULT, "Find what stopped the pod, and run the test again."),
+    "ResultTooLarge": _open(Outcome.NO_RESULT, "Make the test report fewer figures."),
     "OutputTruncated": _open(Outcome.NO_RESULT, "Judge the whole output, or run the test again."),
     "NoOutput": _open(
         Outcome.NO_RESULT, "Check that this is the tool's own output, as plain text."

@@ -3,7 +3,7 @@
 from typing import BinaryIO
 
 from nvcre.api.base import Object
-from nvcre.api.result import Expectation, Result, Tool
+from nvcre.api.result import Expectation, Result
 from nvcre.judge.command import CommandReader
 from nvcre.judge.dcgm import DcgmReader
 from nvcre.judge.lines import CHUNK, Lines
@@ -11,7 +11,7 @@ from nvcre.judge.nccl import NcclReader
 from nvcre.judge.reader import Reader
 from nvcre.judge.training import TrainingReader
 
-READERS: dict[Tool, type[Reader]] = {
+READERS: dict[str, type[Reader]] = {
     "nccl": NcclReader,
     "dcgm": DcgmReader,
     "training": TrainingReader,

@@ -1,9 +1,12 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nvcre.api.result import Outcome, Result
+from nvcre.api.result import Expectation, Outcome, Result
 from nvcre.judge import message
+from nvcre.judge.combine import combine
 from tests.judge.logs import nccl, row, saved, training
 
 
@@ -21,6 +24,55 @@ def test_training_progress_outlasts_a_long_message():
     result = saved("training", training()).model_copy(update={"message": "é" * 5000})
 
     assert message.decode(message.encode(result)).progress == result.progress
+
+
+def figures(number):
+    chance = random.Random(number)
+    return [round(chance.uniform(600, 800), 2) for _ in range(number)]
+
+
+@pytest.mark.parametrize(
+    "carried",
+    [
+        {"metrics": {f"gpu{n}.gemmTFLOPS": value for n, value in enumerate(figures(64))}},
+        {"devices": {f"metric{n}": [*figures(7), None] for n in range(12)}},
+        {"devices": {"gemmTFLOPS": figures(144)}},
+    ],
+)
+def test_figures_for_each_gpu_come_through(carried):
+    result = Result(verdict=Outcome.PASSED, reason="Passed", message="All is well.", **carried)
+
+    assert message.decode(message.encode(result)) == result
+
+
+@pytest.mark.parametrize(
+    ("verdict", "reason", "becomes"),
+    [
+        ("Passed", "Passed", ("NoResult", "ResultTooLarge")),
+        ("Incomplete", "TestsSkipped", ("NoResult", "ResultTooLarge")),
+        ("Failed", "GPUError", ("Failed", "GPUError")),
+    ],
+)
+def test_figures_that_do_not_fit_are_not_lost_in_silence(verdict, reason, becomes):
+    result = Result(verdict=verdict, reason=reason, devices={"gemmTFLOPS": figures(2000)})
+
+    read = message.decode(message.encode(result))
+
+    assert (read.verdict, read.reason) == becomes
+    assert "figures do not fit" in read.message
+
+
+def test_a_group_keeps_the_figures_of_all_its_pods():
+    def pod(**carried):
+        return Result(verdict=Outcome.PASSED, reason="Passed", **carried)
+
+    first = pod(metrics={"avgStepTimeSec": 1, "own": 5}, devices={"gemm": [1, 2]})
+    last = pod(metrics={"avgStepTimeSec": 3, "own": 4}, devices={"gemm": [3]})
+
+    joint = combine([first, pod(), last], Expectation(tool="command"))
+
+    assert joint.metrics == {"avgStepTimeSec": 3, "own": 4}
+    assert joint.devices == {"gemm": [1, 2, None, None, 3, None]}
 
 
 TEXT = st.builds(str.__mul__, st.text(st.characters(), max_size=5), st.sampled_from([1, 60, 900]))
@@ -61,6 +113,9 @@ def test_any_result_fits_and_keeps_its_verdict(message_, **fields):
         '{"verdict":"Fine","reason":"Passed","version":1}',
         '{"verdict":"Passed","reason":"Passed","version":1,"busbw":"8:x"}',
         '{"verdict":"Passed","reason":"Passed","version":1,"metrics":{"a":NaN}}',
+        '{"verdict":"Passed","reason":"Passed","version":1,"devices":{"a":[NaN]}}',
+        '{"verdict":"Passed","reason":"Passed","version":1,"figures":"AAAA"}',
+        '{"verdict":"Passed","reason":"Passed","version":1,"figures":7}',
         '{"verdict":"Passed","reason":"Passed","version":1',
     ],
 )

@@ -1,0 +1,91 @@
+"""The figures that a threshold can name. A result may carry others, which are only reported."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from nvcre.api.tools import Tool
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    tool: Tool
+    unit: str
+    prometheus: str
+    meaning: str
+    better: Literal["higher", "lower"] = "higher"
+    headline: bool = False
+    """It is its tool's speed: what peers, baselines and reports compare."""
+    per: str = ""
+    """The part that the figure is for, if not the whole group."""
+
+    def worst(self, values: Iterable[float]) -> float:
+        return min(values, key=self.merit)
+
+    def merit(self, value: float) -> float:
+        """Sorts the worst value first."""
+        return value if self.better == "higher" else -value
+
+    def loss(self, usual: float, value: float) -> float:
+        """By how many percent `value` is worse than `usual`."""
+        return 100 * self.merit(usual - value) / usual if usual > 0 else 0
+
+
+_TABLE = (
+    Metric(
+        "busBandwidthGBps",
+        tool="nccl",
+        unit="GB/s",
+        prometheus="nvcre_nccl_busbw_gbs",
+        meaning="Bus bandwidth in GB/s; the median over groups.",
+        headline=True,
+    ),
+    Metric(
+        "algBandwidthGBps",
+        tool="nccl",
+        unit="GB/s",
+        prometheus="nvcre_nccl_algbw_gbs",
+        meaning="Algorithm bandwidth in GB/s; the median over groups.",
+    ),
+    Metric(
+        "goodputRatio",
+        tool="training",
+        unit="",
+        prometheus="nvcre_goodput_ratio",
+        meaning="The share of a training run spent on useful steps.",
+    ),
+    Metric(
+        "avgTFLOPsPerGPU",
+        tool="training",
+        unit="TFLOP/s",
+        prometheus="nvcre_goodput_avg_tflops_per_gpu",
+        meaning="Training TFLOP/s for each GPU.",
+        headline=True,
+        per="GPU",
+    ),
+    Metric(
+        "avgStepTimeSec",
+        tool="training",
+        unit="s",
+        prometheus="nvcre_goodput_avg_step_time_seconds",
+        meaning="The time of a training step.",
+        better="lower",
+    ),
+)
+METRICS = {metric.key: metric for metric in _TABLE}
+
+
+def measured_by(tool: str) -> tuple[str, ...]:
+    """The threshold keys of a tool."""
+    return tuple(key for key, metric in METRICS.items() if metric.tool == tool)
+
+
+def headline(keys: Collection[str]) -> Metric | None:
+    """The speed among a result's figures, if it has one."""
+    return next((m for m in METRICS.values() if m.headline and m.key in keys), None)
+
+
+def metric_of(key: str) -> Metric:
+    """A figure that the table lacks, such as a later release's, is taken to be better high."""
+    return METRICS.get(key) or Metric(key, "command", "", "", "")
