@@ -28,6 +28,11 @@ class Model(BaseModel):
         defaults: Self = _defaults(cls)
         return defaults.model_copy(update=fields)
 
+    @classmethod
+    def stored(cls, data: object) -> Self:
+        """From what was accepted earlier, perhaps by a later release that has more fields."""
+        return cls.model_validate(data, extra="ignore")
+
     def wire(self) -> Object:
         """The JSON form, without unset optional fields."""
         return self.model_dump(mode="json", exclude_none=True)

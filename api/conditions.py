@@ -50,6 +50,7 @@ class Reason(StrEnum):
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     WORKFLOW_NAME_COLLISION = "WorkflowNameCollision"
     LEDGER_LOST = "LedgerLost"
+    VERSION_SKEW = "VersionSkew"
     ALL_TESTED = "AllTested"
     PARTLY_TESTED = "PartlyTested"
 

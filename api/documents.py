@@ -72,7 +72,7 @@ class Document:
 
     def parse(self, model: type[M]) -> M:
         try:
-            return model.model_validate(self.data, by_alias=True, by_name=False)
+            return model.model_validate(self.data, by_alias=True, by_name=False, extra="forbid")
         except ValidationError as error:
             found = error.errors()
             lines = [f"{self.where(*e['loc'])}: {explain(model, e)}" for e in found[:_MAX_ERRORS]]

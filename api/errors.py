@@ -30,6 +30,10 @@ class Forbidden(ApiError):
     def lacks_right(self) -> bool:
         return " cannot " in str(self) and " resource " in str(self)
 
+    @property
+    def over_quota(self) -> bool:
+        return "exceeded quota" in str(self)
+
 
 class NotFound(ApiError):
     """There is no such object, or its whole API is not served."""

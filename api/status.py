@@ -37,6 +37,8 @@ class NodeResult(Stored):
     """By category."""
     partners: list[str] = []
     """Nodes that it was tested with; the first few, if the group was large."""
+    devices: dict[str, dict[str, list[float | None]]] | None = None
+    """A figure for each of its GPUs or NICs, by category and metric."""
 
 
 class FabricFault(Stored):
@@ -95,6 +97,8 @@ class CertificationStatus(Stored):
     """Set once, at the end."""
     reason: str | None = None
     """The reason of whichever of InProgress, Succeeded and Failed is true."""
+    notice: str | None = None
+    """What the verdict's message says besides the categories' findings, such as why it stopped."""
     progress: str | None = None
     """Categories ended, out of all."""
     start_time: datetime | None = None

@@ -25,6 +25,10 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def nearest(name: str, valid: Collection[str]) -> str:
     """The valid name most like `name`, whatever its case."""
     folded = {option.lower(): option for option in valid}

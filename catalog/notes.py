@@ -12,7 +12,7 @@ from nvcre.catalog.tools import MEGATRON
 def downloads(category: Category, options: Options) -> list[str]:
     if category.launch == "mpi":
         return ["openssh-server from the image's apt mirror, unless the image has /usr/sbin/sshd"]
-    if category.tool == "training":
+    if category.traits.trains:
         # A user's URL may hold credentials.
         source = "sourceRepo" if options.source_repo else MEGATRON
         return [f"Megatron-LM from {source}, unless the image has /opt/megatron-lm"]

@@ -21,7 +21,7 @@ def resources(
 ) -> dict[str, dict[str, str]]:
     """The requests and limits of the container that holds the GPUs."""
     devices = ({} if GPU_CLAIM in network.claims else {names.GPU: gpus}) | network.resources
-    chosen = options.resources.wire() if options.resources and category.tool == "training" else {}
+    chosen = options.resources.wire() if options.resources and category.traits.trains else {}
     requests = devices | settings.requests | chosen.get("requests", {})
     limits = devices | settings.limits | chosen.get("limits", {})
     for name, amount in requests.items():

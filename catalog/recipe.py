@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from nvcre.api.base import Model, Object, Stored
+from nvcre.api.base import Object, Stored
 from nvcre.api.names import DEFAULT_IMAGE
 from nvcre.api.result import Expectation
+from nvcre.api.tools import Traits, traits
 
 Launch = Literal["mpi", "pod", "torchrun"]
 Ask = Literal["nic_resource", "efa_devices", "gke_networks", "tcpxo_plugin"]
@@ -49,7 +50,7 @@ class Process(Stored):
     env: dict[str, str] = {}
 
 
-class HostMount(Model):
+class HostMount(Stored):
     host_path: str
     read_only: bool = False
 
@@ -59,7 +60,7 @@ class Claim(Stored):
     count: int
 
 
-class Sidecar(Model):
+class Sidecar(Stored):
     """A service that runs beside the test for as long as its pod does."""
 
     image: str
@@ -78,13 +79,14 @@ class Recipe(Stored):
     """It has no reference back to the catalog, so that the ledger can freeze it."""
 
     category: str
-    launch: Launch
+    launch: str
+    """A `Launch`, of this release or a later one."""
     expectation: Expectation
     timeout_seconds: float
     warnings: list[str] = []
     downloads: list[str] = []
     """What a pod may fetch while it runs, in words."""
-    asks: list[Ask] = []
+    asks: list[str] = []
     """What the Site left unknown and this recipe would use. A fallback stands in for each."""
 
     # Groups
@@ -141,6 +143,10 @@ class Recipe(Stored):
     scheduler_name: str | None = None
     priority_class_name: str | None = None
     argo_instance_id: str | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return traits(self.expectation.tool)
 
     @property
     def checkpoint(self) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from nvcre.api.certification import CertificationSpec
+from nvcre.api.metrics import measured_by
 from nvcre.api.options import Options
 from nvcre.api.quantities import seconds
-from nvcre.api.result import MEASURED, Expectation
+from nvcre.api.result import Expectation
 from nvcre.api.text import listing, nearest
 from nvcre.catalog import notes, placement
 from nvcre.catalog.environment import users_env, variables
@@ -72,7 +73,7 @@ def resolve(
             tool=category.tool,
             thresholds=_thresholds(category, options),
             ranks_per_node=gpus,
-            require_rdma=networked and network.has_rdma and category.tool in ("nccl", "training"),
+            require_rdma=networked and network.has_rdma and category.traits.uses_nccl,
             **call.expects,
         ),
         timeout_seconds=seconds(
@@ -161,14 +162,14 @@ def _fabric(catalog: Catalog, site: Site, wanted: str | None) -> str | None:
 
 def _base_env(category: Category, mnnvl: bool) -> dict[str, str]:
     """The judge learns the transport from NCCL's debug lines."""
-    if category.tool not in ("nccl", "training"):
+    if not category.traits.uses_nccl:
         return {}
     return {"NCCL_DEBUG": "INFO", "NCCL_MNNVL_ENABLE": str(int(mnnvl))}
 
 
 def _probe_env(category: Category, settings: Settings, network: Network) -> dict[str, str]:
     """A ring sends every byte over the link under test, where other algorithms spare it."""
-    if (category.tool, category.launch) != ("nccl", "mpi"):
+    if not (category.traits.sweeps and category.launch == "mpi"):
         return {}
     ring = {} if settings.fixed_algorithm else {"NCCL_ALGO": "Ring"}
     # Without NICs, NVLink is the only fast path between nodes, and so the one to test.
@@ -181,7 +182,7 @@ def _mpirun(settings: Settings, gpus: int) -> list[str]:
 
 
 def _thresholds(category: Category, options: Options) -> dict[str, str]:
-    measured = MEASURED[category.tool]
+    measured = measured_by(category.tool)
     return {key: text for key, text in (options.thresholds or {}).items() if key in measured}
 
 

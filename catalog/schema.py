@@ -19,7 +19,7 @@ from nvcre.api.fields import (
     Verbatim,
     matching,
 )
-from nvcre.api.result import Tool
+from nvcre.api.tools import TRAITS, Tool, Traits
 from nvcre.catalog.recipe import HostMount, Launch, Sidecar
 
 _WORD = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -150,6 +150,10 @@ class Category(Settings):
     """A variable that holds further arguments."""
     overlays: list[Overlay] = []
 
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.tool]
+
     @model_validator(mode="after")
     def _suits_its_tool(self) -> Self:
         if not self.image:
@@ -158,9 +162,8 @@ class Category(Settings):
             raise ValueError("passLine: is required, since exit code 0 alone proves nothing")
         if self.tool == "dcgm" and not self.dcgm_level:
             raise ValueError("dcgmLevel: is required for the tool dcgm")
-        only = {"dcgm": "pod", "training": "torchrun"}.get(self.tool, self.launch)
-        if self.launch != only:
-            raise ValueError(f"launch: must be {only} for the tool {self.tool}")
+        if self.traits.launch not in (None, self.launch):
+            raise ValueError(f"launch: must be {self.traits.launch} for the tool {self.tool}")
         return self
 
 

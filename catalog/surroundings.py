@@ -51,7 +51,7 @@ def _files(recipe: Recipe) -> dict[str, str]:
     scripts = ["run.sh", "common.sh"]
     if recipe.launch == "mpi":
         scripts += ["launcher.sh", "worker.sh", "ready.sh"]
-    if recipe.expectation.tool == "training":
+    if recipe.traits.trains:
         scripts.append("megatron.sh")
     files = {name: _script(name) for name in scripts}
     files["setup.sh"] = "".join(f"{line}\n" for line in recipe.setup)

@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from nvcre.api.documents import dump_yaml
-from nvcre.api.result import MEASURED
+from nvcre.api.metrics import measured_by
 from nvcre.catalog.load import load_catalog
 from nvcre.cli.common import catalog_option, checked
+from nvcre.cli.terminal import table
 
 
 @click.command("categories")
@@ -29,7 +30,7 @@ def command(output: str, catalog_dir: Path | None) -> None:
             "variant": name.partition("/")[2],
             "launch": category.launch,
             "description": category.description,
-            "thresholdKeys": list(MEASURED[category.tool]),
+            "thresholdKeys": list(measured_by(category.tool)),
         }
         for name, category in categories
     ]
@@ -40,7 +41,5 @@ def command(output: str, catalog_dir: Path | None) -> None:
     else:
         columns = ("domain", "variant", "launch", "description")
         rows = [[column.upper() for column in columns]]
-        rows += [[" ".join(str(entry[column]).split()) for column in columns] for entry in entries]
-        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        for row in rows:
-            click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        rows += [[str(entry[column]) for column in columns] for entry in entries]
+        click.echo("\n".join(table(rows)))

@@ -7,8 +7,10 @@ from typing import Any, BinaryIO
 import click
 
 from nvcre.api.base import Object
-from nvcre.api.result import MEASURED, Expectation, Outcome, Result, Tool
+from nvcre.api.metrics import measured_by
+from nvcre.api.result import Expectation, Outcome, Result
 from nvcre.api.text import nearest
+from nvcre.api.tools import Tool
 from nvcre.judge import thresholds
 from nvcre.judge.lines import printable
 from nvcre.judge.tools import judge_log
@@ -57,7 +59,7 @@ def _speed_options(tool: Tool) -> Callable[[Command], Command]:
         multiple=True,
         metavar="KEY=EXPR",
         callback=lambda _context, _option, pairs: _thresholds(tool, pairs),
-        help=f"A CEL expression over `value`. Keys: {', '.join(MEASURED[tool])}.",
+        help=f"A CEL expression over `value`. Keys: {', '.join(measured_by(tool))}.",
     )
     rdma = click.option(
         "--require-rdma", is_flag=True, help="Pass only if NCCL names a transport that is not TCP."
@@ -70,10 +72,10 @@ def _thresholds(tool: Tool, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         key, equals, expression = (part.strip() for part in pair.partition("="))
         if not equals or not key.isalnum():
-            example = f"{MEASURED[tool][0]}=value >= 0.9"
+            example = f"{measured_by(tool)[0]}=value >= 0.9"
             raise click.BadParameter(f"{pair!r} is not KEY=EXPR; write it like {example!r}")
-        if key not in MEASURED[tool]:
-            closest = nearest(key, MEASURED[tool])
+        if key not in measured_by(tool):
+            closest = nearest(key, measured_by(tool))
             raise click.BadParameter(f"{tool} does not measure {key!r}; did you mean {closest}?")
         if key in found:
             raise click.BadParameter(f"{key} is given twice; join the expressions with &&")

@@ -17,6 +17,7 @@ from nvcre.api.base import Object
 from nvcre.api.conditions import Reason, is_finished
 from nvcre.api.errors import ApiError, Expired, Unavailable
 from nvcre.api.quantities import format_duration
+from nvcre.api.reasons import CategoryReason
 from nvcre.api.status import CertificationStatus
 from nvcre.api.text import count
 from nvcre.cli.common import ClusterError
@@ -140,7 +141,7 @@ def _ended(status: CertificationStatus) -> Iterator[str]:
     categories = status.category_statuses or []
     for number, category in enumerate(categories, 1):
         if word := {"Succeeded": "done", "Failed": "FAILED"}.get(category.status):
-            why = "" if category.reason == "Passed" else f", {category.reason}"
+            why = "" if category.reason == CategoryReason.PASSED else f", {category.reason}"
             yield f"{number}/{len(categories)} {category.variant}: {word}{why}"
 
 

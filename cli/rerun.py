@@ -116,7 +116,7 @@ def _keep_shared_taints(manifest: Object, nodes: list[Node]) -> None:
     target = manifest["spec"]["target"]
     kept = [
         selector.wire()
-        for selector in Target.model_validate(target).taint_selectors or []
+        for selector in Target.stored(target).taint_selectors or []
         if all(any(map(selector.selects, node.taints)) for node in nodes)
     ]
     target.pop("taintSelectors", None)

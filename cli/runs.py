@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.errors import Conflict, Invalid, NotFound
@@ -50,13 +52,20 @@ async def read_report(client: "Client", certification: Object) -> Report:
     from nvcre.controller.plan.records import Owner
 
     owner = Owner.of(certification)
-    ledger = await LedgerStore(client, owner).load()
     selector = f"{owner.selector},{names.RECORD}=log"
     logs = {
         item["metadata"]["name"]: item.get("data", {}).get("log", "")
         async for item in client.items(kinds.CONFIG_MAP, owner.namespace, labels=selector)
     }
-    return build(certification, ledger, logs, datetime.now(UTC))
+    try:
+        ledger = await LedgerStore(client, owner).load()
+        return build(certification, ledger, logs, datetime.now(UTC))
+    except ValidationError as error:
+        where = ".".join(map(str, (error.title, *error.errors()[0]["loc"])))
+        raise ClusterError(
+            f"the records of {owner.name} cannot be read at {one_line(where)}; "
+            "if a later release wrote them, upgrade nvcre"
+        ) from None
 
 
 async def _require_crd(client: "Client") -> None:

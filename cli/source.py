@@ -12,8 +12,8 @@ from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.certification import Certification, Fabric
 from nvcre.api.documents import explain
+from nvcre.api.metrics import METRICS, measured_by
 from nvcre.api.options import TestScale
-from nvcre.api.result import MEASURED
 from nvcre.api.text import listing, nearest
 from nvcre.catalog.load import Catalog
 from nvcre.cli.common import InputError, note, options, read_manifest
@@ -34,11 +34,11 @@ _USED_BY: dict[str, Callable[[Any], bool]] = {
     "nodesPerJob": lambda entry: entry.launch != "pod",
     "testScale": lambda entry: entry.launch == "mpi",
     "diagnoseOnFailure": lambda entry: entry.launch == "mpi",
-    "enableMNNVL": lambda entry: entry.tool in ("nccl", "training"),
-    "networkAttachments": lambda entry: entry.tool != "dcgm",
+    "enableMNNVL": lambda entry: entry.traits.uses_nccl,
+    "networkAttachments": lambda entry: entry.traits.uses_network,
 } | dict.fromkeys(
     [*map(to_camel, list(_NUMBERS)[3:]), "enableCheckpoint", "storageClassName"],
-    lambda entry: entry.tool == "training",
+    lambda entry: entry.traits.trains,
 )
 """The options that only some categories read."""
 
@@ -216,7 +216,7 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
     """On each category that measures it. A category's thresholds replace those under `spec`."""
     where, _, expression = text.partition("=")
     scope, _, key = where.strip().rpartition(":")
-    keys = [key for each in MEASURED.values() for key in each]
+    keys = list(METRICS)
     if key not in keys or not expression.strip():
         example = f"'{nearest(key, keys)}=value >= 300'"
         raise InputError(f"--threshold {text!r} should be like {example}; keys: {listing(keys)}")
@@ -224,7 +224,7 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
     used = False
     for category in spec["categories"]:
         entry = _entry(category, catalog)
-        measured = MEASURED[entry.tool] if entry else keys
+        measured = measured_by(entry.tool) if entry else keys
         called = ("", category["variant"], f"{category['domain']}/{category['variant']}")
         if key in measured and scope in called:
             own = category.setdefault("options", {})

@@ -7,6 +7,7 @@ from math import ceil
 
 from nvcre.api.certification import Certification, CertificationSpec
 from nvcre.api.conditions import CHECKS, Reason
+from nvcre.api.metrics import headline, measured_by
 from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.result import Outcome, Result
 from nvcre.api.text import count, listing
@@ -83,7 +84,7 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
     batches = [batch for batch in preview.batches if batch.category == index]
     sizes = Counter(len(group.nodes) for batch in batches for group in batch.groups)
     judged = [f"{key}: {text}" for key, text in category.recipe.expectation.thresholds.items()]
-    if category.recipe.expectation.tool in ("nccl", "training"):
+    if headline(measured_by(category.recipe.expectation.tool)):
         gate = category.max_below_median_percent
         if gate and sizes.total() >= PEERS:
             judged.append(f"{gate}% below the median")

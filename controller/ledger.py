@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -13,12 +14,13 @@ from nvcre.api.errors import AlreadyExists, NotFound
 from nvcre.api.status import NodeResult, NodeState
 from nvcre.controller.kube.client import Client
 from nvcre.controller.plan import verdict
-from nvcre.controller.plan.records import Batch, Ledger, Owner, Plan
+from nvcre.controller.plan.records import Assessed, Assessment, Batch, Ledger, Owner, Plan
 
 _PART_BYTES = 900_000
 """A ConfigMap holds 1 MiB. A longer record goes on in NAME-1, NAME-2 and so on."""
 _PARTS = f"{names.GROUP}/parts"
 _PLAN, _BATCH, _NODES = "plan.json.gz", "batch.json.gz", "node-results.json.gz"
+_ASSESSMENT = "assessment.json.gz"
 _NODE_RESULTS = TypeAdapter(list[NodeResult], config={"defer_build": True})
 
 
@@ -32,7 +34,7 @@ class LedgerStore:
 
     async def load(self) -> Ledger | None:
         """An uncached read. None if no plan was recorded."""
-        selector = f"{self._owner.selector},{names.RECORD} in (plan,batch)"
+        selector = f"{self._owner.selector},{names.RECORD} in (plan,batch,assessment,nodes)"
         found = {
             item["metadata"]["name"]: item
             async for item in self._client.items(
@@ -40,11 +42,15 @@ class LedgerStore:
             )
         }
         self._versions = {name: c["metadata"]["resourceVersion"] for name, c in found.items()}
-        parts = _part_names(found.get(self._plan_name))
-        if not parts or not found.keys() >= set(parts):
+        if (plan := _whole(found, self._plan_name, _PLAN)) is None:
             return None
 
-        ledger = Ledger(Plan.model_validate_json(_unpack([found[name] for name in parts], _PLAN)))
+        ledger = Ledger(Plan.model_validate_json(plan))
+        for index in range(len(ledger.plan.categories)):
+            if data := _whole(found, self._assessment_name(index), _ASSESSMENT):
+                ledger.assessments[index] = Assessed.model_validate_json(data).assessment
+        if data := _whole(found, verdict.results_name(self._owner), _NODES):
+            ledger.results = _NODE_RESULTS.validate_json(data)
         batches = [
             Batch.model_validate_json(_unpack([item], _BATCH))
             for item in found.values()
@@ -70,6 +76,10 @@ class LedgerStore:
             config_map["metadata"]["resourceVersion"] = self._versions[name]
         write = self._client.replace if name in self._versions else self._client.create
         self._versions[name] = (await write(config_map))["metadata"]["resourceVersion"]
+
+    async def write_assessment(self, category: int, assessment: Assessment) -> None:
+        data = _json(Assessed(category=category, assessment=assessment))
+        await self._publish(self._assessment_name(category), _ASSESSMENT, data, "assessment")
 
     async def write_log(self, batch: Batch, group: int, text: str) -> str:
         name = f"{batch.workflow}-log-{group}"
@@ -100,9 +110,12 @@ class LedgerStore:
     def _plan_name(self) -> str:
         return f"{self._owner.stem}-plan"
 
-    async def _publish(self, name: str, key: str, data: bytes) -> None:
+    def _assessment_name(self, category: int) -> str:
+        return f"{self._owner.stem}-c{category}-assessment"
+
+    async def _publish(self, name: str, key: str, data: bytes, record: str = "nodes") -> None:
         if self._written.get(name) != (digest := names.digest(data, length=32)):
-            for part in reversed(self._config_maps(name, "nodes", key, data)):
+            for part in reversed(self._config_maps(name, record, key, data)):
                 await self._overwrite(part)
             self._written[name] = digest
 
@@ -152,6 +165,13 @@ def _part_names(first: Object | None) -> list[str]:
         return []
     name, annotations = first["metadata"]["name"], first["metadata"].get("annotations", {})
     return [name, *(f"{name}-{number}" for number in range(1, int(annotations.get(_PARTS, 1))))]
+
+
+def _whole(found: Mapping[str, Object], name: str, key: str) -> bytes | None:
+    """None unless every part is there, and all are of one writing."""
+    with suppress(KeyError, gzip.BadGzipFile, zlib.error, EOFError):
+        return _unpack([found[part] for part in _part_names(found[name])], key)
+    return None
 
 
 def _unpack(parts: Sequence[Object], key: str) -> bytes:

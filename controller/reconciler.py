@@ -39,6 +39,15 @@ _LEDGER_LOST = Stop(
     "ConfigMaps that record this run were deleted, so it cannot go on without repeating tests. "
     "Create the Certification again.",
 )
+_SKEW = Stop(
+    Reason.VERSION_SKEW,
+    "A later release of nvcre began this run, and this one cannot go on with it. "
+    "Upgrade the controller, and create the Certification again.",
+)
+
+
+class _Skew(Exception):
+    pass
 
 
 class Reconciler:
@@ -101,9 +110,12 @@ class Reconciler:
 
         # Adopt before checking: no check may fail a Certification behind a running Workflow.
         if run is None and (is_held(handle.object) or handle.status.category_statuses):
-            run = await self._resume(handle)
+            try:
+                run = await self._resume(handle)
+            except _Skew:
+                return await self._abandon(handle, _SKEW, now)
             if run is None and handle.status.category_statuses:
-                return await self._abandon(handle, now)
+                return await self._abandon(handle, _LEDGER_LOST, now)
         if run is None:
             admitted = await self._admit(handle, woken, now)
             if not isinstance(admitted, Run):
@@ -121,11 +133,11 @@ class Reconciler:
         reported = [category.rounds or 0 for category in handle.status.category_statuses or ()]
         if ledger is None or not ledger.is_whole(reported):
             return None
+        if not ledger.plan.is_known:
+            raise _Skew
         self._turns.resume(handle.owner, nodes_used(ledger.plan))
         await handle.hold(True)
-        return self._run(
-            handle, CertificationSpec.model_validate(handle.object["spec"]), ledger, store
-        )
+        return self._run(handle, CertificationSpec.stored(handle.object["spec"]), ledger, store)
 
     async def _admit(self, handle: Handle, woken: float, now: datetime) -> Run | datetime | None:
         owner, findings = handle.owner, Findings()
@@ -205,10 +217,10 @@ class Reconciler:
         )
         await handle.hold(False)
 
-    async def _abandon(self, handle: Handle, now: datetime) -> datetime | None:
+    async def _abandon(self, handle: Handle, stop: Stop, now: datetime) -> datetime | None:
         if until := await deletion.clear(self._client, handle, now):
             return until
-        await self._conclude(handle, _LEDGER_LOST, Findings(), now)
+        await self._conclude(handle, stop, Findings(), now)
         return None
 
     async def _expire(self, handle: Handle, now: datetime) -> datetime | None:

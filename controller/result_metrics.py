@@ -17,6 +17,7 @@ from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType
 from nvcre.api.errors import ApiError, Forbidden, NotFound
+from nvcre.api.metrics import METRICS
 from nvcre.api.status import CertificationStatus, NodeState, Verdict
 from nvcre.controller.kube.cache import Cache, Key
 from nvcre.controller.kube.client import Client
@@ -31,20 +32,9 @@ _FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
     "nvcre_certification_nodes": ("Target nodes by result.", (*_OWNER, "result")),
     "nvcre_certification_start_timestamp_seconds": ("When the run started.", _OWNER),
     "nvcre_certification_completion_timestamp_seconds": ("When the run ended.", _OWNER),
-    "nvcre_nccl_busbw_gbs": ("Bus bandwidth in GB/s; the median over groups.", _CATEGORY),
-    "nvcre_nccl_algbw_gbs": ("Algorithm bandwidth in GB/s; the median over groups.", _CATEGORY),
-    "nvcre_goodput_ratio": ("The share of a training run spent on useful steps.", _CATEGORY),
-    "nvcre_goodput_avg_tflops_per_gpu": ("Training TFLOP/s for each GPU.", _CATEGORY),
-    "nvcre_goodput_avg_step_time_seconds": ("The time of a training step.", _CATEGORY),
+    **{metric.prometheus: (metric.meaning, _CATEGORY) for metric in METRICS.values()},
     "nvcre_node_result": ("1, labelled with the node's latest result.", ("node", "result")),
     "nvcre_node_last_pass_timestamp_seconds": ("When the node last passed.", ("node",)),
-}
-_MEASURED = {
-    "busBandwidthGBps": "nvcre_nccl_busbw_gbs",
-    "algBandwidthGBps": "nvcre_nccl_algbw_gbs",
-    "goodputRatio": "nvcre_goodput_ratio",
-    "avgTFLOPsPerGPU": "nvcre_goodput_avg_tflops_per_gpu",
-    "avgStepTimeSec": "nvcre_goodput_avg_step_time_seconds",
 }
 
 log = structlog.get_logger()
@@ -174,5 +164,6 @@ def _samples(status: CertificationStatus) -> Iterator[Sample]:
     # The index tells apart two uses of one category.
     for index, category in enumerate(status.category_statuses or []):
         for key, value in (category.metrics or {}).items():
-            if key in _MEASURED:
-                yield _MEASURED[key], (f"{category.domain}/{category.variant}", str(index)), value
+            if metric := METRICS.get(key):
+                name = f"{category.domain}/{category.variant}"
+                yield metric.prometheus, (name, str(index)), value

@@ -7,6 +7,7 @@ from datetime import datetime
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Condition, ConditionType, Reason
 from nvcre.api.errors import Forbidden
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult, NodeState
 from nvcre.controller.handle import Handle
 from nvcre.controller.marks import Marks
@@ -56,7 +57,8 @@ class Run:
                 return min(filter(None, moments), default=None)
 
             if index is None:
-                await self._finish(stop if stop and self._was_cut_by(stop) else None, now)
+                cost = stop and self._was_cut_by(stop) and not verdict.all_passed(self._ended)
+                await self._finish(stop if cost else None, now)
                 return None
             if stop := stop or self._stop_after_failure(index):
                 await self._finish(stop, now)
@@ -138,10 +140,12 @@ class Run:
         for pod in world.pods_of(self.handle.owner):
             if pod.is_live and pod.node and pod.node not in absent:
                 message = f"still has the pod {pod.name} of an earlier round, which does not end"
-                left.setdefault(pod.node, Absence(reason="PodStuck", message=message))
+                left.setdefault(
+                    pod.node, Absence(reason=ExclusionReason.POD_STUCK, message=message)
+                )
         for each in self._ended if self.spec.on_node_failure == "Exclude" else ():
             message = f"failed {each.name}, and onNodeFailure is Exclude"
-            absence = Absence(reason="FailedEarlier", message=message)
+            absence = Absence(reason=ExclusionReason.FAILED_EARLIER, message=message)
             left |= {name: absence for name in each.named(NodeState.FAILED) if name not in absent}
         return left
 
@@ -169,15 +173,14 @@ class Run:
         ledger, total = self.ledger, len(self.ledger.plan.categories)
         every = self._ended + [blame.assess(ledger, i) for i in range(len(self._ended), total)]
         begun = [each for index, each in enumerate(every) if ledger.batches_of(index)]
+        await self._store(every)
         categories = await self._categories(begun)
         results = blame.overall(every)
         name = await self.workflows.store.write_node_results(results)
 
         phase = verdict.conclusion(every, stop)
         if held_back := await self._mark([(a.name, list(a.nodes.values())) for a in begun]):
-            phase = verdict.Phase(
-                phase.type, phase.reason, f"{held_back} {phase.message}", phase.verdict
-            )
+            phase = phase.noting(held_back)
             self.handle.notes.append(Note(held_back, "NodeMarksLimited", warning=True))
         reference = ConfigMapRef(name=name)
         await self._write(
@@ -194,10 +197,17 @@ class Run:
         except Forbidden as error:  # Waiting would not mend it, and the verdict must not be lost.
             return f"No node was marked: {error}."
 
+    async def _store(self, assessments: Sequence[Assessment]) -> None:
+        for index, assessment in enumerate(assessments):
+            if self.ledger.assessments.get(index) is not assessment:
+                await self.workflows.store.write_assessment(index, assessment)
+                self.ledger.assessments[index] = assessment
+
     async def _categories(self, over: Sequence[Assessment]) -> list[CategoryStatus]:
         """A list of nodes is written before the status refers to it."""
         owner, ledger = self.handle.owner, self.ledger
         if len(over) > len(self._published):
+            await self._store(over)
             await self.workflows.store.write_node_lists(verdict.node_lists(over))
             for index in range(len(self._published), len(over)):
                 await self.workflows.remove_volumes(index)

@@ -71,6 +71,6 @@ class Turns:
         if (known := self._claims.get(owner.uid) or self._waiting.get(owner)) is not None:
             return known
         with suppress(ValidationError):
-            target = Target.model_validate(certification["spec"]["target"])
+            target = Target.stored(certification["spec"]["target"])
             return {node.name for node in targets.select(target, self._world.nodes.items.values())}
         return set()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from statistics import median
 
+from nvcre.api.metrics import metric_of
 from nvcre.api.text import listing
 from nvcre.cli.report.model import Baseline, Category, Report, Slowdown, Speed
 
@@ -44,20 +45,21 @@ def _slowdowns(
     report: Report, category: Category, speed: Speed, old: Report, before: Speed
 ) -> Iterator[Slowdown]:
     """The median, and the nodes that lost more than it did."""
+    loss = metric_of(speed.metric).loss
 
     def slowdown(nodes: list[str], was: float, now: float) -> Slowdown:
-        percent = round(_loss(was, now), 1)
+        percent = round(loss(was, now), 1)
         figures = {"before": was, "after": now, "percent": percent}
         return Slowdown(category=category.label, nodes=nodes, unit=speed.unit, **figures)
 
-    overall = _loss(before.median, speed.median)
+    overall = loss(before.median, speed.median)
     if overall >= NOTICEABLE:
         yield slowdown([], before.median, speed.median)
     was, now = (speeds(each, category.name, speed.metric) for each in (old, report))
     limit = NOTICEABLE + (overall if overall >= NOTICEABLE else 0)
     alike = defaultdict(list)
     for name in sorted(was.keys() & now.keys()):
-        if _loss(was[name], now[name]) >= limit:
+        if loss(was[name], now[name]) >= limit:
             alike[now[name]].append(name)
     for value, nodes in alike.items():
         yield slowdown(nodes, median(was[name] for name in nodes), value)
@@ -66,10 +68,6 @@ def _slowdowns(
 def speeds(report: Report, category: str, metric: str) -> dict[str, float]:
     found = ((node.name, node.metrics.get(category, {}).get(metric)) for node in report.nodes)
     return {name: value for name, value in found if value is not None}
-
-
-def _loss(before: float, after: float) -> float:
-    return 100 * (before - after) / before if before > 0 else 0
 
 
 def _cluster(report: Report) -> dict[str, str]:

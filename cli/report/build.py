@@ -10,7 +10,7 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import CHECKS, ConditionType, is_finished
 from nvcre.api.status import CertificationStatus, FabricFault, NodeState, Verdict
 from nvcre.api.text import listing
-from nvcre.cli.report import privacy
+from nvcre.cli.report import format1, privacy
 from nvcre.cli.report.categories import Source, describe
 from nvcre.cli.report.model import Category, FailedNode, Node, Report
 from nvcre.controller.plan import blame, fitness
@@ -46,8 +46,7 @@ def build(
         "manifest": manifest_of(certification, privacy.withhold(certification["spec"])),
     }
     if ledger and reported and ledger.is_whole([each.rounds or 0 for each in reported]):
-        spec = CertificationSpec.model_validate(certification["spec"])
-        fields |= _results(spec, status, ledger, logs)
+        fields |= _results(CertificationSpec.stored(certification["spec"]), status, ledger, logs)
     elif is_finished(certification) and not status.verdict:
         fields |= {"notes": [_NOT_OURS]}
     elif reported:
@@ -86,12 +85,17 @@ def labels(variants: Sequence[str]) -> list[str]:
 def _results(
     spec: CertificationSpec, status: CertificationStatus, ledger: Ledger, logs: Mapping[str, str]
 ) -> dict[str, Any]:
-    plan = ledger.plan
-    assessments = [blame.assess(ledger, index) for index in range(len(plan.categories))]
-    categories = [
-        describe(Source(ledger, index, spec.options_for(index), assessments[index]), status, logs)
-        for index in range(len(plan.categories))
-    ]
+    plan, is_format1 = ledger.plan, format1.wrote(status, ledger)
+    stored, results = (ledger.assessments, ledger.results) if status.verdict else ({}, [])
+    assessments, categories = [], []
+    for index, reported in enumerate(status.category_statuses or []):
+        if is_format1:
+            assessments.append(format1.assessment(ledger, index, reported))
+        else:
+            assessments.append(stored.get(index) or blame.assess(ledger, index))
+        source = Source(ledger, index, spec.options_for(index), assessments[index])
+        category = describe(source, status, logs)
+        categories.append(format1.with_doubts(category, source) if is_format1 else category)
     names = labels([category.variant for category in categories])
     categories = [c.model_copy(update={"label": n}) for c, n in zip(categories, names, strict=True)]
     nodes = [
@@ -102,12 +106,13 @@ def _results(
             driver=planned.driver or None,
             topology=planned.topology,
         )
-        for planned, result in zip(plan.nodes, blame.overall(assessments), strict=True)
+        for planned, result in zip(plan.nodes, results or blame.overall(assessments), strict=True)
     ]
     faults = {(f.key, f.value): f for each in reversed(assessments) for f in each.fabric_faults}
     excluded = {name: why for c in plan.categories for name, why in c.excluded.items()}
     unusable = [name for name in excluded if all(name in c.excluded for c in plan.categories)]
     return about_nodes(nodes) | {
+        "notice": None if is_format1 else status.notice or "",
         "fabric": plan.fabric,
         "nvcre_version": plan.nvcre_version,
         "total_nodes": len(nodes) - len(unusable),

@@ -2,26 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
-from typing import Any
 
+from nvcre.api.base import Object
+from nvcre.api.metrics import headline
 from nvcre.api.options import Options
+from nvcre.api.reasons import NodeReason
 from nvcre.api.result import Outcome
-from nvcre.api.status import CertificationStatus, NodeState
+from nvcre.api.status import CertificationStatus, NodeResult, NodeState
 from nvcre.cli.report import privacy
 from nvcre.cli.report.compatible import Ran, display_keys
-from nvcre.cli.report.model import UNITS, Category, FailedGroup, FailureLog, Problem, Speed
-from nvcre.controller.plan import blame, groups, outliers
+from nvcre.cli.report.model import Category, FailedGroup, FailureLog, Problem, Speed
+from nvcre.controller.plan import blame, groups
 from nvcre.controller.plan.blame import Assessment
-from nvcre.controller.plan.records import Ledger, PlannedCategory
+from nvcre.controller.plan.records import Batch, Ledger, PlannedCategory
 
 _HINT = "To find out which nodes of a failed group are at fault, set diagnoseOnFailure: true."
 _FLOOR = re.compile(r"\s*value\s*>=?\s*([0-9]{1,20}(?:\.[0-9]+)?)\s*")
-_ALONE = "ran alone, so its network was not tested"
-_INTERMITTENT = "was in a group that failed, and the search did not see the failure again"
 
 
 @dataclass(frozen=True)
@@ -45,91 +45,92 @@ class Source:
         return bool(self.assessment.failures) and not self.accused
 
     @cached_property
-    def ran(self) -> list[Ran]:
-        """Every group that has a result. The judge passes an outlier, so those are marked here."""
-        batches = self.ledger.batches_of(self.index)
-        alike: dict[tuple[bool, int], list[float]] = defaultdict(list)
-        for batch in batches:
-            for group in batch.groups:
-                alike[batch.probe, len(group.nodes)] += filter(None, [outliers.speed(group)])
-        usual = {kind: median(speeds) for kind, speeds in alike.items() if speeds}
-        limit = self.planned.max_below_median_percent or outliers.FAR
+    def batches(self) -> list[Batch]:
+        return [batch for batch in self.ledger.batches_of(self.index) if batch.groups]
 
-        found = []
-        for batch in batches:
-            for number, group in enumerate(batch.groups):
-                below = outliers.shortfall(group, usual.get((batch.probe, len(group.nodes))))
-                counts = self.unexplained or not self.accused.isdisjoint(group.nodes)
-                slow = below and below.percent >= limit and counts
-                if group.result:
-                    name = f"{batch.workflow}-g{number}"
-                    found.append(Ran(name, batch, group, group.result, below if slow else None))
-        return found
+    @cached_property
+    def ran(self) -> list[Ran]:
+        """Every group that has a result."""
+        return [
+            Ran(name, batch, group, group.result, self.assessment.outliers.get(name))
+            for batch in self.batches
+            for name, group in batch.named_groups().items()
+            if group.result
+        ]
 
 
 def describe(source: Source, status: CertificationStatus, logs: Mapping[str, str]) -> Category:
-    planned, assessment, ran = source.planned, source.assessment, source.ran
-    reported = (status.category_statuses or [])[source.index]
-    state = "Running" if reported.status == "InProgress" else reported.status
-    batches = [batch for batch in source.ledger.batches_of(source.index) if batch.groups]
-    versions = defaultdict(set)
-    for each in ran:
-        for program, version in each.result.versions.items():
-            versions[program].add(version)
-    problems = _problems(source)
-    tested = {name for each in ran for name in each.group.nodes}
-    searches = planned.diagnose_on_failure or planned.scale == "diagnose"
-    unsearched = planned.recipe.launch == "mpi" and planned.multi_node and not searches
-
-    fields: dict[str, Any] = {
-        "domain": reported.domain,
-        "variant": reported.variant,
-        "label": reported.variant,
-        "status": state,
-        "failure_reason": (assessment.message or reported.reason) if state == "Failed" else None,
-        "status_detail": status.phase.message if status.phase and state == "Running" else None,
-        "test_scale": planned.scale,
-        "nodes_per_job": planned.group_size,
-        "min_nodes": groups.smallest_size(planned.recipe, 2 if planned.multi_node else 1) or 1,
-        "jobs": sum(len(batch.groups) for batch in batches) or None,
-        "rounds": len({batch.round for batch in batches}),
-        "transport": sorted({r.result.transport for r in ran if r.result.transport}) or None,
-        "hint": _HINT if unsearched and assessment.named(NodeState.SUSPECT) else None,
-        "env": [var.name for var in source.options.env or []] or None,
-        "metrics": assessment.metrics,
-        "speed": _speed(source),
-        "passed": len(assessment.nodes) - sum(len(problem.nodes) for problem in problems),
-        "tested": len(tested),
-        "problems": problems,
-        "criteria": _criteria(source),
-        "settings": _settings(source),
-        "versions": {program: sorted(found) for program, found in versions.items()},
-        "images": dict.fromkeys(planned.recipe.images, "")
-        | {image: digest for batch in batches for image, digest in batch.images.items()},
-        "failed_groups": [_failure(each, source, logs) for each in ran if not each.passed] or None,
-    }
+    failed = [_failure(each, source, logs) for each in source.ran if not each.passed]
     return Category(
-        **fields, **display_keys(source.ledger, source.index, source.options, assessment, ran)
+        **_progress(source, status),
+        **_setup(source),
+        **_findings(source),
+        **_software(source),
+        **display_keys(source.ledger, source.index, source.options, source.assessment, source.ran),
+        failed_groups=failed or None,
     )
 
 
-def _problems(source: Source) -> list[Problem]:
-    """The nodes that did not pass, and those whose pass leaves the category's question open."""
-    assessment = source.assessment
-    said = {
-        name: (node.result, node.reason, node.message)
-        for name, node in assessment.nodes.items()
-        if node.result != NodeState.PASSED
+def _progress(source: Source, status: CertificationStatus) -> Object:
+    reported = (status.category_statuses or [])[source.index]
+    fields: Object = {
+        "domain": reported.domain,
+        "variant": reported.variant,
+        "label": reported.variant,
+        "status": reported.status,
+        "jobs": sum(len(batch.groups) for batch in source.batches) or None,
+        "rounds": len({batch.round for batch in source.batches}),
     }
-    company = {name for r in source.ran if len(r.group.nodes) > 1 for name in r.group.nodes}
-    for name in assessment.named(NodeState.PASSED) if source.planned.multi_node else ():
-        if name not in company:
-            said[name] = (NodeState.UNTESTED, "SingleNode", _ALONE)
-    if source.unexplained:
-        failed = (r for r in source.ran if r.result.verdict == Outcome.FAILED or r.shortfall)
-        for name in (name for each in failed for name in each.group.nodes):
-            said.setdefault(name, (NodeState.SUSPECT, "Intermittent", _INTERMITTENT))
-    return grouped(said)
+    if reported.status == "Failed":
+        fields["failure_reason"] = source.assessment.message or reported.reason
+    elif reported.status == "InProgress":
+        fields |= {"status": "Running", "status_detail": status.phase and status.phase.message}
+    return fields
+
+
+def _setup(source: Source) -> Object:
+    planned = source.planned
+    return {
+        "test_scale": planned.scale,
+        "nodes_per_job": planned.group_size,
+        "min_nodes": groups.smallest_size(planned.recipe, 2 if planned.multi_node else 1) or 1,
+        "env": [var.name for var in source.options.env or []] or None,
+        "criteria": _criteria(source),
+        "settings": _settings(source),
+    }
+
+
+def _findings(source: Source) -> Object:
+    planned, assessment = source.planned, source.assessment
+    searches = planned.diagnose_on_failure or planned.scale == "diagnose"
+    could_search = planned.recipe.launch == "mpi" and planned.multi_node and not searches
+    return {
+        "transport": sorted({each.result.transport or "" for each in source.ran} - {""}) or None,
+        "hint": _HINT if could_search and assessment.named(NodeState.SUSPECT) else None,
+        "metrics": assessment.metrics,
+        "speed": _speed(source),
+        "tested": len({name for each in source.ran for name in each.group.nodes}),
+        **standing(assessment.nodes.values()),
+    }
+
+
+def _software(source: Source) -> Object:
+    versions = defaultdict(set)
+    for each in source.ran:
+        for program, version in each.result.versions.items():
+            versions[program].add(version)
+    images = dict.fromkeys(source.planned.recipe.images, "")
+    for batch in source.batches:
+        images |= batch.images
+    return {"versions": {name: sorted(found) for name, found in versions.items()}, "images": images}
+
+
+def standing(results: Collection[NodeResult]) -> Object:
+    """The fields of a category that repeat its nodes' results."""
+    said = {
+        r.name: (r.result, r.reason, r.message) for r in results if r.result != NodeState.PASSED
+    }
+    return {"passed": len(results) - len(said), "problems": grouped(said)}
 
 
 def grouped(said: Mapping[str, tuple[NodeState, str, str]]) -> list[Problem]:
@@ -151,7 +152,7 @@ def _failure(ran: Ran, source: Source, logs: Mapping[str, str]) -> FailedGroup:
         name=ran.name,
         node_count=len(group.nodes),
         nodes=group.nodes,
-        reason="BelowMedian" if outlier else result.reason,
+        reason=NodeReason.BELOW_MEDIAN if outlier else result.reason,
         message=outlier.message if outlier else blame.sentence(result),
         stage=ran.batch.stage,
         start_time=group.started_at,
@@ -168,14 +169,15 @@ def _failure(ran: Ran, source: Source, logs: Mapping[str, str]) -> FailedGroup:
 
 
 def _speed(source: Source) -> Speed | None:
-    metric = next((key for key in UNITS if key in source.assessment.metrics), None)
-    measured = [each for each in source.ran if metric in each.result.metrics]
-    if metric is None or not measured:
+    speed = headline(source.assessment.metrics)
+    measured = [each for each in source.ran if speed and speed.key in each.result.metrics]
+    if speed is None or not measured:
         return None
+    metric = speed.key
     # A probe runs another algorithm, so a sound one is no rival for the worst.
     counted = [each for each in measured if not each.batch.probe] or measured
     rivals = counted + [each for each in measured if not each.passed]
-    worst = min(rivals, key=lambda each: each.result.metrics[metric])
+    worst = min(rivals, key=lambda each: speed.merit(each.result.metrics[metric]))
     by_stage = defaultdict(list)
     for each in measured:
         by_stage[each.batch.stage].append(each.result.metrics[metric])
@@ -183,7 +185,7 @@ def _speed(source: Source) -> Speed | None:
     curves = {"median": _median_curve(counted), "slowest": worst.result.curve}
     return Speed(
         metric=metric,
-        unit=UNITS[metric],
+        unit=speed.unit,
         median=source.assessment.metrics[metric],
         worst=worst.result.metrics[metric],
         floor=float(floor[1]) if floor else None,
@@ -202,19 +204,19 @@ def _median_curve(ran: Sequence[Ran]) -> list[tuple[int, float]]:
 
 def _criteria(source: Source) -> dict[str, str]:
     planned, recipe, options = source.planned, source.planned.recipe, source.options
-    nccl = recipe.expectation.tool == "nccl"
+    sweeps = recipe.traits.sweeps
     found = {f"thresholds.{key}": text for key, text in recipe.expectation.thresholds.items()}
     return found | _texts(
         maxBelowMedianPercent=planned.max_below_median_percent,
         testScale=planned.scale,
         nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
         gpusPerNode=recipe.gpus_per_node,
-        mlnxPerNode=None if recipe.expectation.tool == "dcgm" else recipe.nics_per_node,
+        mlnxPerNode=recipe.nics_per_node if recipe.traits.uses_network else None,
         enableMNNVL=recipe.process.env.get("NCCL_MNNVL_ENABLE"),
         repeatCount=planned.repeat_count,
         maxBytes=recipe.expectation.max_bytes,
-        numIterations=options.num_iterations if nccl else None,
-        numCycles=options.num_cycles if nccl else None,
+        numIterations=options.num_iterations if sweeps else None,
+        numCycles=options.num_cycles if sweeps else None,
         maxSteps=recipe.expectation.steps,
     )
 

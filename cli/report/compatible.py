@@ -8,6 +8,7 @@ from statistics import mean
 from typing import Any
 
 from nvcre.api.options import Options
+from nvcre.api.reasons import THRESHOLD_VIOLATED
 from nvcre.api.result import Outcome, Result
 from nvcre.api.status import NodeState
 from nvcre.cli.report.model import (
@@ -110,7 +111,7 @@ def _group_bandwidth(ran: Ran) -> GroupBandwidth:
         nodes=ran.group.nodes,
         bus_bw=ran.rate(),
         transport=[ran.result.transport] if ran.result.transport else None,
-        below_min=ran.result.reason == "ThresholdViolated" or bool(ran.shortfall),
+        below_min=ran.result.reason == THRESHOLD_VIOLATED or bool(ran.shortfall),
         failed=not ran.passed,
     )
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.status import Verdict
 from nvcre.cli.report import words
 from nvcre.cli.report.model import Category, Report
@@ -70,7 +71,7 @@ def _trouble(category: Category, report: Report) -> tuple[str, str] | None:
     if category.status != "Succeeded":
         ended = report.verdict in (Verdict.FAILED, Verdict.REFUSED)
         return "failure" if ended else "error", f"Not run to its end. {report.message}".strip()
-    if any(problem.reason != "FailedEarlier" for problem in category.problems):
+    if any(problem.reason != ExclusionReason.FAILED_EARLIER for problem in category.problems):
         return "error", f"Not every node was tested. {problems}"
     return None
 

@@ -3,18 +3,20 @@
 Users keep these files, so a key may be added but never renamed, retyped or removed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, FiniteFloat
 
 from nvcre.api.base import Object, Stored
 from nvcre.api.conditions import Condition
+from nvcre.api.metrics import METRICS
+from nvcre.api.reasons import NodeReason
 from nvcre.api.status import FabricFault, NodeCounts, NodeResult, NodeState, Verdict
 
 EXIT_CODES = {Verdict.PASSED: 0, Verdict.FAILED: 1, Verdict.INCOMPLETE: 3, Verdict.REFUSED: 4}
 NO_VERDICT_YET = 3
-UNITS = {"busBandwidthGBps": "GB/s", "avgTFLOPsPerGPU": "TFLOP/s"}
+UNITS = {key: metric.unit for key, metric in METRICS.items() if metric.headline}
 """The metrics that count as a test's speed."""
 
 Points = list[tuple[Annotated[int, Field(ge=0)], FiniteFloat]]
@@ -185,6 +187,16 @@ class Category(Stored):
     def problem_by_node(self) -> dict[str, Problem]:
         return {name: problem for problem in self.problems for name in problem.nodes}
 
+    def results(self, nodes: Iterable[Node]) -> Iterator[NodeResult]:
+        """Each node's result in this category."""
+        problems = self.problem_by_node()
+        for node in nodes:
+            said: Object = {"result": NodeState.PASSED, "reason": NodeReason.PASSED}
+            if problem := problems.get(node.name):
+                said = {"result": problem.result, "reason": problem.reason}
+                said |= {"message": problem.message, "category": self.name}
+            yield NodeResult.model_validate(said | {"name": node.name})
+
 
 class FailedNode(Stored):
     name: str
@@ -223,6 +235,8 @@ class Report(Stored):
     """Follows the conditions, as in NVCRE (Go): a refused or cancelled run is `FAILED`."""
     reason: str = ""
     message: str = ""
+    notice: str | None = None
+    """The part of `message` that the nodes' results do not repeat. Absent from format 1."""
     failure_reason: str | None = None
     platform: str = ""
     gpu: str = ""

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import chain, zip_longest
+from math import ceil
 
 from nvcre.api import names
 from nvcre.api.base import Object
+from nvcre.api.reasons import NodeReason
 from nvcre.api.status import NodeState
+from nvcre.cli.report import format1
 from nvcre.cli.report.model import Category, Report
 from nvcre.controller.plan.outliers import PEERS
 
@@ -15,7 +18,8 @@ RERUN_OF = f"{names.GROUP}/rerun-of"
 
 def uncleared(report: Report) -> list[str]:
     """The failed, suspect and untested nodes."""
-    return sorted({name for category in report.categories for name in category.problem_by_node()})
+    categories = format1.without_false_passes(report).categories
+    return sorted({name for category in categories for name in category.problem_by_node()})
 
 
 def partners(
@@ -57,12 +61,12 @@ def _needed(category: Category, nodes: Collection[str]) -> int:
         accused = sum(
             name in nodes
             for problem in category.problems
-            if problem.result != NodeState.UNTESTED and problem.reason != "FabricFault"
+            if problem.result != NodeState.UNTESTED and problem.reason != NodeReason.FABRIC_FAULT
             for name in problem.nodes
         )
         compared = 2 if category.test_scale == "diagnose" else size
         total = max(total, compared * max(PEERS, 2 * accused + 1))
-    return -(-total // size) * size
+    return ceil(total / size) * size
 
 
 def manifest(original: Object, nodes: Collection[str], name: str) -> Object:

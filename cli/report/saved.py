@@ -64,7 +64,7 @@ def _report(item: object, source: str) -> Report:
 def _has_manifest(report: Report) -> bool:
     """A retest is made from it."""
     try:
-        manifest = Certification.model_validate(report.manifest, by_name=False)
+        manifest = Certification.model_validate(report.manifest, by_name=False, extra="ignore")
     except ValidationError:
         return False
     named = manifest.metadata.name and manifest.metadata.namespace

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from nvcre.api.reasons import SLOW, NodeReason
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count
-from nvcre.cli.report import words
+from nvcre.cli.report import format1, words
 from nvcre.cli.report.baseline import NOTICEABLE
 from nvcre.cli.report.model import Baseline, Node, Report
 from nvcre.cli.terminal import hostlist, one_line, paint, section, table
 
 _COLOURS = {Verdict.PASSED: "green", Verdict.FAILED: "red", Verdict.REFUSED: "red"}
+_OF_SPEED = {*SLOW, NodeReason.COMMON_CAUSE}
 _NAMES_WIDTH, _COLUMN = 36, 24
 
 Entry = tuple[Sequence[str], str]
@@ -79,7 +81,8 @@ def _entry(nodes: Sequence[Node], said: str, report: Report) -> Entry:
     """A speed means little without its test, and several tests may have one."""
     test = (nodes[0].category or "").partition("/")[2]
     several = sum(bool(category.speed) for category in report.categories) > 1
-    if several and said[:1].isdigit() and test:
+    is_speed = format1.is_figure(said) if report.notice is None else nodes[0].reason in _OF_SPEED
+    if several and is_speed and test:
         said = f"{test}: {said}"
     return [node.name for node in nodes], said
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from nvcre.api.quantities import format_duration
+from nvcre.api.reasons import ExclusionReason, NodeReason
 from nvcre.api.status import NodeState, Verdict
-from nvcre.api.text import count
+from nvcre.api.text import count, figure
+from nvcre.cli.report import format1
 from nvcre.cli.report.model import Category, Node, Report, Slowdown
-from nvcre.controller.plan.outliers import figure
 
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 COLUMNS = ["CATEGORY", "PASSED", "MEDIAN", "WORST", "FLOOR"]
+_WAITING = (ExclusionReason.NOT_RUN, NodeReason.UNFINISHED)
 
 
 def answer(report: Report) -> str:
@@ -62,11 +64,15 @@ def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
     behind_fault = {name for fault in report.fabric_faults for name in fault.nodes}
     by_message = defaultdict(list)
     for node in report.nodes:
-        told = node.reason == "FabricFault" and node.name in behind_fault
-        waiting = report.verdict is None and node.reason == "NotRun"
+        told = node.reason == NodeReason.FABRIC_FAULT and node.name in behind_fault
+        waiting = report.verdict is None and node.reason in _WAITING
         remarkable = state != NodeState.PASSED or node.message
         if node.result == state and remarkable and not (told or waiting):
-            said = f"did not run {node.category}" if node.reason == "NotRun" else node.message
+            said = (
+                f"did not run {node.category}"
+                if node.reason == ExclusionReason.NOT_RUN
+                else node.message
+            )
             by_message[node.category, said or node.reason].append(node)
     return [(nodes, message) for (_, message), nodes in by_message.items()]
 
@@ -79,10 +85,7 @@ def explanations(report: Report) -> Iterator[str]:
     message = "" if refusals or report.verdict == Verdict.PASSED else report.message
     accused = report.verdict and (report.counts.failed or report.counts.suspect)
     if accused or (report.result == "INCOMPLETE" and report.counts.untested):
-        # What stopped the run comes first, and the rest repeats what the categories found.
-        for category in report.categories:
-            message = message.partition(f"{category.name}: ")[0]
-        message = message.removeprefix("What ran passed.")
+        message = message and (format1.notice(report) if report.notice is None else report.notice)
     if message.strip():
         yield message.strip()
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from nvcre.controller.plan.evidence import WITNESSES
 from nvcre.controller.plan.fabric import Fabric, nearest
-from nvcre.controller.plan.trials import BLANKS, Trial, alike
+from nvcre.controller.plan.records import Rules
+from nvcre.controller.plan.trials import Trial, alike
 
 _FULL_RUNS = 3
 """How often a node may go to full scale, each time without what was found before."""
@@ -30,8 +30,8 @@ class _Cell:
 
 
 class Bisection:
-    def __init__(self, fabric: Fabric, smallest: int) -> None:
-        self._fabric = fabric
+    def __init__(self, fabric: Fabric, smallest: int, rules: Rules | None = None) -> None:
+        self._fabric, self._rules = fabric, rules or Rules()
         self._smallest = max(smallest, 3)  # Half of three is a node alone.
         self._due: dict[str, _Cell] = {}
         self._partners: set[str] = set()
@@ -94,7 +94,7 @@ class Bisection:
             self._passed(cell, trial)
         elif trial.failed:
             self._failed(cell, trial)
-        elif cell.blanks + 1 < BLANKS:
+        elif cell.blanks + 1 < self._rules.blanks:
             cell.blanks += 1
             self._queue(cell)
         else:
@@ -114,11 +114,11 @@ class Bisection:
         self.failure.update(dict.fromkeys(cell.nodes, trial))
         self._partners.difference_update(cell.nodes)
         cell.failures.append(trial)
-        if len(cell.failures) < WITNESSES and len(cell.nodes) == 1:
+        if len(cell.failures) < self._rules.witnesses and len(cell.nodes) == 1:
             self._queue(cell)
-        elif len(cell.failures) < WITNESSES:
+        elif len(cell.failures) < self._rules.witnesses:
             self._split(cell)
-        elif len(cell.nodes) == 1 < len(trial.nodes):
+        elif len(cell.nodes) == 1 and len(trial.nodes) > 1:
             self.guilty[cell.nodes[0]] = cell.failures
         else:
             self.together.update(dict.fromkeys(cell.nodes, trial))
@@ -146,7 +146,7 @@ class Bisection:
         groups = []
         for cell in cells:
             group = [name for name in cell.nodes if name in usable]
-            if len(group) == 1 < len(self._fabric.order):
+            if len(group) == 1 and len(self._fabric.order) > 1:
                 group = self._with_partner(group[0], cell, free)
             if group:
                 groups.append(group)

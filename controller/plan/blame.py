@@ -1,97 +1,120 @@
-"""What a category's results say about each node, and about the category."""
+"""Decides each node's result. The status, the lists, the labels and reports only repeat it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from statistics import median
 
 from nvcre.api.conditions import Reason
-from nvcre.api.result import MEASURED, Fault, Outcome, Result
-from nvcre.api.status import FabricFault, NodeCounts, NodeResult, NodeState
+from nvcre.api.metrics import measured_by
+from nvcre.api.reasons import SLOW, CategoryReason, ExclusionReason, GroupReason, NodeReason
+from nvcre.api.result import Fault, Outcome, Result
+from nvcre.api.status import NodeCounts, NodeResult, NodeState
 from nvcre.api.text import clip, count, listing
-from nvcre.controller.plan import fitness, outliers, rounds
-from nvcre.controller.plan.records import Absence, Group, Ledger, PlannedCategory, Round
+from nvcre.controller.plan import fitness, rounds
+from nvcre.controller.plan.records import (
+    Absence,
+    Group,
+    Ledger,
+    PlannedCategory,
+    Round,
+    Shortfall,
+    figures_of,
+)
+from nvcre.controller.plan.records import Assessment as Assessment
+from nvcre.judge.reasons import REASONS
 
-PASSED = "Passed"
-WORKLOAD_FAILED, THRESHOLD_VIOLATION = "WorkloadFailed", "ThresholdViolation"
-"""The reasons of a blamed node. Other programs taint nodes by these two."""
-_STOPS = (Reason.CANCELLED, Reason.DEADLINE_EXCEEDED)
+PASSED = NodeReason.PASSED
+WORKLOAD_FAILED, THRESHOLD_VIOLATION = NodeReason.WORKLOAD_FAILED, NodeReason.THRESHOLD_VIOLATION
+WITHHELD = {
+    NodeReason.INTERMITTENT: (
+        NodeState.SUSPECT,
+        "was in a group that failed, and the search did not see the failure again",
+    ),
+    NodeReason.SINGLE_NODE: (NodeState.UNTESTED, "ran alone, so its network was not tested"),
+    NodeReason.UNFINISHED: (NodeState.UNTESTED, "has not run every repeat"),
+}
+"""Why a node that passed its last test has not passed the category."""
+
 _MAX_PARTNERS = 4
 _STRENGTH = {state: position for position, state in enumerate(NodeState)}
-
-
-@dataclass
-class Assessment:
-    """A category as far as its closed rounds go."""
-
-    name: str
-    next: Round | None = None
-    """None once the category is over."""
-    nodes: dict[str, NodeResult] = field(default_factory=dict)
-    """Every planned node."""
-    failures: list[tuple[str, str]] = field(default_factory=list)
-    """Reason and message of each test that ran and failed."""
-    gaps: list[tuple[str, str]] = field(default_factory=list)
-    """Likewise, of what was asked for and left out."""
-    remarks: list[str] = field(default_factory=list)
-    fabric_faults: list[FabricFault] = field(default_factory=list)
-    has_evidence: bool = False
-    """Some group ran to its end without failing."""
-    metrics: dict[str, float] = field(default_factory=dict)
-    """The median over the groups."""
-    speed_judged: bool | None = None
-
-    @property
-    def succeeded(self) -> bool:
-        cut_short = any(reason in _STOPS for reason, _ in self.gaps)
-        return self.has_evidence and not (self.failures or cut_short)
-
-    @property
-    def reason(self) -> str:
-        return next((reason for reason, _ in [*self.failures, *self.gaps]), PASSED)
-
-    @property
-    def message(self) -> str:
-        problems = [message for _, message in [*self.failures, *self.gaps]]
-        more = [f"And {len(problems) - 3} more."] if len(problems) > 3 else []
-        return " ".join([*problems[:3], *more, *self.remarks])
-
-    def named(self, state: NodeState) -> list[str]:
-        return [name for name, node in self.nodes.items() if node.result == state]
+_NO_FAILURE = {
+    *Reason,
+    *ExclusionReason,
+    *(reason for reason in GroupReason if reason != GroupReason.JOB_TIMED_OUT),
+    *(name for name, reason in REASONS.items() if reason.verdict != Outcome.FAILED),
+    NodeReason.SEARCH_UNFINISHED,
+    NodeReason.SINGLE_NODE,
+    NodeReason.UNFINISHED,
+    NodeReason.NODE_REPLACED,
+}
 
 
 def assess(ledger: Ledger, index: int) -> Assessment:
+    """A category as far as its closed rounds go. Once stored, it is never judged again."""
+    stored = ledger.assessments.get(index)
+    return stored if stored and stored.next is None else judge(ledger, index)
+
+
+def judge(ledger: Ledger, index: int, *, withhold: bool = True) -> Assessment:
+    """Without `withhold`, a node's last pass counts whatever it leaves open."""
     plan, category = ledger.plan, ledger.plan.categories[index]
     history = [r for r in ledger.rounds(index) if all(group.result for group in r.groups)]
     absent = ledger.absent(index)
     assessment = Assessment(category.recipe.category)
     per_node: dict[str, list[NodeResult]] = defaultdict(list)
+    slow: list[tuple[Group, Shortfall]] = []
+    unexplained: set[str] = set()
+    repeats: Counter[str] = Counter()
 
     for one in rounds.passes(plan.nodes, category, history, absent):
         assessment.next = one.next
-        results = list(_assess_pass(one, category, assessment))
+        results = list(_assess_repeat(one, category, assessment))
         if one.next is None:
             missed = {node.name for node in plan.nodes} - {result.name for result in results}
             results += (_untested(name, absent.get(name), assessment) for name in missed)
         for result in results:
             per_node[result.name].append(result)
+        repeats.update({result.name for result in results})
+        accused = {result.name for result in results if shows_failure(result)}
+        unexplained.update(n for g in one.failed if accused.isdisjoint(g.nodes) for n in g.nodes)
+        slow += one.outliers
 
     for node in plan.nodes:
         found = per_node.get(node.name) or [_untested(node.name, absent.get(node.name), assessment)]
-        assessment.nodes[node.name] = strongest(found)
-    _note_gaps(assessment, category, history, absent)
+        assessment.nodes[node.name] = strongest(found, failure_first=withhold)
+    alone = _ran_alone(history) if category.multi_node else set()
+    _note_gaps(assessment, absent, alone)
     _measure(assessment, category, history)
+    if withhold:
+        unfinished = {name for name, done in repeats.items() if done < category.repeat_count}
+        _withhold(assessment, unexplained, NodeReason.INTERMITTENT)
+        _withhold(assessment, alone, NodeReason.SINGLE_NODE)
+        _withhold(assessment, unfinished, NodeReason.UNFINISHED)
+    _note_outliers(assessment, slow, ledger, index)
     return assessment
 
 
-def strongest(results: Sequence[NodeResult]) -> NodeResult:
+def shows_failure(node: NodeResult) -> bool:
+    """Whether a test ran on it and failed. A node that was lost or left out shows none."""
+    return node.result != NodeState.PASSED and node.reason not in _NO_FAILURE
+
+
+def rank(node: NodeResult) -> tuple[int, bool]:
+    """Sorts the result that speaks for a node first."""
+    return _STRENGTH[node.result], not node.message
+
+
+def strongest(results: Sequence[NodeResult], *, failure_first: bool = False) -> NodeResult:
     """One node's results as one: the worst, with the measurements of all."""
     if len(results) == 1:
         return results[0]
-    worst = min(results, key=lambda result: (_STRENGTH[result.result], not result.message))
+    failures = list(filter(shows_failure, results)) if failure_first else []
+    worst = min(failures or results, key=rank)
     metrics = {name: values for r in [*results, worst] for name, values in r.metrics.items()}
+    devices = {name: each for r in [*results, worst] for name, each in (r.devices or {}).items()}
     partners = worst.partners or next((r.partners for r in results if r.partners), [])
-    return worst.model_copy(update={"metrics": metrics, "partners": partners})
+    change = {"metrics": metrics, "devices": devices or None, "partners": partners}
+    return worst.model_copy(update=change)
 
 
 def overall(assessments: Sequence[Assessment]) -> list[NodeResult]:
@@ -109,7 +132,7 @@ def sentence(result: Result) -> str:
     return " ".join(f"{part.rstrip('.')}." for part in parts if part)
 
 
-def _assess_pass(
+def _assess_repeat(
     one: rounds.Pass, category: PlannedCategory, into: Assessment
 ) -> Iterator[NodeResult]:
     """Where a search followed, its word on a node replaces that of the ordinary rounds."""
@@ -122,11 +145,13 @@ def _assess_pass(
             if node.result == NodeState.FAILED or node.name not in searched:
                 yield node
     for node in searched.values():
-        yield node.model_copy(update={"category": None if node.result == PASSED else into.name})
+        yield node.model_copy(
+            update={"category": None if node.result == NodeState.PASSED else into.name}
+        )
 
 
 def _with_peers(
-    group: Group, shortfall: outliers.Shortfall | None, category: PlannedCategory, into: Assessment
+    group: Group, shortfall: Shortfall | None, category: PlannedCategory, into: Assessment
 ) -> Result:
     """A group's result once it has been compared with the others; noted in the assessment."""
     result, where = group.result, listing(group.nodes, 4)
@@ -136,7 +161,7 @@ def _with_peers(
             fault = Fault.NODE if len(group.nodes) == 1 else Fault.FABRIC
             change = {"verdict": Outcome.FAILED, "fault": fault, "remedy": None}
             result = result.model_copy(update=change | _below_median(shortfall))
-        elif shortfall.percent >= outliers.FAR:
+        elif shortfall.percent >= category.rules.far:
             result = result.model_copy(update=_below_median(shortfall))
             if len(into.remarks) < 3:
                 into.remarks.append(f"Slow: {where} at {shortfall.message}.")
@@ -148,18 +173,15 @@ def _with_peers(
     return result
 
 
-def _below_median(shortfall: outliers.Shortfall) -> dict[str, object]:
-    return {"reason": "BelowMedian", "message": shortfall.message}
+def _below_median(shortfall: Shortfall) -> dict[str, object]:
+    return {"reason": NodeReason.BELOW_MEDIAN, "message": shortfall.message}
 
 
 def _members(group: Group, result: Result, category: str) -> Iterator[NodeResult]:
     state, reason = _state(result, len(group.nodes)), result.reason
     if state == NodeState.FAILED:
-        slow = reason in ("ThresholdViolated", "BelowMedian")
-        reason = THRESHOLD_VIOLATION if slow else WORKLOAD_FAILED
-    plain = state == NodeState.PASSED and reason != "BelowMedian"
-    keys = (key for keys in MEASURED.values() for key in keys)
-    metrics = {key: result.metrics[key] for key in keys if key in result.metrics}
+        reason = THRESHOLD_VIOLATION if reason in SLOW else WORKLOAD_FAILED
+    plain = state == NodeState.PASSED and reason != NodeReason.BELOW_MEDIAN
     message = "" if plain else clip(result.message, 512)
     for name in group.nodes:
         yield NodeResult(
@@ -169,8 +191,8 @@ def _members(group: Group, result: Result, category: str) -> Iterator[NodeResult
             reason=PASSED if plain else reason,
             message=message,
             category=None if plain else category,
-            metrics={category: metrics} if metrics else {},
             partners=[n for n in group.nodes[: _MAX_PARTNERS + 1] if n != name][:_MAX_PARTNERS],
+            **figures_of(name, group.nodes, result, category),
         )
 
 
@@ -188,7 +210,11 @@ def _note_search(one: rounds.Pass, into: Assessment) -> None:
     assert search is not None
     into.fabric_faults += [f for f in search.fabric_faults if f not in into.fabric_faults]
     into.has_evidence |= any(node.result == NodeState.PASSED for node in search.nodes.values())
-    slow = [n for n in search.nodes.values() if n.result == PASSED and n.reason == "BelowMedian"]
+    slow = [
+        n
+        for n in search.nodes.values()
+        if n.result == NodeState.PASSED and n.reason == NodeReason.BELOW_MEDIAN
+    ]
     into.remarks += (f"Slow: {node.name} at {node.message}." for node in slow[:3])
     if not search.failed:
         if one.groups and one.next is None:
@@ -200,16 +226,23 @@ def _note_search(one: rounds.Pass, into: Assessment) -> None:
         for n in search.nodes.values()
         if n.result == NodeState.FAILED
     ]
-    found += [("FabricFault", f"{f.key}={f.value}: {f.message}.") for f in search.fabric_faults]
+    found += [
+        (CategoryReason.FABRIC_FAULT, f"{f.key}={f.value}: {f.message}.")
+        for f in search.fabric_faults
+    ]
     if search.common_cause:
-        found.insert(0, ("ClusterWideFailure", f"{search.common_cause.rstrip('.')}."))
+        found.insert(
+            0, (CategoryReason.CLUSTER_WIDE_FAILURE, f"{search.common_cause.rstrip('.')}.")
+        )
     suspects = [n for n in search.nodes.values() if n.result == NodeState.SUSPECT]
     detail = f"{listing(n.name for n in suspects)}: {suspects[0].message}." if suspects else ""
-    into.failures += found or [("NotIsolated", f"No single node explains the failure. {detail}")]
+    into.failures += found or [
+        (CategoryReason.NOT_ISOLATED, f"No single node explains the failure. {detail}")
+    ]
 
 
 def _untested(name: str, absence: Absence | None, into: Assessment) -> NodeResult:
-    absence = absence or Absence(reason="NotRun", message="was in no group that ran")
+    absence = absence or Absence(reason=ExclusionReason.NOT_RUN, message="was in no group that ran")
     return NodeResult(
         name=name,
         result=NodeState.UNTESTED,
@@ -219,12 +252,35 @@ def _untested(name: str, absence: Absence | None, into: Assessment) -> NodeResul
     )
 
 
-def _note_gaps(
-    into: Assessment,
-    category: PlannedCategory,
-    history: Sequence[Round],
-    absent: dict[str, Absence],
+def _ran_alone(history: Sequence[Round]) -> set[str]:
+    ran = [group.nodes for round_ in history for group in round_.groups]
+    alone = {nodes[0] for nodes in ran if len(nodes) == 1}
+    return alone - {name for nodes in ran if len(nodes) > 1 for name in nodes}
+
+
+def _withhold(into: Assessment, names: Iterable[str], reason: NodeReason) -> None:
+    """A failure takes the place of whatever shows none, and a gap only that of a pass."""
+    state, message = WITHHELD[reason]
+    change = {"result": state, "reason": reason, "message": message, "category": into.name}
+    for name in names:
+        old = into.nodes[name]
+        new = old.model_copy(update=change)
+        if old.result == NodeState.PASSED or (shows_failure(new) and not shows_failure(old)):
+            into.nodes[name] = new
+
+
+def _note_outliers(
+    into: Assessment, slow: Sequence[tuple[Group, Shortfall]], ledger: Ledger, index: int
 ) -> None:
+    """A slow pair whose nodes were all cleared later counts against nobody."""
+    batches = ledger.batches_of(index) if slow else []
+    names = {id(group): name for b in batches for name, group in b.named_groups().items()}
+    for group, shortfall in slow:
+        if any(shows_failure(into.nodes[name]) for name in group.nodes):
+            into.outliers[names[id(group)]] = shortfall
+
+
+def _note_gaps(into: Assessment, absent: dict[str, Absence], alone: set[str]) -> None:
     unsettled = {
         name: Absence(reason=node.reason, message=node.message)
         for name, node in into.nodes.items()
@@ -233,14 +289,10 @@ def _note_gaps(
     }
     if unsettled:
         message = f"{count(len(unsettled), 'node')} not tested. {fitness.describe(unsettled)}."
-        into.gaps.append(("NodesUntested", message))
-
-    ran = [group.nodes for round_ in history for group in round_.groups]
-    alone = {nodes[0] for nodes in ran if len(nodes) == 1}
-    alone -= {name for nodes in ran if len(nodes) > 1 for name in nodes}
-    if category.multi_node and alone:
+        into.gaps.append((CategoryReason.NODES_UNTESTED, message))
+    if alone:
         message = f"{listing(alone)} ran alone, so the network between nodes was not tested."
-        into.gaps.append(("SingleNode", message))
+        into.gaps.append((CategoryReason.SINGLE_NODE, message))
 
 
 def _measure(into: Assessment, category: PlannedCategory, history: Sequence[Round]) -> None:
@@ -248,7 +300,7 @@ def _measure(into: Assessment, category: PlannedCategory, history: Sequence[Roun
     counted = [round_ for round_ in history if not round_.probe] or history
     results = [group.result for round_ in counted for group in round_.groups if group.result]
     expectation = category.recipe.expectation
-    for key in MEASURED[expectation.tool]:
+    for key in measured_by(expectation.tool):
         if values := [result.metrics[key] for result in results if key in result.metrics]:
             into.metrics[key] = round(median(values), 4)
     if into.metrics:

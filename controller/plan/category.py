@@ -10,20 +10,21 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.options import Options, TestScale
 from nvcre.api.quantities import seconds
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.text import count
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.recipe import CatalogError, Installation, Recipe, Site
 from nvcre.catalog.resolve import resolve
-from nvcre.controller.plan import dcgm, fitness, groups, nics
+from nvcre.controller.plan import dcgm, evidence, fitness, groups, nics, outliers, trials
 from nvcre.controller.plan.findings import Findings
 from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.records import Absence, Owner, PlannedCategory
+from nvcre.controller.plan.records import RULES_VERSION, Absence, Owner, PlannedCategory, Rules
 from nvcre.controller.plan.survey import Survey
 from nvcre.controller.plan.targets import Fleet
 
 _GPUS = ConditionType.GPUS_READY
 _INVALID = Reason.WORKFLOW_VALIDATION_FAILED
-_CHECK_OF = {
+_CHECK_OF: dict[str, tuple[ConditionType, Reason]] = {
     fitness.TOO_FEW_NICS: (ConditionType.NETWORK_READY, Reason.NIC_RESOURCE_UNAVAILABLE),
     dcgm.NO_ENGINE: (ConditionType.DCGM_READY, Reason.DCGM_UNAVAILABLE),
 }
@@ -112,6 +113,13 @@ async def plan_category(
         else options.topology_keys,
         max_below_median_percent=options.max_below_median_percent or default_gate,
         excluded=excluded,
+        rules=Rules(
+            version=RULES_VERSION,
+            witnesses=evidence.WITNESSES,
+            blanks=trials.BLANKS,
+            peers=outliers.PEERS,
+            far=outliers.FAR,
+        ),
     )
 
 
@@ -130,7 +138,7 @@ def _whole_node_gpus(
     if present <= recipe.gpus_per_node:
         return None
     found = f"gpusPerNode is {recipe.gpus_per_node}, and the nodes have {present} GPUs"
-    if recipe.expectation.tool != "dcgm":
+    if not recipe.traits.needs_whole_node:
         findings.note(
             f"{recipe.category}: {found}; the rest go untested.", "GPUsLeftOut", warning=True
         )
@@ -168,7 +176,9 @@ async def _exclusions(
     for node in nodes:
         if by_rack and recipe.rack_key not in node.labels:
             message = f"lacks the label {recipe.rack_key}, by which testScale: intra-rack groups"
-            excluded[node.name] = Absence(reason="MissingTopologyLabel", message=message)
+            excluded[node.name] = Absence(
+                reason=ExclusionReason.MISSING_TOPOLOGY_LABEL, message=message
+            )
         if absence := fitness.unfit(node, recipe, scene.usage.get(node.name), skip):
             excluded[node.name] = absence
     return excluded

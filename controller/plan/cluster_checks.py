@@ -108,7 +108,8 @@ async def check_accepted(
                     f"The API server would refuse {what}: {error}. Change the option named, or "
                     f"the Pod Security level, quota or policy of {metadata['namespace']}."
                 )
-                findings.refuse(CHECK, Reason.OBJECT_REFUSED, message, category)
+                over_quota = isinstance(error, Forbidden) and error.over_quota
+                findings.refuse(CHECK, Reason.OBJECT_REFUSED, message, category, over_quota)
             elif survey.preview or kind == kinds.POD:
                 message = f"Not checked: whether a {kind.name} would be accepted ({error})."
                 findings.remark(CHECK, Reason.NOT_CHECKED, message)

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.text import listing
 from nvcre.controller.plan.findings import Findings
 from nvcre.controller.plan.records import Absence
 from nvcre.controller.plan.survey import Survey
 
 CHECK = ConditionType.DCGM_READY
-NO_ENGINE = "NoDCGMHostEngine"
+NO_ENGINE = ExclusionReason.NO_DCGM_HOST_ENGINE
 _SERVICE = re.compile(r"([a-z][-a-z0-9]*)(?:\.([-a-z0-9]+)(\.svc(?:\..+)?)?)?")
 _DEFAULT_PORT = 5555
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from nvcre.api.quantities import after, format_duration
+from nvcre.api.reasons import GroupReason, NodeReason
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.controller.plan.children import Pod
 from nvcre.controller.plan.orders import REMEDIES, Ending, Orders, View, no_result, pod_name
@@ -50,12 +51,14 @@ def _verdict_of(pod: Pod) -> Result:
     if result and (pod.exit_code == 0 or message.exit_code(result) != 0):
         return result
     words = pod.trouble or f"the judge exited with {pod.exit_code}"
-    return no_result("NoResult", f"The pod {pod.name} left no valid result: {words}")
+    return no_result(GroupReason.NO_RESULT, f"The pod {pod.name} left no valid result: {words}")
 
 
 def _combined(view: View, group: Group, results: Mapping[int, Result], expected: int) -> Result:
     expectation = view.category.recipe.expectation.model_copy(update={"nodes": len(group.nodes)})
-    silent = Result(verdict=Outcome.NO_RESULT, reason="Unfinished", message="A pod was stopped.")
+    silent = Result(
+        verdict=Outcome.NO_RESULT, reason=NodeReason.UNFINISHED, message="A pod was stopped."
+    )
     in_order = [results.get(rank, silent) for rank in range(expected)]
     return combine(in_order, expectation, earlier_attempts(group, view.history))
 
@@ -65,7 +68,9 @@ def _interruption(
 ) -> Ending | None:
     """Something outside the test that ends it. A failure that it brought about proves nothing."""
     if evicted := next((pod for pod in pods if pod.disruption), None):
-        return Ending(no_result("Evicted", f"{pod_name(evicted, group)}: {evicted.disruption}"))
+        return Ending(
+            no_result(GroupReason.EVICTED, f"{pod_name(evicted, group)}: {evicted.disruption}")
+        )
 
     failed_at = min(
         (
@@ -80,10 +85,12 @@ def _interruption(
             return Ending(no_result(*view.stop))
         if name := next((name for name in group.nodes if name in view.lost_nodes), None):
             absence = view.lost_nodes[name]
-            culprit = None if absence.reason == "NodeGone" else name
+            culprit = None if absence.reason == GroupReason.NODE_GONE else name
             return Ending(no_result(absence.reason, f"{name} {absence.message}"), culprit)
         if view.batch.created_at and view.workflow is None:
-            return Ending(no_result("WorkflowDeleted", f"{view.batch.workflow} was deleted"))
+            return Ending(
+                no_result(GroupReason.WORKFLOW_DELETED, f"{view.batch.workflow} was deleted")
+            )
 
     lost = [pod for pod in pods if _is_lost(pod, failed_at)]
     if lost:
@@ -91,17 +98,19 @@ def _interruption(
             lost, key=lambda pod: (pod.deleted or pod.finished or view.now, not pod.deleted)
         )
         how = "was deleted" if first.deleted else f"ended: {first.trouble or 'it exited'}"
-        return Ending(no_result("PodLost", f"{pod_name(first, group)} {how}"))
+        return Ending(no_result(GroupReason.POD_LOST, f"{pod_name(first, group)} {how}"))
     launch = next((pod.created for pod in pods if pod.is_judged), None)
     if late := next((p for p in pods if launch and not p.is_judged and p.created > launch), None):
-        return Ending(no_result("PodLost", f"{pod_name(late, group)} replaced a lost worker"))
+        return Ending(
+            no_result(GroupReason.POD_LOST, f"{pod_name(late, group)} replaced a lost worker")
+        )
     if results:
         return None
     if launched and view.category.recipe.launch == "mpi" and len(pods) <= len(group.nodes):
-        return Ending(no_result("PodLost", "A worker's pod no longer exists"))
+        return Ending(no_result(GroupReason.POD_LOST, "A worker's pod no longer exists"))
     if not launched and view.workflow and view.workflow.is_over:
         how = f"{view.workflow.phase}: {view.workflow.message}".rstrip(": ")
-        return Ending(no_result("WorkflowEnded", f"Argo ended the Workflow as {how}"))
+        return Ending(no_result(GroupReason.WORKFLOW_ENDED, f"Argo ended the Workflow as {how}"))
     return None
 
 
@@ -131,9 +140,9 @@ def _overran(view: View, group: Group, judged: Iterable[Pod], orders: Orders) ->
         return None
     result = Result(
         verdict=Outcome.FAILED,
-        reason="JobTimedOut",
+        reason=GroupReason.JOB_TIMED_OUT,
         message=f"The test was still running after {format_duration(limit)}",
         fault=Fault.FABRIC if len(group.nodes) > 1 else Fault.TOOL,
-        remedy=REMEDIES["JobTimedOut"],
+        remedy=REMEDIES[GroupReason.JOB_TIMED_OUT],
     )
     return Ending(result)

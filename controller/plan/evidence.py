@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from nvcre.controller.plan.fabric import Fabric, Part
-from nvcre.controller.plan.trials import BLANKS, Trial
+from nvcre.controller.plan.records import Rules
+from nvcre.controller.plan.trials import Trial
 
 WITNESSES = 2
 """Different good partners that a part must fail with."""
@@ -19,8 +20,8 @@ _RETESTS = 3
 
 
 class Evidence:
-    def __init__(self, fabric: Fabric) -> None:
-        self.fabric = fabric
+    def __init__(self, fabric: Fabric, rules: Rules | None = None) -> None:
+        self.fabric, self.rules = fabric, rules or Rules()
         self.clear: set[Part] = set()
         self.guilty: dict[Part, list[Trial]] = {}
         """With the failures that prove it."""
@@ -65,7 +66,7 @@ class Evidence:
         self._fruitless.update(failed - struck)
         self._blanks.update(blank - failed)
         for part in struck - self.clear:
-            if len(self.strikes[part]) >= WITNESSES:
+            if len(self.strikes[part]) >= self.rules.witnesses:
                 self.guilty[part] = list(self.strikes[part].values())
         self._corrupt += [trial for trial in trials if trial.result.corrupt]
         self._trace_corruption()
@@ -76,7 +77,7 @@ class Evidence:
             return False
         if part in self.clear:
             return part in self.tainted and self._retests[part] < _RETESTS
-        return self._fruitless[part] < _FRUITLESS and self._blanks[part] < BLANKS
+        return self._fruitless[part] < _FRUITLESS and self._blanks[part] < self.rules.blanks
 
     def good(self, part: Part) -> bool:
         return part in self.clear and part not in self.guilty and part not in self.tainted
@@ -89,7 +90,9 @@ class Evidence:
         failures = [
             t for t in self.failures[uplink] if all(nodes[n] in self.clear for n in t.nodes)
         ]
-        return self.guilty.get(uplink) or (failures if len(failures) >= WITNESSES else [])
+        return self.guilty.get(uplink) or (
+            failures if len(failures) >= self.rules.witnesses else []
+        )
 
     def dead(self, uplink: Part) -> list[Trial]:
         """Failures with good nodes elsewhere, if nothing behind it has passed inside or across."""
@@ -103,7 +106,7 @@ class Evidence:
             if node not in self.guilty
             and any(self.fabric.nodes[name] in self.clear for name in trial.nodes)
         }
-        return list(across.values()) if len(across) >= WITNESSES else []
+        return list(across.values()) if len(across) >= self.rules.witnesses else []
 
     def corrupts(self, parts: Iterable[Part]) -> bool:
         """Whether one of them has been shown to give wrong values."""
@@ -137,7 +140,7 @@ class Evidence:
         # The most often seen goes first, so that its partners are not blamed for its sake.
         for node in sorted(seen, key=lambda node: -len(seen[node])):
             proof = [trial for partner, trial in seen[node].items() if partner not in self.guilty]
-            if len(proof) >= WITNESSES:
+            if len(proof) >= self.rules.witnesses:
                 self.guilty.setdefault(node, proof)
         self.tainted = {
             node

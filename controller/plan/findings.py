@@ -26,6 +26,7 @@ class Finding:
     message: str
     category: str = field(default="", compare=False)
     """The first category that it concerns, if not the whole Certification."""
+    over_quota: bool = False
 
     def __str__(self) -> str:
         return f"{self.category}: {self.message}" if self.category else self.message
@@ -50,9 +51,14 @@ class Findings:
     """The checks that this Certification needs."""
 
     def refuse(
-        self, check: ConditionType, reason: Reason, message: str, category: str = ""
+        self,
+        check: ConditionType,
+        reason: Reason,
+        message: str,
+        category: str = "",
+        over_quota: bool = False,
     ) -> None:
-        self._add(self.refusals, Finding(check, reason, message, category))
+        self._add(self.refusals, Finding(check, reason, message, category, over_quota))
 
     def remark(
         self, check: ConditionType, reason: Reason, message: str, category: str = ""
@@ -66,7 +72,7 @@ class Findings:
     @property
     def only_quota(self) -> bool:
         """Nothing but a quota is in the way, and a running Certification may be what fills it."""
-        return bool(self.refusals) and all("exceeded quota" in r.message for r in self.refusals)
+        return bool(self.refusals) and all(each.over_quota for each in self.refusals)
 
     def concern(self, check: ConditionType) -> bool:
         """Whether the check has failed, or could not be made."""

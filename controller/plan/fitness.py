@@ -8,6 +8,7 @@ from decimal import Decimal
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.quantities import format_quantity, quantity
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.target import Target
 from nvcre.api.text import listing
 from nvcre.catalog.recipe import Recipe
@@ -15,7 +16,7 @@ from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.records import Absence
 from nvcre.controller.plan.survey import Survey
 
-TOO_FEW_NICS = "InsufficientNICs"
+TOO_FEW_NICS = ExclusionReason.INSUFFICIENT_NICS
 _PLACED = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 
 
@@ -69,10 +70,10 @@ def _requests(spec: Object) -> dict[str, Decimal]:
 
 def unavailable(node: Node, target: Target) -> Absence | None:
     if node.not_ready:
-        return Absence(reason="NodeNotReady", message=node.not_ready)
+        return Absence(reason=ExclusionReason.NODE_NOT_READY, message=node.not_ready)
     if node.cordoned and not target.allows_cordoned:
         advice = "uncordon it, or set target.includeCordoned"
-        return Absence(reason="NodeCordoned", message=f"is cordoned; {advice}")
+        return Absence(reason=ExclusionReason.NODE_CORDONED, message=f"is cordoned; {advice}")
     return None
 
 
@@ -84,7 +85,7 @@ def unfit(
         if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, recipe.tolerations):
             value = f"={taint['value']}" if taint.get("value") else ""
             return Absence(
-                reason="UntoleratedTaint",
+                reason=ExclusionReason.UNTOLERATED_TAINT,
                 message=f"has the taint {taint['key']}{value}:{taint['effect']}, which the pods do "
                 "not tolerate; remove it, or add it to target.taintSelectors",
             )
@@ -113,18 +114,21 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
         return None
 
     if resource == names.GPU:
-        reason, advice = "InsufficientGPUs", "repair it or its device plugin, or lower gpusPerNode"
+        reason, advice = (
+            ExclusionReason.INSUFFICIENT_GPUS,
+            "repair it or its device plugin, or lower gpusPerNode",
+        )
     elif resource in recipe.nic_resources:
         reason = TOO_FEW_NICS
         advice = "check the NICs' device plugin, or change mlnxPerNode or nicResourceName"
     else:
-        reason, advice = "InsufficientResources", "free some, or lower `resources`"
+        reason, advice = ExclusionReason.INSUFFICIENT_RESOURCES, "free some, or lower `resources`"
 
     found = f"has {format_quantity(resource, has)} {resource}"
     if usage and has >= needed:
         found = f"has {format_quantity(resource, has - held)} {resource} free"
         if holders := usage.holders.get(resource):
-            reason = "GPUsInUse" if resource == names.GPU else reason
+            reason = ExclusionReason.GPUS_IN_USE if resource == names.GPU else reason
             advice = f"end the pods that hold the rest: {listing(holders, 3)}"
     need = format_quantity(resource, needed)
     return Absence(reason=reason, message=f"{found} and needs {need}; {advice}")

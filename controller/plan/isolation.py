@@ -14,7 +14,7 @@ from nvcre.controller.plan.bisection import Bisection
 from nvcre.controller.plan.evidence import Evidence
 from nvcre.controller.plan.fabric import Fabric
 from nvcre.controller.plan.pairing import next_pairs
-from nvcre.controller.plan.records import Group, PlannedCategory, PlannedNode, Round
+from nvcre.controller.plan.records import Group, PlannedCategory, PlannedNode, Round, Shortfall
 from nvcre.controller.plan.sentences import Sentences
 from nvcre.controller.plan.trials import Trial, alike
 
@@ -29,6 +29,8 @@ class Search:
     common_cause: str | None
     failed: bool
     """A fault was found, or a failure has not been cleared."""
+    outliers: Sequence[tuple[Group, Shortfall]] = ()
+    """The groups that failed by slowness alone."""
 
 
 def search(
@@ -49,16 +51,20 @@ def search(
         name: sentences.of(name) for name in state.fabric.order if name in ran or not upcoming
     }
     failed = any(map(sentences.has_failure, results.values()))
-    return Search(upcoming, results, sentences.fabric_faults, sentences.common_cause, failed)
+    return Search(
+        upcoming, results, sentences.fabric_faults, sentences.common_cause, failed, state.outliers
+    )
 
 
 class _State:
     def __init__(self, nodes: list[PlannedNode], category: PlannedCategory, gone: set[str]) -> None:
         self.fabric = Fabric(nodes, category.topology_keys)
         self._category, self._gone = category, gone
-        self._limit = category.max_below_median_percent or outliers.FAR
-        self._evidence = Evidence(self.fabric)
-        self._bisection = Bisection(self.fabric, category.min_group_size)
+        self._rules = rules = category.rules
+        self._limit = category.max_below_median_percent or rules.far
+        self._evidence = Evidence(self.fabric, rules)
+        self._bisection = Bisection(self.fabric, category.min_group_size, rules)
+        self.outliers: list[tuple[Group, Shortfall]] = []
         self._trials: list[Trial] = []
         self._ordinary: list[Trial] = []
         self._first: list[Trial] = []
@@ -75,28 +81,26 @@ class _State:
         self._pair_speed = self._usual_pair_speeds(pairs)
         for round_ in pairs:
             trials = [
-                Trial.of(group, self._pair_speed.get(self._leaves_nvlink(group)), self._limit)
+                self._try(group, self._pair_speed.get(self._leaves_nvlink(group)), self._limit)
                 for group in round_.groups
             ]
             self._first = self._first or trials
-            self._trials += trials
             self._evidence.add(trials)
         for round_ in history[len(pairs) :]:
             if round_.stage == "full-scale":
-                like = outliers.medians(round_.groups, self._kind)
+                like = outliers.medians(round_.groups, self._kind, self._rules.peers)
                 self._remember(round_.groups, like)
             trials = [
-                Trial.of(group, self._group_speed.get(group.nodes[0]), self._limit)
+                self._try(group, self._group_speed.get(group.nodes[0]), self._limit)
                 for group in round_.groups
             ]
-            self._trials += trials
             self._bisection.add(trials)
 
     def next_round(self, history: Sequence[Round]) -> Round | None:
-        if len(self._most_fail_alike()) >= outliers.PEERS:
+        if len(self._most_fail_alike()) >= self._rules.peers:
             return None
         if not history or history[-1].probe:
-            controls = outliers.PEERS if self._ordinary and not history else 0
+            controls = self._rules.peers if self._ordinary and not history else 0
             if pairs := next_pairs(self._evidence, self._gone, controls):
                 return _round("retest" if history else "pairs", pairs, probe=True)
         groups = self._bisection.next_groups(self._full_groups(), self._usable())
@@ -107,7 +111,7 @@ class _State:
         common = self._most_fail_alike()
         # A handful of pairs can all fail by bad luck, so they get the chance to be told apart.
         hopeless = over and not self._evidence.clear and len(common) > 1
-        if len(common) < outliers.PEERS and not hopeless:
+        if len(common) < self._rules.peers and not hopeless:
             common = []
         return Sentences(
             self._evidence,
@@ -119,13 +123,18 @@ class _State:
             over,
         )
 
+    def _try(self, group: Group, median: float | None, limit: float) -> Trial:
+        self._trials.append(trial := Trial.of(group, median, limit, self._rules.far))
+        if trial.failed and trial.shortfall:
+            self.outliers.append((group, trial.shortfall))
+        return trial
+
     def _replay_ordinary(self, prior: Sequence[Round]) -> None:
         limit = self._category.max_below_median_percent or float("inf")
         groups = [group for round_ in prior for group in round_.groups]
-        like = outliers.medians(groups)
+        like = outliers.medians(groups, peers=self._rules.peers)
         self._remember(groups, like)
-        self._ordinary = [Trial.of(*both, limit) for both in zip(groups, like, strict=True)]
-        self._trials += self._ordinary
+        self._ordinary = [self._try(*both, limit) for both in zip(groups, like, strict=True)]
         failure = {name: trial for trial in self._trials if trial.failed for name in trial.nodes}
         self._bisection.failure.update(failure)
         for trial in self._trials:

@@ -10,6 +10,7 @@ from nvcre.api import names
 from nvcre.api.base import Object, Stored
 from nvcre.api.status import NodeResult, NodeState
 from nvcre.api.text import clip, count, listing
+from nvcre.controller.plan import blame
 from nvcre.controller.plan.nodes import Node
 from nvcre.controller.plan.records import Plan, PlannedNode
 
@@ -73,16 +74,17 @@ def after_run(
     tests = defaultdict(list)
     for category, nodes in results:
         for result in nodes:
-            if result.result != NodeState.UNTESTED:
+            if result.result != NodeState.UNTESTED or result.reason in blame.WITHHELD:
                 tests[result.name].append((category, result))
     changed = {}
     for node in plan.nodes:
         old = marks.get(node.name)
         if node.name in tests and not (old and uid in old.certifications):
             new = _tested(old, node, tests[node.name], name, now.replace(microsecond=0))
+            passes = sum(result.result == NodeState.PASSED for _, result in tests[node.name])
             changed[node.name] = new.but(
                 certifications=[*new.certifications[-2:], uid],
-                complete=new.complete and len(tests[node.name]) >= len(plan.categories),
+                complete=passes >= len(plan.categories),
             )
     return changed
 
@@ -203,7 +205,8 @@ def _tested(
 
     old = old or Mark(tested_at=now - timedelta(seconds=1), tested_uid="")
     failed, suspect = found(NodeState.FAILED), found(NodeState.SUSPECT)
-    passed = found(NodeState.PASSED).keys() - failed.keys() - suspect.keys()
+    unpassed = {category for category, result in tests if result.result != NodeState.PASSED}
+    passed = found(NodeState.PASSED).keys() - unpassed
     new = Mark(
         # The stamp tells one test's marks from the next, so it must differ.
         tested_at=max(now, old.tested_at + timedelta(seconds=1)),
@@ -213,7 +216,6 @@ def _tested(
         certifications=old.certifications,
         failed={key: why for key, why in old.failed.items() if key not in passed} | failed,
         suspect={key: why for key, why in old.suspect.items() if key not in passed} | suspect,
-        complete=not failed and not suspect,
     )
     if failed:
         return new.but(taint=old.taint, held=not old.taint)

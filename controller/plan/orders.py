@@ -5,21 +5,26 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from nvcre.api.reasons import GroupReason
 from nvcre.api.result import Outcome, Result
 from nvcre.controller.plan.children import Pod, Workflow
 from nvcre.controller.plan.records import Absence, Batch, Group, PlannedCategory, Round
 
-REMEDIES = {
-    "StartTimeout": "Remove what blocks the pods, or raise startTimeout.",
-    "JobTimedOut": "Look for a hung GPU or a link that is down, or raise timeoutPerJob.",
-    "Evicted": "Run the test again, with a priorityClassName if it was preempted.",
-    "PodLost": "Find what ended the pod, and run the test again.",
-    "NoResult": "Read the pod's log, and check that the judge's image is nvcre's.",
-    "NodeNotReady": "Check the node's kubelet and kernel log, then test it again.",
-    "NodeCordoned": "Find who cordoned the node and why, then test it again.",
-    "NodeGone": "Run the test again on the nodes that exist now.",
-    "WorkflowEnded": "Read the Workflow's status and the log of Argo's controller.",
-    "WorkflowDeleted": "Run the test again; `nvcre cancel` stops a run and keeps its results.",
+REMEDIES: dict[str, str] = {
+    GroupReason.START_TIMEOUT: "Remove what blocks the pods, or raise startTimeout.",
+    GroupReason.JOB_TIMED_OUT: (
+        "Look for a hung GPU or a link that is down, or raise timeoutPerJob."
+    ),
+    GroupReason.EVICTED: "Run the test again, with a priorityClassName if it was preempted.",
+    GroupReason.POD_LOST: "Find what ended the pod, and run the test again.",
+    GroupReason.NO_RESULT: "Read the pod's log, and check that the judge's image is nvcre's.",
+    GroupReason.NODE_NOT_READY: "Check the node's kubelet and kernel log, then test it again.",
+    GroupReason.NODE_CORDONED: "Find who cordoned the node and why, then test it again.",
+    GroupReason.NODE_GONE: "Run the test again on the nodes that exist now.",
+    GroupReason.WORKFLOW_ENDED: "Read the Workflow's status and the log of Argo's controller.",
+    GroupReason.WORKFLOW_DELETED: (
+        "Run the test again; `nvcre cancel` stops a run and keeps its results."
+    ),
 }
 """The reasons that the controller gives a group, where the judge could give none."""
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from itertools import product
 
-from nvcre.controller.plan.evidence import WITNESSES, Evidence
+from nvcre.controller.plan.evidence import Evidence
 from nvcre.controller.plan.fabric import Part, nearest
 
 _REPEATS = 3
@@ -27,7 +27,8 @@ def next_pairs(evidence: Evidence, absent: Collection[str], controls: int = 0) -
     pairing.serve([node for node in fabric.nodes.values() if evidence.open(node)], each=1)
     if controls and pairing.pairs:
         pairing.add_controls(controls + len(pairing.pairs))
-    pairing.serve([uplink for uplink in fabric.uplinks if evidence.open(uplink)], each=WITNESSES)
+    uplinks = [uplink for uplink in fabric.uplinks if evidence.open(uplink)]
+    pairing.serve(uplinks, each=evidence.rules.witnesses)
     return pairing.pairs
 
 

@@ -1,4 +1,4 @@
-"""The ledger's records: the frozen plan, and each Workflow's groups with their results.
+"""The ledger's records: the frozen plan, the groups with their results, and what those meant.
 
 Users keep these, so a field may be added but never renamed, retyped or removed.
 """
@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
-from typing import Literal
+from math import ceil
+from typing import Literal, get_args
 
 from nvcre.api import names
 from nvcre.api.base import Object, Stored
-from nvcre.api.conditions import Condition
+from nvcre.api.conditions import Condition, Reason
 from nvcre.api.options import TestScale
+from nvcre.api.reasons import CategoryReason
 from nvcre.api.result import Result
-from nvcre.catalog.recipe import Recipe
+from nvcre.api.status import FabricFault, NodeResult, NodeState
+from nvcre.api.text import figure
+from nvcre.api.tools import TRAITS
+from nvcre.catalog.recipe import Launch, Recipe
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,26 @@ class PlannedNode(Stored):
     """Its values of the labels that name switches and racks."""
 
 
+class Rules(Stored):
+    """How a category is judged. The plan keeps them, so a run ends by the rules it began with.
+
+    The defaults are those of a plan that names none, and so never change.
+    """
+
+    version: int = 1
+    witnesses: int = 2
+    blanks: int = 3
+    peers: int = 4
+    far: int = 20
+
+
+RULES_VERSION = 1
+"""Raise it with any other change to how results are judged, and apply that change from it on."""
+
+
 class PlannedCategory(Stored):
     recipe: Recipe
-    scale: TestScale
+    scale: str
     group_size: int
     multi_node: bool = False
     """The test is meant to cross nodes, so a group of one does not complete it."""
@@ -82,6 +104,7 @@ class PlannedCategory(Stored):
     detects_network: bool = False
     """The sentinel survived, so NADs are listed when the category starts."""
     excluded: dict[str, Absence] = {}
+    rules: Rules = Rules()
 
 
 class Plan(Stored):
@@ -103,6 +126,17 @@ class Plan(Stored):
     def images(self) -> list[str]:
         return sorted({image for each in self.categories for image in each.recipe.images})
 
+    @property
+    def is_known(self) -> bool:
+        """False for a later release's plan that this one could not carry out."""
+        return all(
+            each.rules.version <= RULES_VERSION
+            and each.scale in get_args(TestScale)
+            and each.recipe.launch in get_args(Launch)
+            and each.recipe.expectation.tool in TRAITS
+            for each in self.categories
+        )
+
 
 class Group(Stored):
     nodes: list[str]
@@ -118,6 +152,18 @@ class Group(Stored):
     """The ConfigMap that has the lines around its failure, under the key `log`."""
     workspace: str = ""
     """Stays the same when the group is restarted from a checkpoint."""
+
+
+def figures_of(name: str, nodes: Sequence[str], result: Result, category: str) -> Object:
+    """The fields of a member's NodeResult that hold what its group measured."""
+    devices = {}
+    for key, values in result.devices.items():
+        each, rank = ceil(len(values) / len(nodes)), nodes.index(name)
+        devices[key] = values[rank * each : (rank + 1) * each]
+    return {
+        "metrics": {category: result.metrics} if result.metrics else {},
+        "devices": {category: devices} if devices else None,
+    }
 
 
 class Reference(Stored):
@@ -152,6 +198,9 @@ class Batch(Stored):
     images: dict[str, str] = {}
     """The digest that each image ran at."""
 
+    def named_groups(self) -> dict[str, Group]:
+        return {f"{self.workflow}-g{number}": group for number, group in enumerate(self.groups)}
+
 
 @dataclass(frozen=True)
 class Round:
@@ -165,11 +214,87 @@ class Round:
     """Which of the `repeatCount` passes it belongs to."""
 
 
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A figure that is worse than the median of its peers."""
+
+    value: float
+    median: float
+    unit: str = "GB/s"
+
+    @property
+    def percent(self) -> float:
+        return 100 * abs(self.median - self.value) / self.median
+
+    @property
+    def message(self) -> str:
+        side = "below" if self.value < self.median else "above"
+        return (
+            f"{figure(self.value)} {self.unit}, "
+            f"{self.percent:.0f}% {side} the median of {figure(self.median)}"
+        )
+
+
+@dataclass
+class Assessment:
+    """What a category's closed rounds mean."""
+
+    name: str
+    next: Round | None = None
+    """None once the category is over."""
+    nodes: dict[str, NodeResult] = field(default_factory=dict)
+    """Every planned node."""
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    """Reason and message of each test that ran and failed."""
+    gaps: list[tuple[str, str]] = field(default_factory=list)
+    """Likewise, of what was asked for and left out."""
+    remarks: list[str] = field(default_factory=list)
+    fabric_faults: list[FabricFault] = field(default_factory=list)
+    has_evidence: bool = False
+    """Some group ran to its end without failing."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The median over the groups."""
+    speed_judged: bool | None = None
+    outliers: dict[str, Shortfall] = field(default_factory=dict)
+    """By name, the groups that were too slow beside their peers."""
+
+    @property
+    def succeeded(self) -> bool:
+        stops = Reason.CANCELLED, Reason.DEADLINE_EXCEEDED
+        cut_short = any(reason in stops for reason, _ in self.gaps)
+        return self.has_evidence and not (self.failures or cut_short)
+
+    @property
+    def reason(self) -> str:
+        return next((reason for reason, _ in [*self.failures, *self.gaps]), CategoryReason.PASSED)
+
+    @property
+    def message(self) -> str:
+        problems = [message for _, message in [*self.failures, *self.gaps]]
+        more = [f"And {len(problems) - 3} more."] if len(problems) > 3 else []
+        return " ".join([*problems[:3], *more, *self.remarks])
+
+    def named(self, state: NodeState) -> list[str]:
+        return [name for name, node in self.nodes.items() if node.result == state]
+
+
+class Assessed(Stored):
+    """The record of a category that is over, or whose run is."""
+
+    format: Literal[1] = 1
+    category: int
+    assessment: Assessment
+
+
 @dataclass
 class Ledger:
     plan: Plan
     batches: dict[tuple[int, int, int], Batch] = field(default_factory=dict)
     """By category, round and index."""
+    assessments: dict[int, Assessment] = field(default_factory=dict)
+    """Those that were stored, by category."""
+    results: list[NodeResult] = field(default_factory=list)
+    """Each node's result, if the run stored them."""
 
     def put(self, batch: Batch) -> None:
         self.batches[batch.category, batch.round, batch.index] = batch

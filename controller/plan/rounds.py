@@ -1,14 +1,23 @@
 """Chooses a category's next round from its results so far."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.result import Outcome, Result
 from nvcre.api.target import Target
 from nvcre.controller.plan import fitness, groups, isolation, outliers
 from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.records import Absence, Group, Plan, PlannedCategory, PlannedNode, Round
+from nvcre.controller.plan.records import (
+    Absence,
+    Group,
+    Plan,
+    PlannedCategory,
+    PlannedNode,
+    Round,
+    Shortfall,
+)
 from nvcre.judge.combine import can_resume
 
 TEST, OVERFLOW, RESTART = ORDINARY = ("test", "overflow", "restart")
@@ -21,10 +30,14 @@ class Pass:
 
     groups: Sequence[Group]
     """Of the ordinary rounds; of a restarted group, only the last attempt."""
-    shortfalls: Mapping[int, outliers.Shortfall]
+    shortfalls: Mapping[int, Shortfall]
     """By index in `groups`."""
     search: isolation.Search | None
     next: Round | None
+    failed: Sequence[Group] = ()
+    """Those of `groups` that the judge failed, or that are too slow beside the others."""
+    outliers: Sequence[tuple[Group, Shortfall]] = ()
+    """The groups of any round that failed by slowness alone."""
 
 
 def passes(
@@ -38,10 +51,9 @@ def passes(
     for repeat in range(category.repeat_count):
         current = _pass(nodes, category, begun.get(repeat, []), absent)
         if current.next and repeat + 1 not in begun:
-            upcoming = Round(current.next.stage, current.next.groups, current.next.probe, repeat)
-            yield Pass(current.groups, current.shortfalls, current.search, upcoming)
+            yield replace(current, next=replace(current.next, repeat=repeat))
             return
-        yield Pass(current.groups, current.shortfalls, current.search, None)
+        yield replace(current, next=None)
         if repeat not in begun:
             return
 
@@ -63,7 +75,7 @@ def earlier_attempts(group: Group, rounds: Sequence[Round]) -> list[Result]:
     ]
 
 
-def too_slow(shortfall: outliers.Shortfall | None, category: PlannedCategory) -> bool:
+def too_slow(shortfall: Shortfall | None, category: PlannedCategory) -> bool:
     limit = category.max_below_median_percent
     return shortfall is not None and limit is not None and shortfall.percent >= limit
 
@@ -88,7 +100,7 @@ def departures(
 def lost(planned: PlannedNode, node: Node | None, target: Target) -> Absence | None:
     if node is None or node.uid != planned.uid:
         change = "deleted" if node is None else "replaced by another of its name"
-        return Absence(reason="NodeGone", message=f"was {change} during the run")
+        return Absence(reason=ExclusionReason.NODE_GONE, message=f"was {change} during the run")
     return fitness.unavailable(node, target)
 
 
@@ -102,7 +114,7 @@ def _pass(
     probes = [round_ for round_ in rounds if round_.stage not in ORDINARY]
     latest = {(g.workspace, tuple(g.nodes)): g for round_ in ordinary for g in round_.groups}
     ran = list(latest.values())
-    shortfalls = outliers.below_median(ran)
+    shortfalls = outliers.below_median(ran, category.rules.peers)
     failed = [
         group
         for position, group in enumerate(ran)
@@ -114,9 +126,10 @@ def _pass(
         upcoming = None if probes else _next_ordinary(nodes, category, ordinary, absent)
         unexplained = category.diagnose_on_failure and any(len(g.nodes) > 1 for g in failed)
         if upcoming or not unexplained:
-            return Pass(ran, shortfalls, None, upcoming)
+            slow = [(ran[at], by) for at, by in shortfalls.items() if too_slow(by, category)]
+            return Pass(ran, shortfalls, None, upcoming, failed, slow)
     search = isolation.search(nodes, category, absent, probes, ordinary)
-    return Pass(ran, shortfalls, search, search.next)
+    return Pass(ran, shortfalls, search, search.next, failed, search.outliers)
 
 
 def _next_ordinary(

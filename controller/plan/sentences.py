@@ -5,13 +5,15 @@ from collections.abc import Collection, Sequence
 from itertools import chain, islice
 from statistics import median
 
-from nvcre.api.result import MEASURED, Outcome
+from nvcre.api.metrics import headline
+from nvcre.api.reasons import NodeReason
+from nvcre.api.result import Outcome
 from nvcre.api.status import FabricFault, NodeResult, NodeState
-from nvcre.api.text import count
+from nvcre.api.text import count, figure
 from nvcre.controller.plan.bisection import Bisection
 from nvcre.controller.plan.evidence import Evidence
 from nvcre.controller.plan.fabric import Part
-from nvcre.controller.plan.outliers import PEERS, figure
+from nvcre.controller.plan.records import figures_of
 from nvcre.controller.plan.trials import Trial
 
 _PARTNERS = 6
@@ -53,16 +55,18 @@ class Sentences:
         state, reason, message, trials = self._finding(name)
         shown = trials if state == NodeState.FAILED else self._trials[name]
         met = chain.from_iterable(islice(trial.nodes, _PARTNERS + 1) for trial in shown)
-        measured = trials[-1].result.metrics if trials else {}
-        metrics = {key: measured[key] for key in MEASURED["nccl"] if key in measured}
         return NodeResult(
             name=name,
             result=state,
             reason=reason,
             message=message,
             category=None if state == NodeState.PASSED else self._category,
-            metrics={self._category: metrics} if metrics else {},
             partners=[other for other in dict.fromkeys(met) if other != name][:_PARTNERS],
+            **(
+                figures_of(name, trials[-1].nodes, trials[-1].result, self._category)
+                if trials
+                else {}
+            ),
         )
 
     def has_failure(self, node: NodeResult) -> bool:
@@ -78,21 +82,36 @@ class Sentences:
             return _blame(node, proof)
         if trial := self._corrupt.get(name):
             message = f"wrong values in a group of {len(trial.nodes)}, not traced to one node"
-            return NodeState.SUSPECT, "WrongValues", f"{message}: {trial.message}", [trial]
+            return (
+                NodeState.SUSPECT,
+                NodeReason.WRONG_VALUES,
+                f"{message}: {trial.message}",
+                [trial],
+            )
         if name in self._shared:
             return self._shared[name]
         if (trial := bisection.together.get(name)) and len(trial.nodes) > 1:
             message = f"a group of {len(trial.nodes)} failed twice, and no part of it failed alone"
-            return NodeState.SUSPECT, "FailsAtScale", f"{message}: {trial.message}", [trial]
+            return (
+                NodeState.SUSPECT,
+                NodeReason.FAILS_AT_SCALE,
+                f"{message}: {trial.message}",
+                [trial],
+            )
         if trial := bisection.passed.get(name):
             far = next((t for t in self._trials[name] if t.passed and t.shortfall), None)
             if far:
                 return NodeState.PASSED, far.reason, far.message, [far]
-            return NodeState.PASSED, "Passed", "", [trial]
+            return NodeState.PASSED, NodeReason.PASSED, "", [trial]
         failures = [] if node in self._evidence.clear else self._evidence.failures[node]
         if trial := failures[-1] if failures else bisection.failure.get(name):
             message = f"in a failed group of {len(trial.nodes)}, {self._unfinished(name)}"
-            return NodeState.SUSPECT, "NotIsolated", f"{message}: {trial.message}", [trial]
+            return (
+                NodeState.SUSPECT,
+                NodeReason.NOT_ISOLATED,
+                f"{message}: {trial.message}",
+                [trial],
+            )
         if trial := self._lost.get(name):
             return NodeState.SUSPECT, trial.reason, trial.message, []
         return self._untested(name)
@@ -108,7 +127,7 @@ class Sentences:
         if trials and not trials[-1].passed and not trials[-1].failed:
             return NodeState.UNTESTED, trials[-1].reason, trials[-1].message, passes
         message = "passed in a pair, but has not run at full scale" if passes else "had no partner"
-        return NodeState.UNTESTED, "SearchUnfinished", message, passes
+        return NodeState.UNTESTED, NodeReason.SEARCH_UNFINISHED, message, passes
 
     def _explained(self, corrupt: Trial) -> bool:
         """Whether something that the group used has been shown to give wrong values."""
@@ -120,7 +139,7 @@ class Sentences:
     def _spread(self, cause: str, victims: Sequence[tuple[list[str], list[Trial]]]) -> None:
         self.common_cause = cause
         for names, trials in victims:
-            finding = NodeState.SUSPECT, "CommonCause", cause, trials
+            finding = NodeState.SUSPECT, NodeReason.COMMON_CAUSE, cause, trials
             self._shared.update(dict.fromkeys(names, finding))
 
     def _find_fabric_faults(self) -> None:
@@ -135,7 +154,7 @@ class Sentences:
         broken, total = Counter(u.key for u in faults), Counter(u.key for u in uplinks)
         for key, number in broken.items():
             found = [(u, proof) for u, proof in faults.items() if u.key == key]
-            if number >= PEERS and 2 * number > total[key]:
+            if number >= evidence.rules.peers and 2 * number > total[key]:
                 cause = f"{number} of {total[key]} values of {key} fail alike"
                 cause += f": {self._describe(*found[0])}"
                 self._spread(cause, [(self._fabric.members(u), proof) for u, proof in found])
@@ -150,7 +169,7 @@ class Sentences:
         )
         message = f"{uplink.key}={uplink.value}: {message}"
         self._shared.update(
-            dict.fromkeys(names, (NodeState.SUSPECT, "FabricFault", message, proof))
+            dict.fromkeys(names, (NodeState.SUSPECT, NodeReason.FABRIC_FAULT, message, proof))
         )
 
     def _describe(self, uplink: Part, proof: Sequence[Trial]) -> str:
@@ -162,7 +181,7 @@ class Sentences:
             names = set(self._fabric.members(uplink))
             pairs = {t for name in names for t in self._trials[name] if len(t.nodes) == 2}
             within = (t.result.metrics for t in pairs if t.passed and names.issuperset(t.nodes))
-            speeds = [m["busBandwidthGBps"] for m in within if "busBandwidthGBps" in m]
+            speeds = [each[metric.key] for each in within if (metric := headline(each))]
             inside, across = median(speeds or [slow[0].median]), median(s.value for s in slow)
             message = f"{figure(inside)} {slow[0].unit} inside, {figure(across)} across"
         if uplink in self._evidence.guilty:
@@ -176,5 +195,10 @@ def _blame(node: Part, proof: Sequence[Trial]) -> _Finding:
     message = f"{worst.message}, with {count(len(proof), 'good partner')}"
     if slow and node.alone:
         message += "; it is alone on its switch, whose uplink may be the cause"
-        return NodeState.SUSPECT, "NotIsolated", message, proof
-    return NodeState.FAILED, "ThresholdViolation" if slow else "WorkloadFailed", message, proof
+        return NodeState.SUSPECT, NodeReason.NOT_ISOLATED, message, proof
+    return (
+        NodeState.FAILED,
+        NodeReason.THRESHOLD_VIOLATION if slow else NodeReason.WORKLOAD_FAILED,
+        message,
+        proof,
+    )

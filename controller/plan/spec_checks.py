@@ -8,16 +8,15 @@ from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.documents import explain
+from nvcre.api.metrics import METRICS, measured_by
 from nvcre.api.options import Options
 from nvcre.api.quantities import quantity, seconds
-from nvcre.api.result import MEASURED
 from nvcre.api.text import listing, nearest
 from nvcre.catalog.load import Catalog
 from nvcre.controller.plan.findings import Findings
 from nvcre.judge import thresholds
 
 CHECK = ConditionType.SPEC_VALID
-_KEYS = [key for keys in MEASURED.values() for key in keys]
 _NOT_BUILT = "compute/cutlass-gemm"
 
 
@@ -40,7 +39,7 @@ def check_spec(spec: CertificationSpec, catalog: Catalog, findings: Findings) ->
     for index, category in enumerate(spec.categories):
         if not _is_known(category.name, catalog, findings):
             continue
-        keys = MEASURED[catalog.categories[category.name].tool]
+        keys = measured_by(catalog.categories[category.name].tool)
         measured.update(keys)
         if category.options:
             path = f"spec.categories[{index}].options"
@@ -49,7 +48,7 @@ def check_spec(spec: CertificationSpec, catalog: Catalog, findings: Findings) ->
             buildable.append(index)
 
     all_known = all(category.name in catalog.categories for category in spec.categories)
-    _check_block(spec, "spec", measured if all_known else _KEYS, "any category listed", findings)
+    _check_block(spec, "spec", measured if all_known else METRICS, "any category listed", findings)
     _check_length(spec.deadline, "spec.deadline", findings)
     return buildable
 
@@ -92,8 +91,8 @@ def _check_block(
 
     for key, expression in (options.thresholds or {}).items():
         where = f"{path}.thresholds.{key}"
-        if key not in _KEYS:
-            advice = f"did you mean {nearest(key, _KEYS)}? The keys are {listing(_KEYS)}"
+        if key not in METRICS:
+            advice = f"did you mean {nearest(key, METRICS)}? The keys are {listing(METRICS)}"
             findings.refuse(CHECK, Reason.UNKNOWN_THRESHOLD_KEY, f"{where} is unknown: {advice}.")
         elif key not in measured:
             message = f"{where} is not measured by {measurer}, so it could never be met. Remove it."

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from nvcre.api.quantities import after, format_duration
+from nvcre.api.reasons import GroupReason
 from nvcre.controller.plan.children import Pod
 from nvcre.controller.plan.orders import Ending, Orders, View, no_result, pod_name
 from nvcre.controller.plan.records import Group
@@ -42,7 +43,9 @@ def not_started(
     cause = cause or (
         f"{pod_name(waiting[0], group)} is not ready" if waiting else "Argo made no pod"
     )
-    return Ending(no_result("StartTimeout", f"Not started in {format_duration(limit)}. {cause}"))
+    return Ending(
+        no_result(GroupReason.START_TIMEOUT, f"Not started in {format_duration(limit)}. {cause}")
+    )
 
 
 def idle_since(view: View, members: Mapping[int, Sequence[Pod]]) -> datetime | None:

@@ -12,6 +12,7 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.errors import Forbidden, NotFound
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.target import Target
 from nvcre.api.text import count, listing
 from nvcre.catalog.load import Catalog, architecture_of
@@ -126,7 +127,7 @@ def _other_gpus(
 ) -> dict[str, Absence]:
     return {
         node.name: Absence(
-            reason="OtherArchitecture",
+            reason=ExclusionReason.OTHER_ARCHITECTURE,
             message=f"has {products.get(node.name) or f'no label {names.GPU_PRODUCT}'}, while the "
             f"run is for {architecture} ({count(votes, 'node')}); certify it separately",
         )
@@ -142,7 +143,9 @@ def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Absence
     missing = "is in nodeNames, but there is no such node; check the spelling"
     no_gpus = f"is in nodeNames, but lacks the label {names.GPU_PRESENT}=true"
     return {
-        name: Absence(reason="NodeNotFound", message=no_gpus if name in known else missing)
+        name: Absence(
+            reason=ExclusionReason.NODE_NOT_FOUND, message=no_gpus if name in known else missing
+        )
         for name in target.node_names
         if name not in known or not known[name].has_gpus
     }

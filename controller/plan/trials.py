@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from nvcre.api.conditions import Reason
+from nvcre.api.reasons import SLOW, NodeReason
 from nvcre.api.result import Outcome, Result
 from nvcre.controller.plan import outliers
 from nvcre.controller.plan.records import Group
 
-BELOW_MEDIAN = "BelowMedian"
+BELOW_MEDIAN = NodeReason.BELOW_MEDIAN
 BLANKS = 3
 """Runs without a result after which the search gives up on what they were to test."""
 
@@ -27,8 +29,10 @@ class Trial:
     """The node whose loss ended it."""
 
     @classmethod
-    def of(cls, group: Group, median: float | None, limit: float) -> "Trial":
-        result = group.result or Result(verdict=Outcome.NO_RESULT, reason="ResultMissing")
+    def of(
+        cls, group: Group, median: float | None, limit: float, far: float = outliers.FAR
+    ) -> "Trial":
+        result = group.result or Result(verdict=Outcome.NO_RESULT, reason=Reason.RESULT_MISSING)
         if result.corrupt:
             return cls(group.nodes, result, failed=True)
         # The loss of one member says nothing of the others.
@@ -39,12 +43,12 @@ class Trial:
         below = outliers.shortfall(group, median)
         if below and below.percent >= limit:
             return cls(group.nodes, result, failed=True, shortfall=below)
-        far = below if below and below.percent >= outliers.FAR else None
-        return cls(group.nodes, result, passed=True, shortfall=far)
+        notable = below if below and below.percent >= far else None
+        return cls(group.nodes, result, passed=True, shortfall=notable)
 
     @property
     def slow(self) -> bool:
-        return self.reason in (BELOW_MEDIAN, "ThresholdViolated")
+        return self.reason in SLOW
 
     @property
     def reason(self) -> str:

@@ -1,13 +1,14 @@
 """A Certification's status, derived from its ledger."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.conditions import PHASES, Condition, ConditionType, Reason, with_conditions
 from nvcre.api.quantities import after, seconds
+from nvcre.api.reasons import CategoryReason
 from nvcre.api.status import (
     CategoryStatus,
     CertificationStatus,
@@ -27,7 +28,7 @@ from nvcre.controller.plan.records import Ledger, Owner
 _MESSAGE_BYTES = 6144
 _CATEGORY_MESSAGES_BYTES = 8192
 """Shared by all categories, so that the status stays under 64 KiB."""
-_STOPPED = (Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.LEDGER_LOST)
+_STOPPED = (Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.LEDGER_LOST, Reason.VERSION_SKEW)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Phase:
     reason: str
     message: str
     verdict: Verdict | None = None
+    notice: str = ""
+    """The part of the message that the categories' results do not repeat."""
+
+    def noting(self, text: str) -> "Phase":
+        notice = f"{text} {self.notice}".rstrip()
+        return replace(self, message=f"{text} {self.message}", notice=notice)
 
 
 def in_progress(reason: Reason, message: str) -> Phase:
@@ -69,7 +76,7 @@ def refusal(findings: Findings, now: datetime) -> Stop:
 
 def stopped(stop: Stop) -> Phase:
     verdict = Verdict.INCOMPLETE if stop.reason in _STOPPED else Verdict.REFUSED
-    return Phase(ConditionType.FAILED, *stop, verdict)
+    return Phase(ConditionType.FAILED, *stop, verdict, stop.message)
 
 
 def conclusion(assessments: Sequence[Assessment], stop: Stop | None) -> Phase:
@@ -77,11 +84,8 @@ def conclusion(assessments: Sequence[Assessment], stop: Stop | None) -> Phase:
     failed = [each for each in assessments if each.failures]
     if failed:
         message = " ".join(f"{each.name}: {each.message}" for each in failed[:3])
-        if stop:
-            return Phase(
-                ConditionType.FAILED, stop.reason, f"{stop.message} {message}", Verdict.FAILED
-            )
-        return Phase(ConditionType.FAILED, Reason.WORKFLOW_FAILED, message, Verdict.FAILED)
+        phase = Phase(ConditionType.FAILED, Reason.WORKFLOW_FAILED, message, Verdict.FAILED)
+        return replace(phase.noting(stop.message), reason=stop.reason) if stop else phase
     if stop:
         return stopped(stop)
     # Scripts wait for Succeeded, so a category with no evidence at all must not set it.
@@ -99,6 +103,23 @@ def conclusion(assessments: Sequence[Assessment], stop: Stop | None) -> Phase:
     if unjudged := {each.name for each in assessments if each.speed_judged is False}:
         message += f" Speed was not judged in {listing(unjudged)}, as no threshold is set."
     return Phase(ConditionType.SUCCEEDED, reason, message, Verdict.PASSED)
+
+
+def all_passed(assessments: Sequence[Assessment]) -> bool:
+    return all(len(each.named(NodeState.PASSED)) == len(each.nodes) for each in assessments)
+
+
+def owed_to(node: NodeResult, verdict: Verdict) -> Verdict:
+    """The best verdict that can be given while this result, from a run with `verdict`, stands."""
+    if node.result == NodeState.PASSED:
+        return Verdict.PASSED
+    if verdict == Verdict.REFUSED or (verdict == Verdict.FAILED and blame.shows_failure(node)):
+        return verdict
+    return Verdict.INCOMPLETE
+
+
+def strongest(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=list(Verdict).index)
 
 
 def with_phase(
@@ -138,6 +159,7 @@ def with_phase(
         update={
             "conditions": conditions,
             "reason": phase.reason,
+            "notice": (status.category_statuses and clip(phase.notice, 2048)) or None,
             "verdict": phase.verdict,
             "completion_time": now if phase.verdict else None,
         }
@@ -178,10 +200,10 @@ def ended_categories(
 
     statuses = []
     for index, each in enumerate(assessments):
-        unfinished = each.next is not None and each.reason == blame.PASSED
+        unfinished = each.next is not None and each.reason == CategoryReason.PASSED
         change = {
             "status": "Succeeded" if each.succeeded and each.next is None else "Failed",
-            "reason": "Unfinished" if unfinished else each.reason,
+            "reason": CategoryReason.UNFINISHED if unfinished else each.reason,
             "message": clip(each.message, budget) or None,
             "succeeded_nodes_ref": reference(index, NodeState.PASSED),
             "failed_nodes_ref": reference(index, NodeState.FAILED),

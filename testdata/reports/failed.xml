@@ -84,12 +84,12 @@
 }</failure>
     </testcase>
     <testcase name="nccl-all-reduce" classname="accept.communication" time="2880.000">
-      <failure message="gpu-0004: 206 GB/s, 46% below the median of 379, with 2 good partners. 2 nodes not tested. gpu-0001: failed an earlier test. gpu-0007: NotReady since 2026-03-02T07:02:00Z.">{
+      <failure message="gpu-0004: 206 GB/s, 46% below the median of 379, with 2 good partners. 2 nodes not tested. gpu-0001: failed diagnostics/dcgm-level4, and onNodeFailure is Exclude. gpu-0007: NotReady since 2026-03-02T07:02:00Z.">{
   "domain": "communication",
   "variant": "nccl-all-reduce",
   "label": "nccl-all-reduce",
   "status": "Failed",
-  "failureReason": "gpu-0004: 206 GB/s, 46% below the median of 379, with 2 good partners. 2 nodes not tested. gpu-0001: failed an earlier test. gpu-0007: NotReady since 2026-03-02T07:02:00Z.",
+  "failureReason": "gpu-0004: 206 GB/s, 46% below the median of 379, with 2 good partners. 2 nodes not tested. gpu-0001: failed diagnostics/dcgm-level4, and onNodeFailure is Exclude. gpu-0007: NotReady since 2026-03-02T07:02:00Z.",
   "runtime": "48m 0s",
   "runtimeSeconds": 2880.0,
   "testScale": "diagnose",
@@ -113,7 +113,7 @@
       ],
       "result": "Untested",
       "reason": "FailedEarlier",
-      "message": "failed an earlier test"
+      "message": "failed diagnostics/dcgm-level4, and onNodeFailure is Exclude"
     },
     {
       "nodes": [
@@ -172,7 +172,7 @@
         "gpu-0004"
       ],
       "reason": "BelowMedian",
-      "message": "207 GB/s, 30% below the median of 295",
+      "message": "207 GB/s, 45% below the median of 379",
       "stage": "pairs",
       "startTime": "2026-03-02T08:12:00Z",
       "completionTime": "2026-03-02T08:24:00Z",
@@ -224,7 +224,7 @@
         "gpu-0005"
       ],
       "reason": "BelowMedian",
-      "message": "210 GB/s, 29% below the median of 295",
+      "message": "210 GB/s, 44% below the median of 379",
       "stage": "retest",
       "startTime": "2026-03-02T08:24:00Z",
       "completionTime": "2026-03-02T08:36:00Z",
@@ -276,7 +276,7 @@
         "gpu-0003"
       ],
       "reason": "BelowMedian",
-      "message": "206 GB/s, 30% below the median of 295",
+      "message": "206 GB/s, 46% below the median of 379",
       "stage": "retest",
       "startTime": "2026-03-02T08:36:00Z",
       "completionTime": "2026-03-02T08:48:00Z",

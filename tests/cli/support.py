@@ -7,21 +7,19 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from nvcre.api import names
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.result import Fault, Outcome, Result
-from nvcre.api.status import CertificationStatus
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.cli.main import main
 from nvcre.cli.report import saved
-from nvcre.cli.report.build import build
-from nvcre.controller.plan import blame, planner, rounds, verdict
+from nvcre.controller.plan import planner
 from nvcre.controller.plan.category import Request
 from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.objects import Builder
-from nvcre.controller.plan.records import Absence, Ledger, Owner
+from nvcre.controller.plan.records import Ledger, Owner
 from nvcre.controller.plan.targets import Fleet
+from tests import simulation
+from tests.simulation import Simulation
 
 REPOSITORY = Path(__file__).parents[2]
 CATALOG = load_catalog()
@@ -63,60 +61,44 @@ def uplink(block):
     return dict.fromkeys(gpu(*range(16 * block, 16 * block + 16)), "uplink")
 
 
-def play(spec, size=8, faults=None, *, name="accept", day=0, pace=1.0, ecc=ECC, stop=None):
-    """The report of a run on OCI nodes, 16 to a switch.
-
-    `faults` maps a node to ecc, slow, uplink, crash, not-ready or replaced, or to
-    crash-once or slow-once.
-    `stop` is the number of categories after which the report is taken, with no verdict.
-    """
-    faults, now = dict(faults or {}), START + timedelta(days=day)
+def simulate(spec, size=8, faults=None, *, name="accept", day=0):
+    """A run on OCI nodes, 16 to a switch, admitted and about to begin."""
+    faults, now = faults or {}, START + timedelta(days=day)
     parsed, owner = CertificationSpec.model_validate(spec), Owner(name, "gpus", f"uid-{name}")
     nodes = [_node(n, faults.get(n)) for n in parsed.target.node_names or gpu(*range(size))]
     request = Request(owner, parsed, CATALOG, Installation(judge_image="nvcre:test"))
     fleet = Fleet("oci", "gb300", "NVIDIA-GB300", nodes)
     admission = asyncio.run(planner.admit_offline(request, fleet, now))
     assert not admission.findings.refusals
-    ledger, logs = Ledger(admission.plan.model_copy(update={"nvcre_version": "test"})), {}
-    plan, blamed = ledger.plan, set()
+    ledger = Ledger(admission.plan.model_copy(update={"nvcre_version": "test"}))
+    return Simulation(simulation.certification(owner, spec, START), ledger)
 
-    for index, category in enumerate(plan.categories[:stop]):
-        earlier = Absence(reason="FailedEarlier", message="failed an earlier test")
-        left = dict.fromkeys(blamed if parsed.on_node_failure == "Exclude" else (), earlier)
-        while round_ := rounds.next_round(
-            plan, index, ledger.rounds(index), ledger.absent(index) | left
-        ):
-            number, end = len(ledger.rounds(index)), now + timedelta(minutes=12)
-            for batch in Builder(owner, index, category).batches(round_, number, None, left, now):
-                groups = []
-                for group in batch.groups:
-                    result = _result(category.recipe, group.nodes, batch.probe, faults, pace, ecc)
-                    change = {"result": result, "started_at": now, "ended_at": end}
-                    if result.verdict == Outcome.FAILED:
-                        change["log"] = f"{batch.workflow}-log-{len(groups)}"
-                        logs[change["log"]] = f"starting on {group.nodes[0]}\n{result.message}\n"
-                    groups.append(group.model_copy(update=change))
-                images = {category.recipe.image: f"{category.recipe.image}@sha256:{'ab' * 32}"}
-                change = {"groups": groups, "closed_at": end, "images": images}
-                ledger.put(batch.model_copy(update=change))
-            now = end
-        blamed |= set(blame.assess(ledger, index).named("Failed"))
 
-    every = [blame.assess(ledger, index) for index in range(len(plan.categories))]
-    statuses = verdict.ended_categories(owner, ledger, every[:stop])
-    statuses += [verdict.open_category(owner, ledger, i) for i in range(len(statuses), len(every))]
-    phase = verdict.running(statuses, stop, [], True) if stop else verdict.conclusion(every, None)
-    status = CertificationStatus(
-        start_time=plan.admitted_at, platform="oci", gpu="gb300", category_statuses=statuses
-    )
-    status = verdict.with_phase(status, phase, plan.checks, 1, now)
-    return build(certification(name, spec, status), ledger, logs, now)
+def hardware(ledger, faults=None, pace=1.0, ecc=ECC):
+    """Gives each group's result.
+
+    `faults` maps a node to ecc, slow, uplink, crash, not-ready or replaced, or to
+    crash-once or slow-once.
+    """
+    faults = dict(faults or {})
+
+    def judge(batch, nodes):
+        recipe = ledger.plan.categories[batch.category].recipe
+        return _result(recipe, nodes, batch.probe, faults, pace, ecc)
+
+    return judge
+
+
+def play(spec, size=8, faults=None, *, pace=1.0, ecc=ECC, stop=None, **naming):
+    """The report of a whole run, or of one that has ended `stop` categories."""
+    run = simulate(spec, size, faults, **naming)
+    judge = hardware(run.ledger, faults, pace, ecc)
+    return run.run(judge, lambda: len(run.ledger.assessments) == stop).report()
 
 
 def certification(name, spec, status):
-    metadata = {"name": name, "namespace": "gpus", "creationTimestamp": START.isoformat()}
-    kind = {"apiVersion": names.API_VERSION, "kind": "Certification"}
-    return kind | {"metadata": metadata, "spec": spec, "status": status.wire()}
+    owner = Owner(name, "gpus", f"uid-{name}")
+    return simulation.certification(owner, spec, START) | {"status": status.wire()}
 
 
 def save(folder, report):

@@ -121,8 +121,9 @@ def test_a_pass_that_could_not_have_failed_clears_nothing():
         assert not unpassed(second)
         return merge([first, second])
 
-    alone = merged(spec_of(all_reduce(nodesPerJob=2)), {}, gpu(3))
-    assert alone.verdict == "Passed"
+    easier = play(spec_of(all_reduce(nodesPerJob=1)), name="alone", day=1)
+    alone = merge([play(spec_of(all_reduce(nodesPerJob=2)), 8, {"gpu-0003": "crash"}), easier])
+    assert (easier.verdict, unpassed(alone).keys()) == ("Passed", {*gpu(2, 3)})
     no_peers = merged(GATED, {"gpu-0003": "slow"}, gpu(2, 3))
     assert (unpassed(no_peers).keys(), "below the median" in no_peers.notes[0]) == ({*gpu(2, 3)}, 1)
     inside = merged(SEARCH, uplink(1), list(uplink(1)))

@@ -10,8 +10,8 @@ from nvcre.catalog.recipe import Installation, Site
 from nvcre.catalog.resolve import resolve
 from nvcre.controller.plan import blame
 from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.objects import Builder
 from nvcre.controller.plan.records import Ledger, Owner, Plan, PlannedCategory, PlannedNode
+from tests.simulation import Simulation, certification
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 OWNER = Owner("cert", "default", "uid")
@@ -64,15 +64,9 @@ def passed(speed=400.0):
     return Result(verdict=Outcome.PASSED, reason="Passed", metrics={"busBandwidthGBps": speed})
 
 
-def play(book, judge, index=0, rounds=99):
-    """Run a category's rounds, with `judge(nodes)` as each group's result."""
-    builder = Builder(OWNER, index, book.plan.categories[index])
-    for _ in range(rounds):
-        if (round_ := blame.assess(book, index).next) is None:
-            break
-        for batch in builder.batches(round_, len(book.rounds(index)), None, {}, NOW):
-            done = [
-                group.model_copy(update={"result": judge(group.nodes)}) for group in batch.groups
-            ]
-            book.put(batch.model_copy(update={"groups": done, "closed_at": NOW}))
-    return blame.assess(book, index)
+def play(book, judge, rounds=None):
+    """Run the ledger's plan, with `judge(nodes)` as each group's result. Assesses the first."""
+    entries = spec().wire()["categories"] * len(book.plan.categories)
+    run = Simulation(certification(OWNER, {"target": {}, "categories": entries}, NOW), book)
+    run.run(lambda _, nodes: judge(nodes), lambda: len(book.batches) - 1 == rounds)
+    return blame.assess(book, 0)

@@ -59,9 +59,9 @@ def test_a_failure_in_one_repeat_is_not_erased_by_the_next():
 def test_a_repeat_that_no_node_is_left_for_is_not_a_pass():
     book = ledger("ab", planned(2, repeat_count=2))
     play(book, lambda _: passed(), rounds=1)
-    (batch,) = book.batches.values()
+    _, batch = book.batches.values()
     left = {"a": Absence(reason="NodeGone", message="went")}
-    book.put(batch.model_copy(update={"round": 1, "groups": [], "left": left}))
+    book.put(batch.model_copy(update={"groups": [], "left": left}))
 
     found = blame.assess(book, 0)
 
@@ -95,7 +95,8 @@ def test_passed_needs_every_group_of_every_category_to_pass(data, number, size, 
         seen.append(outcome)
         return result(outcome, data.draw(st.sampled_from(Fault)))
 
-    every = [play(book, judge, index) for index in range(2)]
+    play(book, judge)
+    every = list(book.assessments.values())
 
     phase, nodes = verdict.conclusion(every, None), blame.overall(every)
     assert (phase.verdict == "Passed") == (set(seen) == {Outcome.PASSED})
@@ -111,7 +112,8 @@ def test_the_status_stays_small_with_64_failing_categories():
     names = [f"{'n' * 200}{number}" for number in range(12)]
     book = ledger(names, *[planned(1, PLAIN)] * 64)
     noisy = result(Outcome.FAILED, Fault.NODE, message="é" * 1000, metrics={"busBandwidthGBps": 1})
-    every = [play(book, lambda n: noisy if n != names[:1] else passed(), i) for i in range(64)]
+    play(book, lambda n: noisy if n != names[:1] else passed())
+    every = list(book.assessments.values())
 
     status = CertificationStatus(category_statuses=verdict.ended_categories(OWNER, book, every))
     status = verdict.with_phase(status, verdict.conclusion(every, None), [], 1, NOW)

@@ -1,0 +1,77 @@
+"""Why a group, a node or a category has its result. docs/conditions.md explains each.
+
+Any of them may also have a reason of the judge's, or of a later release, so fields hold strings.
+"""
+
+from enum import StrEnum
+
+
+class GroupReason(StrEnum):
+    """Where the judge could give none."""
+
+    START_TIMEOUT = "StartTimeout"
+    JOB_TIMED_OUT = "JobTimedOut"
+    EVICTED = "Evicted"
+    POD_LOST = "PodLost"
+    NO_RESULT = "NoResult"
+    NODE_NOT_READY = "NodeNotReady"
+    NODE_CORDONED = "NodeCordoned"
+    NODE_GONE = "NodeGone"
+    WORKFLOW_ENDED = "WorkflowEnded"
+    WORKFLOW_DELETED = "WorkflowDeleted"
+
+
+class ExclusionReason(StrEnum):
+    """Why a node takes no part in a category."""
+
+    NODE_NOT_READY = "NodeNotReady"
+    NODE_CORDONED = "NodeCordoned"
+    NODE_NOT_FOUND = "NodeNotFound"
+    NODE_GONE = "NodeGone"
+    OTHER_ARCHITECTURE = "OtherArchitecture"
+    UNTOLERATED_TAINT = "UntoleratedTaint"
+    INSUFFICIENT_GPUS = "InsufficientGPUs"
+    INSUFFICIENT_NICS = "InsufficientNICs"
+    INSUFFICIENT_RESOURCES = "InsufficientResources"
+    GPUS_IN_USE = "GPUsInUse"
+    NO_DCGM_HOST_ENGINE = "NoDCGMHostEngine"
+    MISSING_TOPOLOGY_LABEL = "MissingTopologyLabel"
+    FAILED_EARLIER = "FailedEarlier"
+    POD_STUCK = "PodStuck"
+    NOT_RUN = "NotRun"
+
+
+class NodeReason(StrEnum):
+    """Other programs taint nodes by `WorkloadFailed` and `ThresholdViolation`."""
+
+    PASSED = "Passed"
+    WORKLOAD_FAILED = "WorkloadFailed"
+    THRESHOLD_VIOLATION = "ThresholdViolation"
+    BELOW_MEDIAN = "BelowMedian"
+    WRONG_VALUES = "WrongValues"
+    FAILS_AT_SCALE = "FailsAtScale"
+    FABRIC_FAULT = "FabricFault"
+    COMMON_CAUSE = "CommonCause"
+    NOT_ISOLATED = "NotIsolated"
+    INTERMITTENT = "Intermittent"
+    SEARCH_UNFINISHED = "SearchUnfinished"
+    SINGLE_NODE = "SingleNode"
+    UNFINISHED = "Unfinished"
+    NODE_REPLACED = "NodeReplaced"
+
+
+class CategoryReason(StrEnum):
+    """Where it is not that of the first group or node that did not pass."""
+
+    PASSED = "Passed"
+    CLUSTER_WIDE_FAILURE = "ClusterWideFailure"
+    FABRIC_FAULT = "FabricFault"
+    NOT_ISOLATED = "NotIsolated"
+    NODES_UNTESTED = "NodesUntested"
+    SINGLE_NODE = "SingleNode"
+    UNFINISHED = "Unfinished"
+
+
+THRESHOLD_VIOLATED = "ThresholdViolated"
+"""The judge's reason for a slow group. A node that is blamed for it has `ThresholdViolation`."""
+SLOW = frozenset({THRESHOLD_VIOLATED, NodeReason.THRESHOLD_VIOLATION, NodeReason.BELOW_MEDIAN})
