@@ -1,9 +1,13 @@
 """Helpers for messages, which must name things and stay within a size."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
+from itertools import groupby
 
 _CUT = "... [truncated]"
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
 
 
 def clip(text: str, limit: int) -> str:
@@ -33,3 +37,29 @@ def nearest(name: str, valid: Collection[str]) -> str:
     """The valid name most like `name`, whatever its case."""
     folded = {option.lower(): option for option in valid}
     return folded[get_close_matches(name[:100].lower(), folded, n=1, cutoff=0)[0]]
+
+
+def hostlist(names: Iterable[str], limit: int | None = None) -> str:
+    """`gpu-[017,289-306]`. Beyond `limit` characters, the first few and how many more."""
+    ordered = sorted(set(names))
+    shown = len(ordered)
+    while len(text := _folded(ordered[:shown])) > (limit or len(text)) and shown > 1:
+        shown = shown * 3 // 4
+    return text + (f" and {len(ordered) - shown} more" if shown < len(ordered) else "")
+
+
+def _folded(names: Sequence[str]) -> str:
+    numbers: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for name in names:
+        match = _NUMBERED.fullmatch(name)
+        key = (match[1], len(match[2])) if match else (name, 0)
+        numbers[key] += [int(match[2])] if match else []
+
+    parts = []
+    for (prefix, digits), found in numbers.items():
+        spans = []
+        for _, run in groupby(enumerate(found), lambda pair: pair[1] - pair[0]):
+            first, *rest = (f"{number:0{digits}}" for _, number in run)
+            spans.append(f"{first}-{rest[-1]}" if rest else first)
+        parts.append(f"{prefix}[{','.join(spans)}]" if len(found) > 1 else prefix + "".join(spans))
+    return ",".join(parts)

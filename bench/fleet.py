@@ -27,11 +27,11 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import preview
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.targets import Overrides
 from nvcre.controller.kube.client import Client
 from nvcre.controller.kube.lease import TERM_SECONDS
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.records import Owner
-from nvcre.controller.plan.targets import Overrides
+from nvcre.controller.model.records import Owner
 from sandbox.cluster import Cluster
 
 

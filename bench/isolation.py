@@ -16,8 +16,8 @@ import click
 from bench.isolation_fleets import SPEED, Fleet, random_fleet
 from nvcre.api.result import Outcome
 from nvcre.api.status import NodeState
-from nvcre.controller.plan.isolation import search
-from nvcre.controller.plan.records import Round
+from nvcre.controller.isolation.search import search
+from nvcre.controller.model.records import Round
 
 BANDS = [(8, 15), *((2**power, 2 ** (power + 1) - 1) for power in range(4, 10)), (1024, 2048)]
 

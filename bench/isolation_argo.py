@@ -12,8 +12,8 @@ from nvcre.api.names import API_VERSION
 from nvcre.api.status import NodeState
 from nvcre.controller.kube.client import connect
 from nvcre.controller.ledger import LedgerStore
-from nvcre.controller.plan.blame import assess
-from nvcre.controller.plan.records import Ledger, Owner
+from nvcre.controller.model.records import Ledger, Owner
+from nvcre.controller.results.blame import assess
 from sandbox import names
 from sandbox.cluster import Cluster
 from sandbox.rest import manifest

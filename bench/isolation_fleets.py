@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from nvcre.api.result import Expectation, Outcome, Result
 from nvcre.catalog.recipe import Process, Recipe
-from nvcre.controller.plan.records import Group, PlannedCategory, PlannedNode, Round
+from nvcre.controller.model.records import Group, PlannedCategory, PlannedNode, Round
 
 SWITCH, BLOCK = "example.com/switch", "example.com/block"
 SPEED = 376.0

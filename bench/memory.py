@@ -20,7 +20,7 @@ from bench.rig import (
 )
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.controller.plan.tasks import in_bulk
+from nvcre.controller.tasks import in_bulk
 from sandbox import fleets
 from sandbox.rest import manifest
 

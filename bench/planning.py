@@ -12,12 +12,12 @@ from nvcre.api.result import Outcome, Result
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import preview
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.offline import imagined_fleet
+from nvcre.controller.admission.targets import MAX_NODES, Overrides
 from nvcre.controller.kube.lease import TERM_SECONDS
-from nvcre.controller.plan import blame
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.offline import imagined_fleet
-from nvcre.controller.plan.records import Ledger, Owner
-from nvcre.controller.plan.targets import MAX_NODES, Overrides
+from nvcre.controller.model.records import Ledger, Owner
+from nvcre.controller.results import blame
 
 SMALL, LARGE, TURNS = 256, 2560, 9
 _PASSED = Result(verdict=Outcome.PASSED, reason="Passed", metrics={"busBandwidthGBps": 400})

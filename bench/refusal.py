@@ -25,13 +25,13 @@ from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
+from nvcre.controller.admission import planner
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.survey import Survey
 from nvcre.controller.kube.client import Client, connect
-from nvcre.controller.plan import planner
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.records import Owner
-from nvcre.controller.plan.survey import Survey
-from nvcre.controller.plan.tasks import in_bulk
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Owner
+from nvcre.controller.tasks import in_bulk
 from sandbox.cluster import Cluster
 
 TURNS, EACH, BURST, BURSTS = 3, 10, 500, 5

@@ -8,7 +8,7 @@ from nvcre.catalog.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Batch:
+class WorkflowInput:
     name: str
     namespace: str
     labels: Mapping[str, str]
@@ -47,3 +47,6 @@ class Place:
     nodes: str
     global_batch: str
     volume: str
+
+
+Batch = WorkflowInput  # Its released name.

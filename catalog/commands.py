@@ -3,14 +3,14 @@
 import json
 
 from nvcre.api.base import Object
-from nvcre.catalog.batch import Batch, Place
+from nvcre.catalog.batch import Place, WorkflowInput
 from nvcre.catalog.recipe import Recipe
 
 RUN = "/nvcre/run"
 PIPE = f"{RUN}/pipe"
 
 
-def judge_args(recipe: Recipe, batch: Batch, place: Place) -> list[str]:
+def judge_args(recipe: Recipe, batch: WorkflowInput, place: Place) -> list[str]:
     changes: Object = {"thresholds": {}} if batch.probe else {}
     if recipe.launch != "pod" and all(len(group) == 1 for group in batch.groups):
         changes["require_rdma"] = False
@@ -20,7 +20,9 @@ def judge_args(recipe: Recipe, batch: Batch, place: Place) -> list[str]:
     return ["--expect", expect, "--nodes", place.nodes, *rank, "--pipe", PIPE]
 
 
-def tool_command(recipe: Recipe, batch: Batch, place: Place) -> tuple[list[str], dict[str, str]]:
+def tool_command(
+    recipe: Recipe, batch: WorkflowInput, place: Place
+) -> tuple[list[str], dict[str, str]]:
     """The tool's whole command line, and its container's variables."""
     process = recipe.probe if batch.probe else recipe.process
     if recipe.launch == "pod":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nvcre.api.options import Options
 from nvcre.catalog.recipe import CatalogError, Launch
-from nvcre.catalog.schema import Settings
+from nvcre.catalog.schema import Layer
 
 _MAX_BYTES = 16 * 1024
 """Past 128 KiB of JSON, in which a byte can take six, Argo passes arguments unexpanded."""
@@ -38,7 +38,7 @@ def users_env(options: Options, launch: Launch) -> dict[str, str]:
     return env
 
 
-def variables(catalogs: Mapping[str, str], users: Mapping[str, str], layer: Settings) -> Variables:
+def variables(catalogs: Mapping[str, str], users: Mapping[str, str], layer: Layer) -> Variables:
     extended = {
         name: value
         for name, value in catalogs.items()

@@ -13,9 +13,9 @@ from nvcre.catalog.schema import (
     Architecture,
     Category,
     Environment,
+    Layer,
     Platform,
     Profile,
-    Settings,
     Topology,
 )
 
@@ -119,7 +119,7 @@ def _check_references(catalog: Catalog, entry: Any, document: Document) -> None:
     layers: list[tuple[tuple[str | int, ...], Any]] = [((), entry)]
     layers += [(("overlays", i), o) for i, o in enumerate(getattr(entry, "overlays", []))]
     for path, layer in layers:
-        if not isinstance(layer, Settings):
+        if not isinstance(layer, Layer):
             continue
         for field, names, known in (
             ("envSets", layer.env_sets, catalog.environments),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nvcre.api import names
 from nvcre.api.options import Options
 from nvcre.catalog.recipe import Ask, CatalogError, Claim, Site
-from nvcre.catalog.schema import Settings
+from nvcre.catalog.schema import Layer
 
 EFA = "vpc.amazonaws.com/efa"
 GPU_CLAIM = "gpu"
@@ -29,7 +29,7 @@ class Network:
         return bool(self.resources or claimed or self.annotations or self.asks or self.host_devices)
 
 
-def plan_network(settings: Settings, options: Options, site: Site, gpus: int, nics: int) -> Network:
+def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics: int) -> Network:
     host_path = options.rdma_device_access == "hostPath"
     if options.network_attachments and host_path:
         raise CatalogError(
@@ -52,7 +52,7 @@ def plan_network(settings: Settings, options: Options, site: Site, gpus: int, ni
 
 
 def _add_mellanox(
-    network: Network, settings: Settings, options: Options, site: Site, nics: int
+    network: Network, settings: Layer, options: Options, site: Site, nics: int
 ) -> None:
     detect = settings.nic_resource == "detect"
     replaced = options.network_attachments and (detect or settings.attach_network)
@@ -69,7 +69,7 @@ def _add_mellanox(
         network.nad_resource = resource if settings.attach_network else None
 
 
-def _add_devices(network: Network, settings: Settings, site: Site, gpus: int) -> None:
+def _add_devices(network: Network, settings: Layer, site: Site, gpus: int) -> None:
     for resource, count in settings.devices.items():
         network.resources[resource] += (gpus + 1) // 2 if count == "halfOfGpus" else count
     if settings.detect_efa and site.efa_devices:
@@ -78,7 +78,7 @@ def _add_devices(network: Network, settings: Settings, site: Site, gpus: int) ->
         network.asks.append("efa_devices")
 
 
-def _add_gke_interfaces(network: Network, settings: Settings, site: Site) -> None:
+def _add_gke_interfaces(network: Network, settings: Layer, site: Site) -> None:
     interfaces = settings.gke_interfaces
     if not interfaces:
         return

@@ -5,7 +5,7 @@ from nvcre.api.text import listing
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.network import Network
 from nvcre.catalog.recipe import Site
-from nvcre.catalog.schema import Category, Settings
+from nvcre.catalog.schema import Category, Layer
 from nvcre.catalog.tools import MEGATRON
 
 
@@ -37,7 +37,7 @@ def assumptions(
 
 
 def nic_warnings(
-    settings: Settings, options: Options, network: Network, site: Site, nics: int
+    settings: Layer, options: Options, network: Network, site: Site, nics: int
 ) -> list[str]:
     where = f"{site.platform} {site.architecture}"
     if options.nic_resource_name and not settings.nic_resource:

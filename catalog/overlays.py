@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nvcre.catalog.load import Catalog
-from nvcre.catalog.schema import Category, Overlay, Settings, When
+from nvcre.catalog.schema import Category, Layer, Overlay, When
 
 
 @dataclass(frozen=True)
@@ -47,21 +47,21 @@ def _release(name: str | None) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", name or "")]
 
 
-def merged(layers: Sequence[Settings]) -> Settings:
+def merged(layers: Sequence[Layer]) -> Layer:
     """The layers as one. Its `env` is incomplete; `environment` has the whole of it."""
     fields: dict[str, Any] = {}
     for layer in layers:
-        for name in layer.model_fields_set & Settings.model_fields.keys():
+        for name in layer.model_fields_set & Layer.model_fields.keys():
             value = getattr(layer, name)
             if isinstance(value, dict):
                 value = fields.get(name, {}) | value
             elif isinstance(value, list):
                 value = fields.get(name, []) + value
             fields[name] = value
-    return Settings.unchecked(fields)
+    return Layer.unchecked(fields)
 
 
-def environment(catalog: Catalog, layers: Sequence[Settings]) -> dict[str, str]:
+def environment(catalog: Catalog, layers: Sequence[Layer]) -> dict[str, str]:
     env: dict[str, str] = {}
     for layer in layers:
         dropped = {key for name in layer.drop_env_sets for key in catalog.environments[name].env}

@@ -8,7 +8,7 @@ from nvcre.api.quantities import quantity
 from nvcre.api.target import CORDON_TAINT
 from nvcre.catalog.network import GPU_CLAIM, Network
 from nvcre.catalog.recipe import CatalogError, Launch
-from nvcre.catalog.schema import Category, Settings
+from nvcre.catalog.schema import Category, Layer
 
 JUDGE = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
 LAUNCHER = {"requests": {"cpu": "100m", "memory": "128Mi"}}
@@ -17,7 +17,7 @@ _ANY_TAINT = {"operator": "Exists"}
 
 
 def resources(
-    category: Category, settings: Settings, options: Options, network: Network, gpus: int
+    category: Category, settings: Layer, options: Options, network: Network, gpus: int
 ) -> dict[str, dict[str, str]]:
     """The requests and limits of the container that holds the GPUs."""
     devices = ({} if GPU_CLAIM in network.claims else {names.GPU: gpus}) | network.resources
@@ -47,7 +47,7 @@ def pod_requests(container: dict[str, dict[str, str]], launch: Launch) -> dict[s
     }
 
 
-def tolerations(spec: CertificationSpec, settings: Settings, launch: Launch) -> list[Object]:
+def tolerations(spec: CertificationSpec, settings: Layer, launch: Launch) -> list[Object]:
     found = [toleration.wire() for toleration in settings.tolerations]
     selectors = spec.target.taint_selectors or []
     if selectors and launch == "mpi":

@@ -3,7 +3,7 @@
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.names import Role
-from nvcre.catalog.batch import Batch, Place
+from nvcre.catalog.batch import Place, WorkflowInput
 from nvcre.catalog.commands import PIPE, RUN, judge_args, tool_command
 from nvcre.catalog.placement import JUDGE, LAUNCHER
 from nvcre.catalog.recipe import HostMount, Recipe
@@ -73,7 +73,7 @@ def roles(recipe: Recipe) -> list[Role]:
     return [Role.WORKER, Role.LAUNCHER] if recipe.launch == "mpi" else [Role.TEST]
 
 
-def describe(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
+def describe(recipe: Recipe, batch: WorkflowInput, role: Role, place: Place) -> Object:
     """A template whose `podSpecPatch` is still an object."""
     volumes = _Volumes()
     workload = _workload(recipe, batch, role, place, volumes)
@@ -116,7 +116,7 @@ def _env(values: dict[str, str]) -> list[Object]:
     return [{"name": name, "value": _literal([value])[0]} for name, value in values.items()]
 
 
-def _metadata(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
+def _metadata(recipe: Recipe, batch: WorkflowInput, role: Role, place: Place) -> Object:
     labels = {
         **recipe.labels,
         **batch.labels_for(recipe),
@@ -133,13 +133,13 @@ def _metadata(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
     return {"labels": labels, "annotations": annotations or None}
 
 
-def _claims(recipe: Recipe, batch: Batch, place: Place) -> dict[str, str]:
+def _claims(recipe: Recipe, batch: WorkflowInput, place: Place) -> dict[str, str]:
     """The template of each claim."""
     templates = {name: batch.claim_template(name) for name in recipe.claims}
     return templates | ({CHANNEL: batch.group_name(place.group)} if recipe.compute_domain else {})
 
 
-def _patch(recipe: Recipe, batch: Batch, role: Role, place: Place) -> Object:
+def _patch(recipe: Recipe, batch: WorkflowInput, role: Role, place: Place) -> Object:
     """What a template has no field for. A site's default node selector would fight the pinning."""
     patch: Object = {"nodeSelector": None}
     if recipe.host_network:
@@ -166,7 +166,9 @@ def _judge(recipe: Recipe, args: list[str], volumes: _Volumes) -> Object:
     }
 
 
-def _workload(recipe: Recipe, batch: Batch, role: Role, place: Place, volumes: _Volumes) -> Object:
+def _workload(
+    recipe: Recipe, batch: WorkflowInput, role: Role, place: Place, volumes: _Volumes
+) -> Object:
     """The container that runs the workload's image."""
     scripts = {"configMap": {"name": batch.name, "defaultMode": 0o555}}
     mounts = [volumes.mount("scripts", SCRIPTS, scripts, read_only=True), *volumes.common()]
@@ -211,7 +213,9 @@ def _security(recipe: Recipe, role: Role) -> Object:
     return context | (_ROOT if role is Role.WORKER else {})
 
 
-def _gpu_mounts(recipe: Recipe, batch: Batch, place: Place, volumes: _Volumes) -> list[Object]:
+def _gpu_mounts(
+    recipe: Recipe, batch: WorkflowInput, place: Place, volumes: _Volumes
+) -> list[Object]:
     memory = {"emptyDir": {"medium": "Memory"}}
     mounts = [volumes.mount("shm", "/dev/shm", memory), *volumes.host(recipe.mounts)]
     if recipe.topology_xml:

@@ -15,7 +15,7 @@ from nvcre.catalog.load import Catalog
 from nvcre.catalog.network import Network, plan_network
 from nvcre.catalog.overlays import Case, environment, merged
 from nvcre.catalog.recipe import CatalogError, HostMount, Installation, Process, Recipe, Site
-from nvcre.catalog.schema import Architecture, Category, Settings
+from nvcre.catalog.schema import Architecture, Category, Layer
 from nvcre.catalog.tools import invocation
 
 _MPIRUN = "/usr/local/mpi/bin/mpirun"
@@ -129,7 +129,7 @@ def resolve(
 def _for_every_pod(
     spec: CertificationSpec,
     options: Options,
-    settings: Settings,
+    settings: Layer,
     category: Category,
     installation: Installation,
 ) -> dict[str, Any]:
@@ -167,7 +167,7 @@ def _base_env(category: Category, mnnvl: bool) -> dict[str, str]:
     return {"NCCL_DEBUG": "INFO", "NCCL_MNNVL_ENABLE": str(int(mnnvl))}
 
 
-def _probe_env(category: Category, settings: Settings, network: Network) -> dict[str, str]:
+def _probe_env(category: Category, settings: Layer, network: Network) -> dict[str, str]:
     """A ring sends every byte over the link under test, where other algorithms spare it."""
     if not (category.traits.sweeps and category.launch == "mpi"):
         return {}
@@ -176,7 +176,7 @@ def _probe_env(category: Category, settings: Settings, network: Network) -> dict
     return ring | ({"NCCL_MNNVL_ENABLE": "0"} if network.has_rdma else {})
 
 
-def _mpirun(settings: Settings, gpus: int) -> list[str]:
+def _mpirun(settings: Layer, gpus: int) -> list[str]:
     program = settings.programs.get(_MPIRUN, _MPIRUN)
     return [program, "-N", str(gpus), "--allow-run-as-root", *settings.mpi_args]
 

@@ -43,7 +43,7 @@ class Claim(Model):
     count: Positive | Literal["gpusPerNode", "mlnxPerNode"]
 
 
-class Settings(Model):
+class Layer(Model):
     """What a category sets and an overlay changes. Maps merge, lists add up, the rest replace."""
 
     image: Text | None = None
@@ -116,7 +116,7 @@ class When(Model):
     """The TCPXO plugin is this release or a later one."""
 
 
-class Overlay(Settings):
+class Overlay(Layer):
     when: When = When()
 
 
@@ -125,7 +125,7 @@ class Sweep(Model):
     cycles: Positive
 
 
-class Category(Settings):
+class Category(Layer):
     kind: Literal["Category"]
     name: CategoryName
     extends: CategoryName | None = None
@@ -233,3 +233,6 @@ class Profile(Model):
         except ValidationError as error:
             raise ValueError(explain(CertificationSpec, error.errors()[0])) from None
         return {key: value for key, value in typed.wire().items() if key != "target"}
+
+
+Settings = Layer  # Its released name.

@@ -6,16 +6,18 @@ from pathlib import Path
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.kinds import Kind
-from nvcre.catalog.batch import Batch
+from nvcre.catalog.batch import WorkflowInput
 from nvcre.catalog.recipe import Recipe
 
 
-def new_object(kind: Kind, name: str, recipe: Recipe, batch: Batch, **body: object) -> Object:
+def new_object(
+    kind: Kind, name: str, recipe: Recipe, batch: WorkflowInput, **body: object
+) -> Object:
     metadata = {"name": name, "namespace": batch.namespace, "labels": batch.labels_for(recipe)}
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
 
 
-def surroundings(recipe: Recipe, batch: Batch) -> list[Object]:
+def surroundings(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
     found: list[tuple[Kind, str, Object]] = [
         (kinds.CONFIG_MAP, batch.name, {"immutable": True, "data": _files(recipe)})
     ]

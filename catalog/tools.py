@@ -7,7 +7,7 @@ from typing import Any
 from nvcre.api.options import Options
 from nvcre.api.quantities import size_in_bytes
 from nvcre.catalog.recipe import CatalogError, Storage
-from nvcre.catalog.schema import Category, Settings
+from nvcre.catalog.schema import Category, Layer
 
 WORKSPACE = "/mnt/workspace"
 MEGATRON = "https://github.com/NVIDIA/Megatron-LM.git"
@@ -28,7 +28,7 @@ class Invocation:
 
 
 def invocation(
-    category: Category, settings: Settings, options: Options, env: Mapping[str, str], gpus: int
+    category: Category, settings: Layer, options: Options, env: Mapping[str, str], gpus: int
 ) -> Invocation:
     flags = settings.flags | {f: env[name] for f, name in category.env_flags.items() if name in env}
     if category.tool == "nccl":
@@ -69,7 +69,7 @@ def _nccl(category: Category, options: Options, gpus: int) -> Invocation:
     return Invocation(args, sweep(short=True), {"max_bytes": size_in_bytes(size)})
 
 
-def _dcgm(category: Category, settings: Settings, options: Options) -> Invocation:
+def _dcgm(category: Category, settings: Layer, options: Options) -> Invocation:
     host = options.dcgm_host or settings.dcgm_host
     return Invocation(
         ["--host", host, "--run", str(category.dcgm_level), "--json", "--verbose"],

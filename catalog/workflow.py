@@ -9,7 +9,7 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.names import Role
 from nvcre.catalog import pods
-from nvcre.catalog.batch import Batch, Place
+from nvcre.catalog.batch import Place, WorkflowInput
 from nvcre.catalog.recipe import Recipe
 from nvcre.catalog.surroundings import new_object, surroundings
 
@@ -20,7 +20,7 @@ _UNLIMITED = 2**31 - 1
 _EXECUTOR = "quay.io/argoproj/argoexec"
 
 
-def build(recipe: Recipe, batch: Batch) -> list[Object]:
+def build(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
     """What the pods rely on, and then the Workflow."""
     parameters = {"groups": ";".join(",".join(group) for group in batch.groups)}
     if recipe.storage:
@@ -81,7 +81,7 @@ def _members(group: str) -> str:
     return f"split(split(workflow.parameters.groups, ';')[int({group})], ',')"
 
 
-def _loops(recipe: Recipe, batch: Batch) -> list[models.Template]:
+def _loops(recipe: Recipe, batch: WorkflowInput) -> list[models.Template]:
     count = str(len(batch.groups))
     # On the outer template the limit counts groups. Anywhere else it would count daemons.
     outer = models.Template(name="groups", parallelism=batch.max_concurrent or None)
@@ -104,7 +104,7 @@ def _loops(recipe: Recipe, batch: Batch) -> list[models.Template]:
     return [outer, models.Template(name="group", inputs=_inputs("group", "nodes"), steps=steps)]
 
 
-def _pod(recipe: Recipe, batch: Batch, role: Role) -> models.Template:
+def _pod(recipe: Recipe, batch: WorkflowInput, role: Role) -> models.Template:
     parameters = ("group", "rank", "node", "nodes")
     place = Place(
         **{name: f"{{{{inputs.parameters.{name}}}}}" for name in parameters},
@@ -116,7 +116,7 @@ def _pod(recipe: Recipe, batch: Batch, role: Role) -> models.Template:
     return models.Template.model_validate({"name": role.value, **pod})
 
 
-def first_pods(recipe: Recipe, batch: Batch) -> dict[Role, Object]:
+def first_pods(recipe: Recipe, batch: WorkflowInput) -> dict[Role, Object]:
     """Each role's template, filled in for the first node."""
     group = batch.groups[0]
     size = str(len(group) * (recipe.batch_per_node or 0))
@@ -124,7 +124,7 @@ def first_pods(recipe: Recipe, batch: Batch) -> dict[Role, Object]:
     return {role: pods.describe(recipe, batch, role, place) for role in pods.roles(recipe)}
 
 
-def sample_pods(recipe: Recipe, batch: Batch) -> list[Object]:
+def sample_pods(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
     """One Pod of each role as Argo would make it for the first node, for a dry run."""
     found = []
     for role, pod in first_pods(recipe, batch).items():
@@ -162,3 +162,6 @@ def _without_nulls(value: Any) -> Any:
             if item is not None
         }
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+Batch = WorkflowInput  # Its released name.

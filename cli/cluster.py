@@ -12,14 +12,14 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.documents import dump_yaml
 from nvcre.api.errors import Forbidden, NotFound
-from nvcre.api.text import count, listing
+from nvcre.api.text import count, hostlist, listing
 from nvcre.catalog.load import Catalog, architecture_of, load_catalog
-from nvcre.catalog.schema import Settings
+from nvcre.catalog.schema import Layer
 from nvcre.cli.common import Connection, catalog_option, checked, connection_options, note, take
-from nvcre.cli.terminal import hostlist, section
-from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.survey import Survey
-from nvcre.controller.plan.targets import dra_devices
+from nvcre.cli.terminal import section
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.admission.targets import dra_devices
+from nvcre.controller.model.nodes import Node
 
 if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client
@@ -111,7 +111,7 @@ def _describe(
     if defaults is None:
         note(f"Warning: the catalog does not know the GPU {architecture}.")
 
-    keys = [key] if key else [*platform.topology_keys, Settings().rack_key]
+    keys = [key] if key else [*platform.topology_keys, Layer().rack_key]
     racks = _racks(nodes, keys)
     if key and not racks:
         note(f"Warning: no GPU node has the label {key}.")

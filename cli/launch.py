@@ -10,10 +10,10 @@ import click
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.quantities import seconds
+from nvcre.api.report import Report
 from nvcre.cli import runs
 from nvcre.cli.common import ClusterError, Connection, InputError, note, options
 from nvcre.cli.progress import Progress
-from nvcre.cli.report.model import Report
 from nvcre.cli.report.output import Output
 
 if TYPE_CHECKING:

@@ -20,10 +20,10 @@ from nvcre.cli.common import (
     options,
 )
 from nvcre.controller import preview
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.offline import imagined_fleet
-from nvcre.controller.plan.records import Owner
-from nvcre.controller.plan.targets import MAX_NODES, Overrides
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.offline import imagined_fleet
+from nvcre.controller.admission.targets import MAX_NODES, Overrides
+from nvcre.controller.model.records import Owner
 from nvcre.controller.preview import Preview
 
 preview_options = options(

@@ -10,19 +10,18 @@ from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.errors import Forbidden
 from nvcre.api.names import GPU
+from nvcre.api.report import Report
 from nvcre.api.target import Target
-from nvcre.api.text import count
+from nvcre.api.text import count, hostlist
 from nvcre.cli import runs
 from nvcre.cli.common import Connection, InputError, connection_options, note, options, take
 from nvcre.cli.launch import Launch, wait_options
-from nvcre.cli.report import retest
-from nvcre.cli.report.model import Report
 from nvcre.cli.report.output import Output, output_options
 from nvcre.cli.source import node_names as read_names
-from nvcre.cli.terminal import hostlist
-from nvcre.controller.plan import fitness
-from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.survey import Survey
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.admission.usage import usage_by_node
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.report import retest
 
 if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client
@@ -75,7 +74,7 @@ async def _prepare(
     live = {node.name: node for node in every if node.name in planned}
     busy: set[str] = set()
     with suppress(Forbidden):  # The controller then leaves a busy partner out, by name.
-        usage = await fitness.usage_by_node(Survey(client, every))
+        usage = await usage_by_node(Survey(client, every))
         busy = {node for node, used in usage.items() if used.holders.get(GPU)}
     free = {n.name for n in live.values() if not (n.cordoned or n.not_ready or n.name in busy)}
     partners = retest.partners(report, nodes, report.categories, planned - free)

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.errors import Conflict, Invalid, NotFound
+from nvcre.api.report import Report
 from nvcre.api.text import nearest
 from nvcre.cli.common import ClusterError, InputError
-from nvcre.cli.report.model import Report
 from nvcre.cli.terminal import one_line
 
 if TYPE_CHECKING:
@@ -47,9 +47,9 @@ async def find(client: "Client", name: str) -> Object:
 
 
 async def read_report(client: "Client", certification: Object) -> Report:
-    from nvcre.cli.report.build import build  # Slow to import, and only needed here.
     from nvcre.controller.ledger import LedgerStore
-    from nvcre.controller.plan.records import Owner
+    from nvcre.controller.model.records import Owner
+    from nvcre.controller.report.build import build  # Slow to import, and only needed here.
 
     owner = Owner.of(certification)
     selector = f"{owner.selector},{names.RECORD}=log"

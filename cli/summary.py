@@ -10,13 +10,13 @@ from nvcre.api.conditions import CHECKS, Reason
 from nvcre.api.metrics import headline, measured_by
 from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.result import Outcome, Result
-from nvcre.api.text import count, listing
+from nvcre.api.text import count, hostlist, listing
 from nvcre.cli.report.words import FABRICS
-from nvcre.cli.terminal import hostlist, paint, section, table
-from nvcre.controller.plan import rounds
-from nvcre.controller.plan.outliers import PEERS
-from nvcre.controller.plan.records import Plan, PlannedCategory, Round
+from nvcre.cli.terminal import paint, section, table
+from nvcre.controller.isolation.outliers import PEERS
+from nvcre.controller.model.records import Plan, PlannedCategory, Round
 from nvcre.controller.preview import Preview
+from nvcre.controller.rounds.next_round import next_round
 
 _PASS = Result(verdict=Outcome.PASSED, reason="Passed")
 _STATES = {"True": "passed", "False": "REFUSED", "Unknown": "not checked"}
@@ -63,7 +63,7 @@ def bound(plan: Plan, index: int) -> Bound:
     category = plan.categories[index]
     once = plan.model_copy(update={"categories": [category.model_copy(update={"repeat_count": 1})]})
     history: list[Round] = []
-    while upcoming := rounds.next_round(once, 0, history, category.excluded):
+    while upcoming := next_round(once, 0, history, category.excluded):
         groups = [group.model_copy(update={"result": _PASS}) for group in upcoming.groups]
         history.append(Round(upcoming.stage, groups, upcoming.probe))
 

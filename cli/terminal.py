@@ -1,16 +1,15 @@
-"""Text for people: escaping, colour, tables, and long lists of nodes in few characters."""
+"""Text for people: escaping, colour, tables, and ranges of node names."""
 
 import os
 import re
 import shutil
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 import click
 
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
+from nvcre.api.text import hostlist as hostlist  # Its released home.
+
 _RANGES = re.compile(r"([^\[\],]*)\[([0-9,-]+)\]")
 _MAX_RANGE = 10_000
 
@@ -61,32 +60,6 @@ def section(
     ]
     margin = paint(title, colour) + " " * (10 - len(title))
     return [(" " * 10 if number else margin) + line for number, line in enumerate(lines)]
-
-
-def hostlist(names: Iterable[str], limit: int | None = None) -> str:
-    """`gpu-[017,289-306]`. Beyond `limit` characters, the first few and how many more."""
-    ordered = sorted(set(names))
-    shown = len(ordered)
-    while len(text := _folded(ordered[:shown])) > (limit or len(text)) and shown > 1:
-        shown = shown * 3 // 4
-    return text + (f" and {len(ordered) - shown} more" if shown < len(ordered) else "")
-
-
-def _folded(names: Sequence[str]) -> str:
-    numbers: dict[tuple[str, int], list[int]] = defaultdict(list)
-    for name in names:
-        match = _NUMBERED.fullmatch(name)
-        key = (match[1], len(match[2])) if match else (name, 0)
-        numbers[key] += [int(match[2])] if match else []
-
-    parts = []
-    for (prefix, digits), found in numbers.items():
-        spans = []
-        for _, run in groupby(enumerate(found), lambda pair: pair[1] - pair[0]):
-            first, *rest = (f"{number:0{digits}}" for _, number in run)
-            spans.append(f"{first}-{rest[-1]}" if rest else first)
-        parts.append(f"{prefix}[{','.join(spans)}]" if len(found) > 1 else prefix + "".join(spans))
-    return ",".join(parts)
 
 
 def expand_hostlist(text: str) -> list[str]:

@@ -1,1 +1,1 @@
-"""The reconciler: `plan` decides, `kube` talks to the API server, the rest joins them."""
+"""The controller. This folder has the process; docs/architecture.md maps the rest."""

@@ -13,8 +13,8 @@ from nvcre.api.base import Object, Stored
 from nvcre.api.errors import AlreadyExists, NotFound
 from nvcre.api.status import NodeResult, NodeState
 from nvcre.controller.kube.client import Client
-from nvcre.controller.plan import verdict
-from nvcre.controller.plan.records import Assessed, Assessment, Batch, Ledger, Owner, Plan
+from nvcre.controller.model.records import Assessed, Assessment, Batch, Ledger, Owner, Plan
+from nvcre.controller.results import verdict
 
 _PART_BYTES = 900_000
 """A ConfigMap holds 1 MiB. A longer record goes on in NAME-1, NAME-2 and so on."""

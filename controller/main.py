@@ -17,10 +17,10 @@ from aiohttp import web
 from nvcre import __version__
 from nvcre.controller.kube.client import Client, connect
 from nvcre.controller.kube.lease import Lease, LeaseLost
+from nvcre.controller.manager import Controller
 from nvcre.controller.metrics import Metrics
 from nvcre.controller.probes import Health
 from nvcre.controller.result_metrics import ResultMetrics
-from nvcre.controller.service import Controller
 from nvcre.controller.settings import Settings
 
 log = structlog.get_logger()

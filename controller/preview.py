@@ -5,14 +5,15 @@ from datetime import UTC, datetime
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
-from nvcre.controller.plan import cluster_checks, planner, rounds, targets
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.findings import Findings
-from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.objects import Builder
-from nvcre.controller.plan.records import Batch, Plan
-from nvcre.controller.plan.survey import Source, Survey
-from nvcre.controller.plan.targets import Fleet, Overrides
+from nvcre.controller.admission import cluster_checks, planner, targets
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.survey import Source, Survey
+from nvcre.controller.admission.targets import Fleet, Overrides
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Batch, Plan
+from nvcre.controller.rounds.batches import Builder
+from nvcre.controller.rounds.next_round import next_round
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def _built(request: Request, admission: planner.Admission) -> Preview:
     for index, category in enumerate(plan.categories if plan else ()):
         assert plan is not None
         builder, detected = Builder(request.owner, index, category), admission.networks.get(index)
-        if first := rounds.next_round(plan, index, [], category.excluded):
+        if first := next_round(plan, index, [], category.excluded):
             network = detected.network if detected else None
             for batch in builder.batches(first, 0, network, {}, plan.admitted_at):
                 batches.append(batch)

@@ -10,7 +10,7 @@ from aiohttp import web
 from nvcre.controller.kube.lease import TERM_SECONDS, Lease
 
 if TYPE_CHECKING:
-    from nvcre.controller.service import Controller
+    from nvcre.controller.manager import Controller
 
 STUCK_SECONDS = 900
 BLIND_SECONDS = 30

@@ -16,7 +16,7 @@ MAX_BACKOFF_SECONDS = 15
 log = structlog.get_logger()
 
 
-class Next(NamedTuple):
+class Requeue(NamedTuple):
     """When to look at a key again, in seconds."""
 
     at_latest: float | None = None
@@ -26,7 +26,7 @@ class Next(NamedTuple):
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self, work: Callable[[K, float], Awaitable[Next]], workers: int) -> None:
+    def __init__(self, work: Callable[[K, float], Awaitable[Requeue]], workers: int) -> None:
         """`work` is given the key, and when it was last added, on the monotonic clock."""
         self._work, self._workers = work, workers
         self._ready: asyncio.Queue[K] = asyncio.Queue()
@@ -81,7 +81,7 @@ class WorkQueue(Generic[K]):
         if key in self._wanted:
             self._ready.put_nowait(key)
 
-    async def _attempt(self, key: K, added: float) -> tuple[str, Next]:
+    async def _attempt(self, key: K, added: float) -> tuple[str, Requeue]:
         asked = 0.0
         try:
             again = await self._work(key, added)
@@ -97,4 +97,7 @@ class WorkQueue(Generic[K]):
             return "ok", again
         self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 16)
         delay = min(0.05 * 2**failures, MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
-        return "retry", Next(delay, max(asked, min(delay, 1)))
+        return "retry", Requeue(delay, max(asked, min(delay, 1)))
+
+
+Next = Requeue  # Its released name.

@@ -9,14 +9,14 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import is_finished
 from nvcre.api.errors import AlreadyExists
 from nvcre.api.result import Outcome
-from nvcre.cli.report.build import build
-from nvcre.controller.handle import Handle
+from nvcre.controller.certification.run import Run
+from nvcre.controller.certification.workflows import Workflows
+from nvcre.controller.certification.writer import CertificationWriter
 from nvcre.controller.ledger import LedgerStore
-from nvcre.controller.plan import marks
-from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.orders import Ending, Orders
-from nvcre.controller.run import Run
-from nvcre.controller.workflows import Workflows
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.node_marks import rules
+from nvcre.controller.report.build import build
+from nvcre.controller.supervision.actions import BatchActions, Ending
 from sandbox.fleets import network
 
 ROUND = timedelta(minutes=12)
@@ -69,7 +69,7 @@ class Fleet:
 
 class Marks(dict):
     async def record(self, uid, name, plan, results):
-        self.update(marks.after_run(self, uid, name, plan, results, plan.admitted_at))
+        self.update(rules.after_run(self, uid, name, plan, results, plan.admitted_at))
 
 
 @dataclass
@@ -88,7 +88,7 @@ class _Workflows(Workflows):
             image = self.ledger.plan.categories[batch.category].recipe.image
             images = {image: f"{image}@sha256:{'ab' * 32}"}
             await self._save(batch, groups=groups, closed_at=now, images=images)
-        return Orders()
+        return BatchActions()
 
     async def _ended(self, batch, position, now):
         group = batch.groups[position]
@@ -128,10 +128,12 @@ class Simulation:
         return build(self.certification, ledger, self.objects.logs(), self.now)
 
     def _store(self):
-        return LedgerStore(self.objects, Handle(self.objects, self.certification).owner)
+        return LedgerStore(
+            self.objects, CertificationWriter(self.objects, self.certification).owner
+        )
 
     async def _run(self, judge, until):
-        store, handle = self._store(), Handle(self.objects, self.certification)
+        store, handle = self._store(), CertificationWriter(self.objects, self.certification)
         if await store.load() is None:
             await store.write_plan(self.ledger.plan)
         spec = CertificationSpec.model_validate(self.certification["spec"])

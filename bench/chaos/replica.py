@@ -15,16 +15,16 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import logs, main, preview, queue
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.offline import imagined_fleet
+from nvcre.controller.admission.targets import Overrides
+from nvcre.controller.certification.workflows import Workflows, release
 from nvcre.controller.kube import lease
 from nvcre.controller.kube.client import Client
-from nvcre.controller.plan import groups
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.children import Workflow
-from nvcre.controller.plan.offline import imagined_fleet
-from nvcre.controller.plan.records import Batch, Owner
-from nvcre.controller.plan.targets import Overrides
+from nvcre.controller.model.children import Workflow
+from nvcre.controller.model.records import Batch, Owner
+from nvcre.controller.rounds import groups
 from nvcre.controller.settings import Settings
-from nvcre.controller.workflows import Workflows, release
 
 _SETTINGS = Settings(load_catalog(), Installation(), marks_limit_percent=100)
 

@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 
 from nvcre.api import names
 from nvcre.api.documents import dump_yaml
+from nvcre.api.report import Category, FailedGroup, Problem, Report
 from nvcre.api.status import NodeState
-from nvcre.cli.report import junit, page, retest, saved, text, words
-from nvcre.cli.report.compatible import size_text
-from nvcre.cli.report.model import Category, FailedGroup, Problem, Report
-from nvcre.cli.terminal import hostlist, one_line, plain, table
+from nvcre.api.text import hostlist
+from nvcre.cli.report import junit, page, saved, text, words
+from nvcre.cli.terminal import one_line, plain, table
+from nvcre.controller.report import retest
+from nvcre.controller.report.compatible import size_text
 
 _GROUPS_PER_FILE = 8
 

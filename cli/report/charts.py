@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from math import ceil, floor, log2, log10, sqrt
 from xml.etree.ElementTree import Element
 
+from nvcre.api.report import Speed
 from nvcre.api.text import count, figure
-from nvcre.cli.report.compatible import size_text
 from nvcre.cli.report.markup import tag
-from nvcre.cli.report.model import Speed
+from nvcre.controller.report.compatible import size_text
 
 _WIDTH, _HEIGHT = 480, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 410, 14, 174

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nvcre.api.report import Report
 from nvcre.cli import runs
 from nvcre.cli.common import Connection, InputError, checked, connection_options, note, take
 from nvcre.cli.progress import Progress
 from nvcre.cli.report import saved
-from nvcre.cli.report.model import Report
 from nvcre.cli.report.output import Output, output_options
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def command(names: tuple[str, ...], watch: bool, merge: bool, **flags: Any) -> N
     reports = [report for name in dict.fromkeys(names) for report in found[name]]
     sources = [source(name) for name in dict.fromkeys(names) for _ in found[name]]
     if merge:
-        from nvcre.cli.report import merge as merging
+        from nvcre.controller.report import merge as merging
 
         reports = [checked(merging.merge, reports)]
         sources = [source(*names) and f"{source(*names)} --merge"]

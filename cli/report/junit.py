@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from nvcre.api.reasons import ExclusionReason
+from nvcre.api.report import Category, Report
 from nvcre.api.status import Verdict
+from nvcre.api.text import hostlist
 from nvcre.cli.report import words
-from nvcre.cli.report.model import Category, Report
-from nvcre.cli.terminal import hostlist, plain
+from nvcre.cli.terminal import plain
 
 _BULK = {"group_bandwidth", "diagnose", "speed", "cliques"}
 

@@ -8,9 +8,9 @@ from typing import IO
 
 import click
 
+from nvcre.api.report import Report, exit_code
 from nvcre.cli.common import InputError, checked, note, options
 from nvcre.cli.report import saved
-from nvcre.cli.report.model import Report, exit_code
 
 _STDOUT = Path("-")
 _FILE = click.Path(dir_okay=False, writable=True, readable=False, allow_dash=True, path_type=Path)
@@ -68,7 +68,13 @@ class Output:
 
     def deliver(self, reports: Sequence[Report], sources: Sequence[str]) -> int:
         """Returns the exit status. `sources` are the arguments that name each report."""
-        from nvcre.cli.report import baseline, bundle, junit, page, text  # Slow for --help.
+        from nvcre.cli.report import (
+            bundle,
+            junit,
+            page,
+            text,  # Slow for --help.
+        )
+        from nvcre.controller.report import baseline
 
         for old in self._old:
             reports = [baseline.compare(report, old) for report in reports]

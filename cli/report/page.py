@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
+from nvcre.api.report import Baseline, Category, Node, Report
 from nvcre.api.status import NodeState
-from nvcre.api.text import count
+from nvcre.api.text import count, hostlist
 from nvcre.cli.report import charts, words
 from nvcre.cli.report.markup import Child, table, tag
-from nvcre.cli.report.model import Baseline, Category, Node, Report
-from nvcre.cli.terminal import hostlist
 
 _SIGNS = {
     NodeState.PASSED: "✓",

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from nvcre.api.base import Object
 from nvcre.api.certification import Certification
 from nvcre.api.documents import DocumentError, explain
-from nvcre.cli.report.model import Report
+from nvcre.api.report import Report
 
 _REMEDY = "give a file that `nvcre report --results-file` wrote"
 

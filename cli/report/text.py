@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 import click
 
 from nvcre.api.reasons import SLOW, NodeReason
+from nvcre.api.report import Baseline, Node, Report
 from nvcre.api.status import NodeState, Verdict
-from nvcre.api.text import count
-from nvcre.cli.report import format1, words
-from nvcre.cli.report.baseline import NOTICEABLE
-from nvcre.cli.report.model import Baseline, Node, Report
-from nvcre.cli.terminal import hostlist, one_line, paint, section, table
+from nvcre.api.text import count, hostlist
+from nvcre.cli.report import words
+from nvcre.cli.terminal import one_line, paint, section, table
+from nvcre.controller.report import format1
+from nvcre.controller.report.baseline import NOTICEABLE
 
 _COLOURS = {Verdict.PASSED: "green", Verdict.FAILED: "red", Verdict.REFUSED: "red"}
 _OF_SPEED = {*SLOW, NodeReason.COMMON_CAUSE}

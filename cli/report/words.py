@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from nvcre.api.quantities import format_duration
 from nvcre.api.reasons import ExclusionReason, NodeReason
+from nvcre.api.report import Category, Node, Report, Slowdown
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count, figure
-from nvcre.cli.report import format1
-from nvcre.cli.report.model import Category, Node, Report, Slowdown
+from nvcre.controller.report import format1
 
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 COLUMNS = ["CATEGORY", "PASSED", "MEDIAN", "WORST", "FLOOR"]

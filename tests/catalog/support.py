@@ -8,7 +8,7 @@ from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation, Site
 from nvcre.catalog.resolve import resolve
-from nvcre.catalog.workflow import Batch, sample_pods
+from nvcre.catalog.workflow import WorkflowInput, sample_pods
 
 CATALOG = load_catalog()
 ALL_REDUCE = "communication/nccl-all-reduce"
@@ -40,7 +40,9 @@ def recipe(
 
 
 def batch(groups=(("a", "b"),), name="run", namespace="team", network="net/rdma", **more):
-    return Batch(name, namespace, names.owner_labels("cert", "uid-1"), groups, network, **more)
+    return WorkflowInput(
+        name, namespace, names.owner_labels("cert", "uid-1"), groups, network, **more
+    )
 
 
 @cache

@@ -14,7 +14,7 @@ from bench.chaos.witness import Witness
 from nvcre.api import kinds, names
 from nvcre.api.result import Result
 from nvcre.api.status import Verdict
-from nvcre.controller.plan.records import Batch, Group, Reference
+from nvcre.controller.model.records import Batch, Group, Reference
 from sandbox.names import Fault
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

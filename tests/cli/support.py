@@ -13,11 +13,11 @@ from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.cli.main import main
 from nvcre.cli.report import saved
-from nvcre.controller.plan import planner
-from nvcre.controller.plan.category import Request
-from nvcre.controller.plan.nodes import Node
-from nvcre.controller.plan.records import Ledger, Owner
-from nvcre.controller.plan.targets import Fleet
+from nvcre.controller.admission import planner
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.targets import Fleet
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Ledger, Owner
 from tests import simulation
 from tests.simulation import Simulation
 

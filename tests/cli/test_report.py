@@ -15,9 +15,9 @@ from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.manifest import read_certification
 from nvcre.api.status import CertificationStatus
 from nvcre.cli.report import saved, text
-from nvcre.cli.report.build import build
-from nvcre.controller.plan import verdict
-from nvcre.controller.plan.findings import Findings
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.report.build import build
+from nvcre.controller.results import verdict
 from tests.cli.support import (
     DCGM,
     ECC,

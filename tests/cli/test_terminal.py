@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nvcre.cli.terminal import expand_hostlist, hostlist
+from nvcre.api.text import hostlist
+from nvcre.cli.terminal import expand_hostlist
 
 NAMES = st.sets(st.from_regex(r"(gpu-|a\.b|n1x)?[0-9]{1,3}|[a-c]{1,2}", fullmatch=True), min_size=1)
 

@@ -13,13 +13,15 @@ import pytest
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.status import CertificationStatus
 from nvcre.cli import runs
-from nvcre.cli.report import retest, saved
-from nvcre.cli.report.build import build
-from nvcre.cli.report.merge import merge
+from nvcre.cli.report import saved
+from nvcre.controller.isolation import evidence, outliers, trials
 from nvcre.controller.ledger import LedgerStore, read_node_results
-from nvcre.controller.plan import blame, evidence, outliers, trials
-from nvcre.controller.plan.objects import Builder
-from nvcre.controller.plan.records import Owner
+from nvcre.controller.model.records import Owner
+from nvcre.controller.report import retest
+from nvcre.controller.report.build import build
+from nvcre.controller.report.merge import merge
+from nvcre.controller.results import blame
+from nvcre.controller.rounds.batches import Builder
 from tests.cli.support import DCGM, all_reduce, gpu, hardware, nvcre, simulate, spec_of, uplink
 from tests.simulation import Objects, Simulation
 

@@ -12,8 +12,8 @@ from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller.kube.client import connect
 from nvcre.controller.ledger import LedgerStore, read_node_results
-from nvcre.controller.plan.records import Owner
-from nvcre.controller.service import Controller
+from nvcre.controller.manager import Controller
+from nvcre.controller.model.records import Owner
 from nvcre.controller.settings import Settings
 from sandbox import fleets
 from sandbox import names as sandbox

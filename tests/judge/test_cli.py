@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from nvcre.api.result import MEASURED
+from nvcre.api.metrics import METRICS
 from nvcre.cli.main import main
 from nvcre.judge import thresholds
 from nvcre.judge.reasons import REASONS
@@ -97,6 +97,6 @@ def test_the_manual_has_every_threshold_key_and_only_expressions_that_work():
     page = (DOCS / "thresholds.md").read_text()
     examples = re.findall(r"^\| `(value .+?)` \|", page, re.M)
 
-    assert re.findall(r"^\| `(\w+)` \|", page, re.M) == [*MEASURED["nccl"], *MEASURED["training"]]
+    assert re.findall(r"^\| `(\w+)` \|", page, re.M) == list(METRICS)
     assert examples
     assert [example for example in examples if thresholds.problem(example)] == []

@@ -26,7 +26,9 @@ def submit(bench, category, groups, name="run", site=OCI, **options):
         }
     )
     recipe = resolve(load_catalog(), spec, 0, site, Installation())
-    for item in workflow.build(recipe, workflow.Batch(name, bench.name, {}, groups, "net/rdma")):
+    for item in workflow.build(
+        recipe, workflow.WorkflowInput(name, bench.name, {}, groups, "net/rdma")
+    ):
         bench.api.apply(item)
 
 

@@ -1,0 +1,1 @@
+"""May it run, and where? Reads the cluster through a Survey."""

@@ -1,0 +1,250 @@
+"""Plans one category: its recipe, the nodes that can run it, and the size of its groups."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nvcre.api import names
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.options import Options, TestScale
+from nvcre.api.quantities import seconds
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.text import count
+from nvcre.catalog.load import Catalog
+from nvcre.catalog.recipe import CatalogError, Installation, Recipe, Site
+from nvcre.catalog.resolve import resolve
+from nvcre.controller.admission import dcgm_checks, nics
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.admission.targets import Fleet
+from nvcre.controller.isolation import evidence, outliers, trials
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import RULES_VERSION, Exclusion, Owner, PlannedCategory, Rules
+from nvcre.controller.rounds import fitness, groups
+
+_GPUS = ConditionType.GPUS_READY
+_INVALID = Reason.WORKFLOW_VALIDATION_FAILED
+_CHECK_OF: dict[str, tuple[ConditionType, Reason]] = {
+    fitness.TOO_FEW_NICS: (ConditionType.NETWORK_READY, Reason.NIC_RESOURCE_UNAVAILABLE),
+    dcgm_checks.NO_ENGINE: (ConditionType.DCGM_READY, Reason.DCGM_UNAVAILABLE),
+}
+"""The condition that reports each kind of exclusion, if not GPUsReady."""
+
+_ASSUMED = {
+    "nic_resource": "No NIC is requested, as the NIC resource is not known offline.",
+    "efa_devices": "The number of EFA devices is a default, as it is not known offline.",
+    "gke_networks": "The GKE networks are shown as gpu-nic0 to gpu-nic7, the usual set.",
+    "tcpxo_plugin": "The images are those for the oldest TCPXO plugin release.",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """A Certification, and the settings of whoever plans it."""
+
+    owner: Owner
+    spec: CertificationSpec
+    catalog: Catalog
+    installation: Installation
+
+
+@dataclass(frozen=True)
+class AdmissionContext:
+    """What was learnt once for all categories. Without a survey, nothing is looked up."""
+
+    fleet: Fleet
+    site: Site
+    survey: Survey | None
+    usage: Mapping[str, fitness.Usage]
+    unavailable: Mapping[str, Exclusion]
+    accepts_pods: bool = True
+    """The namespace is enabled, so a dry run of pods says something new."""
+
+    @cached_property
+    def candidates(self) -> list[Node]:
+        return [node for node in self.fleet.nodes if node.name not in self.unavailable]
+
+
+async def plan_category(
+    request: Request, index: int, scene: AdmissionContext, findings: Findings
+) -> PlannedCategory:
+    """Raises CatalogError if there is nothing to build."""
+    spec, site, nodes, survey = request.spec, scene.site, scene.candidates, scene.survey
+    options = spec.options_for(index)
+
+    def recipe_for(size: int | None = None) -> Recipe:
+        return resolve(request.catalog, spec, index, site, request.installation, size)
+
+    recipe = recipe_for()
+    excluded = dict(scene.unavailable)
+    if survey and nodes:
+        if gpus := _whole_node_gpus(recipe, spec.categories[index].options, nodes, findings):
+            spec = _with_gpus(spec, index, gpus)
+        if recipe.asks and not scene.fleet.real_platform:
+            site = await nics.answer(recipe, site, nodes, survey, findings)
+        if gpus or recipe.asks:
+            recipe = recipe_for()
+        excluded |= await _exclusions(recipe, options, request.owner, scene, survey, findings)
+    elif survey is None:
+        for ask in recipe.asks:
+            findings.note(f"{_ASSUMED[ask]} The controller and --dry-run detect it.")
+
+    scale = _scale(recipe, options)
+    crosses = recipe.launch != "pod" and scale != "intra-node" and options.nodes_per_job != 1
+    size = _group_size(recipe, options, scale, crosses, scene, excluded, findings)
+    if recipe.launch != "pod":
+        recipe = recipe_for(size)
+    for warning in recipe.warnings:
+        findings.note(f"{recipe.category}: {warning}", "UnconfirmedSetting", warning=True)
+
+    default_gate = 20 if scale == "diagnose" else None
+    return PlannedCategory(
+        recipe=recipe,
+        scale=scale,
+        group_size=size,
+        multi_node=crosses,
+        repeat_count=options.repeat_count or 1,
+        max_concurrent=options.max_concurrent or 0,
+        min_group_size=options.min_group_size or 2,
+        start_timeout_seconds=seconds(options.start_timeout or "10m"),
+        diagnose_on_failure=recipe.launch == "mpi" and bool(options.diagnose_on_failure),
+        topology_keys=recipe.topology_keys
+        if options.topology_keys is None
+        else options.topology_keys,
+        max_below_median_percent=options.max_below_median_percent or default_gate,
+        excluded=excluded,
+        rules=Rules(
+            version=RULES_VERSION,
+            witnesses=evidence.WITNESSES,
+            blanks=trials.BLANKS,
+            peers=outliers.PEERS,
+            far=outliers.FAR,
+        ),
+    )
+
+
+def _scale(recipe: Recipe, options: Options) -> TestScale:
+    if recipe.launch == "mpi":
+        return options.test_scale or "full-scale"
+    return "intra-node" if recipe.launch == "pod" else "full-scale"
+
+
+def _whole_node_gpus(
+    recipe: Recipe, own: Options | None, nodes: Sequence[Node], findings: Findings
+) -> int | None:
+    """DCGM's permissions test fails in a pod that holds only some of its node's GPUs."""
+    counts = Counter(node.count(names.GPU) for node in nodes)
+    present = max(counts, key=lambda gpus: (counts[gpus], gpus))
+    if present <= recipe.gpus_per_node:
+        return None
+    found = f"gpusPerNode is {recipe.gpus_per_node}, and the nodes have {present} GPUs"
+    if not recipe.traits.needs_whole_node:
+        findings.note(
+            f"{recipe.category}: {found}; the rest go untested.", "GPUsLeftOut", warning=True
+        )
+    elif own and own.gpus_per_node:
+        message = f"{found}. DCGM fails in a pod that holds only some; remove gpusPerNode here."
+        findings.refuse(_GPUS, _INVALID, message, recipe.category)
+    else:
+        findings.note(f"{recipe.category}: {found}; requesting all, as DCGM needs the whole node.")
+        return present
+    return None
+
+
+def _with_gpus(spec: CertificationSpec, index: int, gpus: int) -> CertificationSpec:
+    categories = list(spec.categories)
+    options = (categories[index].options or Options()).model_copy(update={"gpus_per_node": gpus})
+    categories[index] = categories[index].model_copy(update={"options": options})
+    return spec.model_copy(update={"categories": categories})
+
+
+async def _exclusions(
+    recipe: Recipe,
+    options: Options,
+    owner: Owner,
+    scene: AdmissionContext,
+    survey: Survey,
+    findings: Findings,
+) -> dict[str, Exclusion]:
+    # Nodes of another platform than the one previewed cannot have its NICs.
+    skip = recipe.nic_resources if scene.fleet.real_platform else {}
+    if recipe.nic_resources and not skip:
+        findings.made.add(ConditionType.NETWORK_READY)
+
+    nodes, excluded = scene.candidates, {}
+    if recipe.dcgm_host:
+        wanted = (node.name for node in nodes)
+        excluded = await dcgm_checks.nodes_without_engine(
+            recipe.dcgm_host, wanted, owner.namespace, survey, findings
+        )
+    by_rack = _scale(recipe, options) == "intra-rack"
+    for node in nodes:
+        if by_rack and recipe.rack_key not in node.labels:
+            message = f"lacks the label {recipe.rack_key}, by which testScale: intra-rack groups"
+            excluded[node.name] = Exclusion(
+                reason=ExclusionReason.MISSING_TOPOLOGY_LABEL, message=message
+            )
+        if absence := fitness.unfit(node, recipe, scene.usage.get(node.name), skip):
+            excluded[node.name] = absence
+    return excluded
+
+
+def _group_size(
+    recipe: Recipe,
+    options: Options,
+    scale: TestScale,
+    crosses: bool,
+    scene: AdmissionContext,
+    excluded: Mapping[str, Exclusion],
+    findings: Findings,
+) -> int:
+    """The largest size that is allowed and fits. Reports the nodes left out, or refuses."""
+    targeted = len(scene.fleet.names)
+    usable = targeted - len(excluded)
+    asked = 1 if scale == "intra-node" else options.nodes_per_job or targeted
+    least = groups.smallest_size(recipe)
+    if least is None or least > min(asked, targeted):
+        found = f"nodesPerJob is {asked}" if asked < targeted else f"the target has {targeted}"
+        if least and options.nodes_per_job and asked < least:
+            found = f"nodesPerJob is {asked}"
+        raise CatalogError(
+            f"No group size is valid: the test needs {recipe.size_rule}, which takes "
+            f"{count(least or groups.MAX_GROUP + 1, 'node')}, and {found}. Raise it."
+        )
+
+    needed = max(least, 2 if crosses and targeted > 1 else 1)
+    _report(excluded, usable, needed, recipe.category, findings)
+    size = groups.largest_size(recipe, min(asked, usable)) or least
+    if scale == "intra-rack":
+        racks = Counter(n.labels.get(recipe.rack_key) for n in scene.candidates)
+        size = max((number for rack, number in racks.items() if rack), default=size)
+    elif options.nodes_per_job and size < asked and crosses:
+        findings.note(f"{recipe.category}: groups have {count(size, 'node')}, not {asked}.")
+    if size > groups.MAX_GROUP:
+        message = f"A group would have {size} nodes, and the limit is {groups.MAX_GROUP}."
+        findings.refuse(
+            _GPUS, Reason.TOO_MANY_NODES, f"{message} Set nodesPerJob.", recipe.category
+        )
+    return size
+
+
+def _report(
+    excluded: Mapping[str, Exclusion], usable: int, needed: int, category: str, findings: Findings
+) -> None:
+    by_check: dict[tuple[ConditionType, Reason], dict[str, Exclusion]] = {}
+    for name, absence in excluded.items():
+        check = _CHECK_OF.get(absence.reason, (_GPUS, Reason.TOO_FEW_NODES))
+        by_check.setdefault(check, {})[name] = absence
+
+    for (condition, reason), nodes in by_check.items():
+        which = fitness.describe(nodes)
+        if usable < needed:
+            message = (
+                f"{usable} of {usable + len(excluded)} nodes can run it, and it needs {needed}."
+            )
+            findings.refuse(condition, reason, f"{message} {which}.", category)
+        else:
+            message = f"{count(len(nodes), 'node')} left out. {which}."
+            findings.remark(condition, Reason.NODES_EXCLUDED, message, category)

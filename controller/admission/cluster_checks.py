@@ -1,0 +1,142 @@
+"""Whether the cluster has what the pods depend on, and would accept them."""
+
+from collections.abc import Sequence
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.errors import AlreadyExists, Forbidden, Invalid, NotFound
+from nvcre.api.kinds import Kind
+from nvcre.catalog.keys import with_ssh_key
+from nvcre.catalog.recipe import Recipe
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.tasks import in_bulk, together
+
+CHECK = ConditionType.CLUSTER_READY
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+async def check_installation(namespace: str, survey: Survey, findings: Findings) -> bool:
+    """Returns whether a dry run of pods would say anything more."""
+
+    async def argo() -> bool:
+        with findings.checking(CHECK, "whether Argo Workflows is installed"):
+            if not await survey.serves(kinds.WORKFLOW):
+                message = f"The CRD {kinds.WORKFLOW.resource} is missing."
+                advice = "Install Argo Workflows 3.7 or newer."
+                findings.refuse(CHECK, Reason.ARGO_NOT_INSTALLED, f"{message} {advice}")
+        return True
+
+    async def enabled() -> bool:
+        with findings.checking(CHECK, f"whether the namespace {namespace} is enabled"):
+            if await survey.get(kinds.SERVICE_ACCOUNT, names.RUNNER, namespace) is None:
+                _not_enabled(namespace, f"it has no ServiceAccount {names.RUNNER}", findings)
+                return False
+        return True
+
+    return all(await together(argo(), enabled()))
+
+
+async def check_dependencies(
+    recipe: Recipe, namespace: str, survey: Survey, findings: Findings
+) -> None:
+    def missing(message: str) -> None:
+        findings.refuse(CHECK, Reason.DEPENDENCY_NOT_FOUND, message, recipe.category)
+
+    async def exists(kind: Kind, name: str, advice: str) -> None:
+        with findings.checking(CHECK, f"the {kind.name} {name}"):
+            if await survey.get(kind, name) is None:
+                missing(f"The {kind.name} {name} does not exist. {advice}.")
+
+    async def compute_domains() -> None:
+        with findings.checking(CHECK, "whether NVIDIA's DRA driver is installed"):
+            if not await survey.serves(kinds.COMPUTE_DOMAIN):
+                missing(
+                    f"The CRD {kinds.COMPUTE_DOMAIN.resource} is missing, and these GPUs need a "
+                    "ComputeDomain. Install NVIDIA's DRA driver for GPUs."
+                )
+
+    async def storage(name: str | None) -> None:
+        with findings.checking(CHECK, "the StorageClass of the checkpoint volume"):
+            classes = [item["metadata"] for item in await survey.all(kinds.STORAGE_CLASS)]
+            default = any(c.get("annotations", {}).get(_DEFAULT_CLASS) == "true" for c in classes)
+            if not (any(c["name"] == name for c in classes) if name else default):
+                problem = f"no StorageClass {name}" if name else "no default StorageClass"
+                missing(
+                    f"There is {problem} for the checkpoint volume. "
+                    "Set storageClassName to a class that offers ReadWriteMany."
+                )
+
+    async def pull_secret(name: str) -> None:
+        with findings.checking(CHECK, f"the pull secret {name}"):
+            if not await _secret_exists(name, namespace, survey):
+                advice = "Create it, or correct imagePullSecrets"
+                missing(f"The pull secret {namespace}/{name} does not exist. {advice}.")
+
+    checks = [
+        exists(kinds.DEVICE_CLASS, name, "Install the DRA driver that provides it")
+        for name in recipe.device_classes
+    ]
+    checks += map(pull_secret, recipe.pull_secrets)
+    if name := recipe.priority_class_name:
+        checks.append(exists(kinds.PRIORITY_CLASS, name, "Create it, or change priorityClassName"))
+    if recipe.compute_domain:
+        checks.append(compute_domains())
+    if recipe.storage:
+        checks.append(storage(recipe.storage.class_name))
+    await together(*checks)
+
+
+async def check_accepted(
+    objects: Sequence[Object], category: str, survey: Survey, findings: Findings
+) -> None:
+    """A dry run passes through validation, Pod Security, quotas and webhooks."""
+
+    async def attempt(obj: Object) -> None:
+        kind, metadata = Kind.of(obj), obj["metadata"]
+        what = f"the {kind.name} {metadata.get('name') or metadata.get('generateName')}"
+        if kind == kinds.POD:
+            what = f"the {metadata['labels'][names.ROLE]} pod"
+        try:
+            await survey.dry_run(with_ssh_key(obj) if kind == kinds.SECRET else obj)
+        except (AlreadyExists, NotFound):
+            return  # A missing namespace or CRD has a check of its own.
+        except (Forbidden, Invalid) as error:
+            if not (isinstance(error, Forbidden) and error.lacks_right):
+                message = (
+                    f"The API server would refuse {what}: {error}. Change the option named, or "
+                    f"the Pod Security level, quota or policy of {metadata['namespace']}."
+                )
+                over_quota = isinstance(error, Forbidden) and error.over_quota
+                findings.refuse(CHECK, Reason.OBJECT_REFUSED, message, category, over_quota)
+            elif survey.preview or kind == kinds.POD:
+                message = f"Not checked: whether a {kind.name} would be accepted ({error})."
+                findings.remark(CHECK, Reason.NOT_CHECKED, message)
+            else:
+                _not_enabled(metadata["namespace"], "the controller may not write there", findings)
+
+    await in_bulk(map(attempt, objects))
+
+
+async def _secret_exists(name: str, namespace: str, survey: Survey) -> bool:
+    """Found by a dry run of creating it, which takes no right to read Secrets."""
+    metadata = {"name": name, "namespace": namespace}
+    try:
+        await survey.dry_run({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+    except AlreadyExists:
+        return True
+    except Invalid as error:
+        raise Forbidden(str(error)) from None
+    except NotFound:
+        return False
+    return False
+
+
+def _not_enabled(namespace: str, cause: str, findings: Findings) -> None:
+    findings.refuse(
+        CHECK,
+        Reason.NAMESPACE_NOT_ENABLED,
+        f"The namespace {namespace} is not enabled for Certifications: {cause}. "
+        "Add it to the chart's rbac.runNamespaces, or use a namespace that is listed there.",
+    )

@@ -1,0 +1,113 @@
+"""Builds one group of each category, finds its network, and puts its objects to the server."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nvcre.api import names
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.errors import Forbidden
+from nvcre.catalog.recipe import CatalogError
+from nvcre.controller.admission import cluster_checks, networks
+from nvcre.controller.admission.category import AdmissionContext, Request
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.networks import Detected
+from nvcre.controller.model.records import Batch, Group, Owner, PlannedCategory, Round
+from nvcre.controller.rounds.batches import Builder, SentinelLeft
+from nvcre.controller.tasks import together
+
+
+@contextmanager
+def building(category: str, findings: Findings) -> Iterator[None]:
+    try:
+        yield
+    except (CatalogError, SentinelLeft) as error:
+        reason = Reason.WORKFLOW_VALIDATION_FAILED
+        findings.refuse(ConditionType.SPEC_VALID, reason, str(error), category)
+
+
+@dataclass
+class DryRun:
+    request: Request
+    scene: AdmissionContext
+    findings: Findings
+    now: datetime
+    detected: dict[int, Detected] = field(default_factory=dict)
+    """By the index of the category that attaches the network."""
+
+    async def check_pods(self, index: int, category: PlannedCategory) -> PlannedCategory:
+        """Returns the category, which then knows whether it needs a network detected."""
+        findings, survey = self.findings, self.scene.survey
+        recipe, namespace = category.recipe, self.request.owner.namespace
+        # Under a fixed name, so that like Certifications of one moment share their dry runs.
+        builder = Builder(Owner("dry-run", namespace, "dry-run"), index, category)
+        sample = self._sample(builder)
+        if builder.asks_for_network(sample):
+            category = category.model_copy(update={"detects_network": True})
+            self.detected[index] = await self._network(category)
+            sample = sample.model_copy(update={"network": self.detected[index].network})
+        if survey is None:
+            return category
+
+        attachments = self.request.spec.options_for(index).network_attachments or []
+        await networks.check_attachments(attachments, namespace, survey, findings)
+        if self.scene.accepts_pods:
+            pods = builder.sample_pods(sample)
+            if self.scene.fleet.real_platform or findings.concern(networks.CHECK):
+                # A webhook would refuse a pod whose NAD is missing, and so hide the real finding.
+                for pod in pods:
+                    pod["metadata"].get("annotations", {}).pop(names.NETWORKS, None)
+            await together(
+                cluster_checks.check_dependencies(recipe, namespace, survey, findings),
+                cluster_checks.check_accepted(pods, recipe.category, survey, findings),
+            )
+        return category
+
+    async def check_surroundings(self, categories: Sequence[PlannedCategory]) -> None:
+        """One object of each other kind. It comes last, as validating a Workflow is slow."""
+        first_of_kind: dict[object, Object] = {}
+        for index, category in enumerate(categories):
+            builder = Builder(self.request.owner, index, category)
+            with building(category.recipe.category, self.findings):
+                for obj in builder.objects(self._sample(builder)):
+                    first_of_kind.setdefault(obj["kind"], obj)
+        if survey := self.scene.survey:
+            objects = list(first_of_kind.values())
+            await cluster_checks.check_accepted(objects, "", survey, self.findings)
+
+    def _sample(self, builder: Builder) -> Batch:
+        nodes = self.scene.fleet.names[: min(builder.category.group_size, 2)]
+        detected = self.detected.get(builder.index)
+        network = detected.network if detected else None
+        return builder.batches(Round("test", [Group(nodes=nodes)]), 0, network, {}, self.now)[0]
+
+    async def _network(self, category: PlannedCategory) -> Detected:
+        """The detected network, or else a stand-in with a finding or a note that says so."""
+        findings, survey = self.findings, self.scene.survey
+        name, resource = category.recipe.category, category.recipe.network_resource or ""
+        sought = f"NetworkAttachmentDefinition annotated {networks.sought(resource)}"
+        default = f"The RDMA network is shown as {networks.PREVIEW_NETWORK}, a default."
+        if survey is None:
+            message = f"The controller uses the {sought}; --dry-run shows the real one."
+            findings.note(f"{default} {message}")
+        elif elsewhere := self.scene.fleet.real_platform:
+            findings.note(f"{default} The nodes are on {elsewhere}.", warning=True)
+        else:
+            findings.made.add(networks.CHECK)
+            try:
+                detected = await networks.detect(survey, self.request.owner.namespace, resource)
+            except networks.NoNetwork as error:
+                reason = Reason.SECONDARY_NETWORK_DETECTION_FAILED
+                findings.refuse(networks.CHECK, reason, str(error), name)
+            except Forbidden:
+                message = "Not checked: your credentials cannot list NetworkAttachmentDefinitions."
+                message += f" {default} The controller detects it with its own."
+                findings.remark(networks.CHECK, Reason.NOT_CHECKED, message)
+            else:
+                if detected.choice:
+                    findings.note(detected.choice)
+                findings.note(f"The RDMA network is {detected.network}, the {sought}.")
+                return detected
+        return Detected(networks.PREVIEW_NETWORK, resource)

@@ -1,0 +1,218 @@
+"""Admission: builds and checks every category before anything runs.
+
+The controller and `nvcre render` both call `admit`, so a preview is what will run.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+
+from nvcre import __version__
+from nvcre.api.conditions import Reason
+from nvcre.catalog.recipe import CatalogError, Site
+from nvcre.catalog.resolve import OTHER_GPU
+from nvcre.controller.admission import cluster_checks, nics, targets
+from nvcre.controller.admission.category import AdmissionContext, Request, plan_category
+from nvcre.controller.admission.dry_run import DryRun, building
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.networks import Detected
+from nvcre.controller.admission.spec_checks import check_spec
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.admission.targets import Fleet, Overrides
+from nvcre.controller.admission.usage import ManyPods, usage_by_node
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Plan, PlannedCategory, PlannedNode
+from nvcre.controller.rounds import fitness
+from nvcre.controller.tasks import together
+
+QUICK_PODS = 1000
+"""So many can be read within the second that a refusal may take."""
+_DRIVER = "nvidia.com/cuda.driver-version.full"
+_NO_OVERRIDES = Overrides()
+
+
+@dataclass
+class Admission:
+    findings: Findings = field(default_factory=Findings)
+    plan: Plan | None = None
+    """None if the run is refused, or if no node matches."""
+    networks: dict[int, Detected] = field(default_factory=dict)
+    """By the index of the category that attaches it."""
+
+
+async def admit(
+    request: Request, survey: Survey, now: datetime, overrides: Overrides = _NO_OVERRIDES
+) -> Admission:
+    """Passing errors are raised; they are never a finding.
+
+    A busy cluster's pods take long to read, so a refusal that stands without them comes first.
+    """
+    if not (survey.preview or request.spec.target.max_nodes):
+        with suppress(ManyPods):
+            return await _admit(request, survey, now, overrides, most_pods=QUICK_PODS)
+        early = await _admit(request, survey, now, overrides, most_pods=0)
+        # A group shrinks by the nodes that are in use.
+        if any(each.reason != Reason.TOO_MANY_NODES for each in early.findings.refusals):
+            return early
+    return await _admit(request, survey, now, overrides)
+
+
+async def _admit(
+    request: Request,
+    survey: Survey,
+    now: datetime,
+    overrides: Overrides,
+    most_pods: int | None = None,
+) -> Admission:
+    admission = Admission()
+    findings, target = admission.findings, request.spec.target
+    indexes = check_spec(request.spec, request.catalog, findings)
+    nodes = targets.select(target, survey.nodes)
+    usage: dict[str, fitness.Usage] = {}
+
+    async def find_usage() -> None:
+        what = "whether other pods hold the GPUs"
+        if most_pods == 0:
+            message = f"Not checked: {what}, as they are many and the run is refused anyway."
+            findings.remark(targets.CHECK, Reason.NOT_CHECKED, message)
+        elif nodes:
+            with findings.checking(targets.CHECK, what):
+                read = partial(usage_by_node, survey, most_pods)
+                usage.update(await survey.once(("usage", most_pods), read))
+
+    installation = cluster_checks.check_installation(request.owner.namespace, survey, findings)
+    enabled, _ = await together(installation, find_usage())
+    if not nodes:
+        return admission
+    fleet = await targets.identify(target, nodes, request.catalog, survey, overrides, findings)
+    if fleet is None:
+        return admission
+
+    if target.max_nodes and len(fleet.names) > target.max_nodes:
+        fleet = await _first_usable(target.max_nodes, request, indexes, fleet, survey, usage)
+    scene = await _scene(request, fleet, survey, usage, findings)
+    await _plan(admission, request, indexes, replace(scene, accepts_pods=bool(enabled)), now)
+    return admission
+
+
+async def admit_offline(request: Request, fleet: Fleet, now: datetime) -> Admission:
+    """With no cluster to ask, only the spec is checked."""
+    admission = Admission()
+    indexes = check_spec(request.spec, request.catalog, admission.findings)
+    scene = await _scene(request, fleet, None, {}, admission.findings)
+    await _plan(admission, request, indexes, scene, now)
+    return admission
+
+
+async def _plan(
+    admission: Admission,
+    request: Request,
+    indexes: Sequence[int],
+    scene: AdmissionContext,
+    now: datetime,
+) -> None:
+    findings, fleet = admission.findings, scene.fleet
+    rehearsal = DryRun(request, scene, findings, now, admission.networks)
+
+    async def plan_and_check(index: int) -> PlannedCategory | None:
+        with building(request.spec.categories[index].name, findings):
+            category = await plan_category(request, index, scene, findings)
+            return await rehearsal.check_pods(index, category)
+        return None
+
+    categories = [each for each in await together(*map(plan_and_check, indexes)) if each]
+    if not findings.refusals:
+        await rehearsal.check_surroundings(categories)
+    if findings.refusals:
+        return
+    admission.plan = Plan(
+        admitted_at=now,
+        nvcre_version=__version__,
+        platform=fleet.platform,
+        architecture=fleet.architecture,
+        product=fleet.product,
+        fabric=scene.site.fabric,
+        nodes=_frozen_nodes(fleet, categories),
+        categories=categories,
+        checks=findings.conditions(now),
+    )
+
+
+async def _scene(
+    request: Request,
+    fleet: Fleet,
+    survey: Survey | None,
+    usage: dict[str, fitness.Usage],
+    findings: Findings,
+) -> AdmissionContext:
+    absences = ((node.name, fitness.unavailable(node, request.spec.target)) for node in fleet.nodes)
+    unavailable = {name: absence for name, absence in absences if absence} | dict(fleet.excluded)
+    scene = AdmissionContext(
+        fleet,
+        Site(platform=fleet.platform, architecture=fleet.architecture),
+        survey,
+        usage,
+        unavailable,
+    )
+    if fleet.architecture not in request.catalog.architectures:
+        message = f"The catalog does not know the GPU {fleet.architecture}: unless set, "
+        message += f"gpusPerNode is {OTHER_GPU.gpus_per_node} and "
+        message += f"mlnxPerNode is {OTHER_GPU.mlnx_per_node}."
+        findings.note(message, "GPUArchitectureDefaults", warning=True)
+    if fleet.real_platform:
+        message = f"The nodes are on {fleet.real_platform}, so what {fleet.platform} needs of"
+        findings.note(f"{message} their network was not checked.", warning=True)
+
+    accepted = request.catalog.fabrics(fleet.platform, fleet.architecture)
+    asked: str | None = request.spec.fabric
+    asked = asked if nics.accept_fabric(asked, accepted, scene.site, findings) else None
+    fabric = asked or next(iter(accepted), None)
+    if survey and not fleet.real_platform:
+        fabric = await nics.detect_fabric(asked, accepted, scene.candidates, survey, findings)
+    return replace(scene, site=scene.site.model_copy(update={"fabric": fabric}))
+
+
+async def _first_usable(
+    limit: int,
+    request: Request,
+    indexes: Sequence[int],
+    fleet: Fleet,
+    survey: Survey,
+    usage: dict[str, fitness.Usage],
+) -> Fleet:
+    """A trial plan shows which nodes every category can use."""
+    scene = await _scene(request, fleet, survey, usage, Findings())
+    unusable: set[str] = set()
+    for index in indexes:
+        with suppress(CatalogError):
+            unusable.update((await plan_category(request, index, scene, Findings())).excluded)
+    kept = set(sorted(fleet.names, key=lambda name: name in unusable)[:limit])
+    return replace(
+        fleet,
+        nodes=[node for node in fleet.nodes if node.name in kept],
+        excluded={name: absence for name, absence in fleet.excluded.items() if name in kept},
+    )
+
+
+def _frozen_nodes(fleet: Fleet, categories: Sequence[PlannedCategory]) -> list[PlannedNode]:
+    keys = {
+        key
+        for category in categories
+        for key in (*category.topology_keys, category.recipe.rack_key, category.recipe.packing_key)
+        if key
+    }
+    known = {node.name: node for node in fleet.nodes}
+    nodes = (known.get(name) or Node(name, "", {}, {}) for name in fleet.names)
+    return [
+        PlannedNode(
+            name=node.name,
+            uid=node.uid,
+            provider_id=node.provider_id,
+            system_uuid=node.system_uuid,
+            driver=node.labels.get(_DRIVER, ""),
+            topology={key: node.labels[key] for key in sorted(keys) if key in node.labels},
+        )
+        for node in nodes
+    ]

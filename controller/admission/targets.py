@@ -1,0 +1,188 @@
+"""Which nodes a target selects, and which platform and GPU they are."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.errors import Forbidden, NotFound
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.target import Target
+from nvcre.api.text import count, listing
+from nvcre.catalog.load import Catalog, architecture_of
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Exclusion
+
+CHECK = ConditionType.GPUS_READY
+MAX_NODES = 10_000
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a preview says in place of what the nodes do."""
+
+    platform: str | None = None
+    architecture: str | None = None
+
+
+@dataclass(frozen=True)
+class Fleet:
+    platform: str
+    architecture: str
+    product: str
+    nodes: Sequence[Node]
+    """By name, including those in `excluded` that exist."""
+    excluded: Mapping[str, Exclusion] = field(default_factory=dict)
+    """Nodes that no category can use."""
+    real_platform: str | None = None
+    """What the nodes say, where a preview overrides it."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return sorted({node.name for node in self.nodes} | self.excluded.keys())
+
+
+def select(target: Target, nodes: Iterable[Node]) -> list[Node]:
+    wanted = set(target.node_names or ())
+    labels = (target.node_selector or {}).items()
+    expressions, taints = target.match_expressions, target.taint_selectors
+    chosen = (
+        node
+        for node in nodes
+        if node.has_gpus
+        and (not wanted or node.name in wanted)
+        and labels <= node.labels.items()
+        and (not expressions or all(each.holds(node.labels) for each in expressions))
+        and (not taints or all(any(map(taint.selects, node.taints)) for taint in taints))
+    )
+    return sorted(chosen, key=lambda node: node.name)
+
+
+def no_match(target: Target) -> str:
+    shown = target.wire()
+    if target.node_names:
+        shown["nodeNames"] = listing(target.node_names)
+    return (
+        f"No node has the label {names.GPU_PRESENT}=true and matches spec.target "
+        f"{json.dumps(shown)}. Compare it with `kubectl get nodes --show-labels`."
+    )
+
+
+def refuse_no_match(target: Target, findings: Findings) -> None:
+    findings.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, no_match(target))
+
+
+async def identify(
+    target: Target,
+    nodes: Sequence[Node],
+    catalog: Catalog,
+    survey: Survey,
+    overrides: Overrides,
+    findings: Findings,
+) -> Fleet | None:
+    """None if the nodes make no fleet that can be tested."""
+    findings.made.add(CHECK)
+    if min(len(nodes), target.max_nodes or len(nodes)) > MAX_NODES:
+        message = f"The target has {len(nodes)} nodes, and a Certification holds {MAX_NODES}."
+        findings.refuse(CHECK, Reason.TOO_MANY_NODES, f"{message} Split it with nodeSelector.")
+        return None
+
+    platforms = {catalog.platform_of(n.provider_id, n.labels): n.name for n in reversed(nodes)}
+    if len(platforms) > 1 and not overrides.platform:
+        found = listing(f"{platform} ({node})" for platform, node in platforms.items())
+        message = f"The target's nodes are on several platforms: {found}. Select one of them."
+        findings.refuse(CHECK, Reason.HETEROGENEOUS_PLATFORM, message)
+        return None
+
+    products = await _products(nodes, survey)
+    votes = Counter(map(architecture_of, products.values()))
+    architecture = overrides.architecture or next((name for name, _ in votes.most_common(1)), None)
+    if architecture is None:
+        message = (
+            f"No target node ({listing(node.name for node in nodes)}) has the label "
+            f"{names.GPU_PRODUCT}, so the GPU is unknown. Run NVIDIA's GPU Feature Discovery."
+        )
+        findings.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, message)
+        return None
+
+    excluded = _unmatched_names(target, survey.nodes)
+    if not overrides.architecture or architecture in votes:
+        excluded |= _other_gpus(nodes, products, architecture, votes[architecture])
+    product = next((p for p in products.values() if architecture_of(p) == architecture), "")
+    platform = overrides.platform or next(iter(platforms))
+    real = None if platform in platforms else listing(platforms)
+    return Fleet(platform, architecture, product, nodes, excluded, real)
+
+
+def _other_gpus(
+    nodes: Sequence[Node], products: Mapping[str, str], architecture: str, votes: int
+) -> dict[str, Exclusion]:
+    return {
+        node.name: Exclusion(
+            reason=ExclusionReason.OTHER_ARCHITECTURE,
+            message=f"has {products.get(node.name) or f'no label {names.GPU_PRODUCT}'}, while the "
+            f"run is for {architecture} ({count(votes, 'node')}); certify it separately",
+        )
+        for node in nodes
+        if node.name not in products or architecture_of(products[node.name]) != architecture
+    }
+
+
+def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Exclusion]:
+    if not target.node_names:
+        return {}
+    known = {node.name: node for node in nodes}
+    missing = "is in nodeNames, but there is no such node; check the spelling"
+    no_gpus = f"is in nodeNames, but lacks the label {names.GPU_PRESENT}=true"
+    return {
+        name: Exclusion(
+            reason=ExclusionReason.NODE_NOT_FOUND, message=no_gpus if name in known else missing
+        )
+        for name in target.node_names
+        if name not in known or not known[name].has_gpus
+    }
+
+
+async def _products(nodes: Sequence[Node], survey: Survey) -> dict[str, str]:
+    """Each node's GPU product: from its label, else from what the DRA driver publishes."""
+    published: dict[str, str] = {}
+    if any(names.GPU_PRODUCT not in node.labels for node in nodes):
+        with suppress(Forbidden):
+            for name, devices in (await dra_devices(survey, "gpu.nvidia.com")).items():
+                for device in devices:
+                    if device.get("type") != "vfio" and (product := device.get("productName")):
+                        published[name] = "-".join(re.sub(r"[^-\w. ]", "", product).split())
+    found = ((n.name, n.labels.get(names.GPU_PRODUCT) or published.get(n.name)) for n in nodes)
+    return {name: product for name, product in found if product}
+
+
+async def dra_devices(survey: Survey, driver: str) -> dict[str, list[dict[str, str]]]:
+    """By node, the text attributes of each device that a DRA driver currently publishes."""
+
+    async def ask() -> dict[str, list[dict[str, str]]]:
+        pools: dict[tuple[str, str], dict[int, list[dict[str, str]]]] = {}
+        with suppress(NotFound):
+            async for item in survey.scan(kinds.RESOURCE_SLICE, fields=f"spec.driver={driver}"):
+                spec = item["spec"]
+                pool = pools.setdefault((spec.get("nodeName", ""), spec["pool"]["name"]), {})
+                devices = pool.setdefault(spec["pool"]["generation"], [])
+                devices += map(_attributes, spec.get("devices") or [])
+        by_node: dict[str, list[dict[str, str]]] = {}
+        for (node, _), generations in pools.items():
+            by_node.setdefault(node, []).extend(generations[max(generations)])
+        return by_node
+
+    return await survey.once(("devices", driver), ask)
+
+
+def _attributes(device: Object) -> dict[str, str]:
+    attributes = (device.get("attributes") or {}).items()
+    return {name: value["string"] for name, value in attributes if "string" in value}

@@ -1,0 +1,51 @@
+"""What other pods hold on the GPU nodes."""
+
+from collections import defaultdict
+from decimal import Decimal
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.quantities import quantity
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.rounds.fitness import Usage
+
+_PLACED = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+
+
+class ManyPods(Exception):
+    """There are more than the caller would wait for."""
+
+
+async def usage_by_node(survey: Survey, most_pods: int | None = None) -> dict[str, Usage]:
+    """Pods of other Certifications do not count, since Certifications take turns."""
+    nodes = {node.name for node in survey.nodes if node.has_gpus}
+    usage: dict[str, Usage] = defaultdict(Usage)
+    read = 0
+    async for pod in survey.scan(kinds.POD, fields=_PLACED):
+        if most_pods is not None and (read := read + 1) > most_pods:
+            raise ManyPods
+        metadata, node = pod["metadata"], pod["spec"]["nodeName"]
+        if node not in nodes or names.CERTIFICATION_UID in metadata.get("labels", {}):
+            continue
+        for resource, amount in _requests(pod["spec"]).items():
+            usage[node].amounts[resource] += amount
+            if "/" in resource and amount:
+                usage[node].holders[resource].append(f"{metadata['namespace']}/{metadata['name']}")
+    return dict(usage)
+
+
+def _requests(spec: Object) -> dict[str, Decimal]:
+    """As the scheduler counts them: init containers run alone, unless they are sidecars."""
+    total: dict[str, Decimal] = defaultdict(Decimal)
+    peak: dict[str, Decimal] = defaultdict(Decimal)
+    init = spec.get("initContainers", [])
+    for position, container in enumerate([*init, *spec["containers"]]):
+        lasts = position >= len(init) or container.get("restartPolicy") == "Always"
+        for resource, amount in container.get("resources", {}).get("requests", {}).items():
+            peak[resource] = max(peak[resource], total[resource] + quantity(amount))
+            total[resource] += quantity(amount) if lasts else 0
+    for resource, amount in spec.get("resources", {}).get("requests", {}).items():
+        peak[resource] = quantity(amount)
+    for resource, amount in spec.get("overhead", {}).items():
+        peak[resource] += quantity(amount)
+    return peak

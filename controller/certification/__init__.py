@@ -1,0 +1,1 @@
+"""Reconciles Certifications: the I/O around the decisions of the folders below it."""

@@ -1,0 +1,57 @@
+"""Deletes a Certification's Workflows and pods, and waits until they are gone."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from nvcre.api import kinds, names
+from nvcre.api.errors import Forbidden, NotFound
+from nvcre.api.kinds import Kind
+from nvcre.api.text import listing
+from nvcre.controller.admission.findings import Note
+from nvcre.controller.certification.workflows import release
+from nvcre.controller.certification.writer import CertificationWriter
+from nvcre.controller.kube.client import Client
+from nvcre.controller.supervision.supervise import GIVE_UP
+from nvcre.controller.tasks import in_bulk
+
+_SETTLE = timedelta(seconds=1)
+_LONGEST = timedelta(minutes=10)
+
+
+async def clear(client: Client, handle: CertificationWriter, now: datetime) -> datetime | None:
+    """Returns when to look again, or None once the pods are gone or given up on.
+
+    The garbage collector takes the rest afterwards, so no ComputeDomain goes from under a pod.
+    """
+    workflows = await _delete_all(client, handle, kinds.WORKFLOW)
+    pods = await _delete_all(client, handle, kinds.POD)
+    # Argo may be in the middle of making a pod for a Workflow that was there a moment ago.
+    waits = [due + GIVE_UP if due else now + _SETTLE for due in pods.values()]
+    waits += [now + _SETTLE for due in workflows.values() if due is None]
+    deleted = handle.metadata.get("deletionTimestamp")
+    limit = (datetime.fromisoformat(deleted) if deleted else now) + _LONGEST
+    if now < (until := min(max(waits, default=now), limit)):
+        return until
+
+    if pods:
+        message = f"Gave up waiting for the pods {listing(pods)}; their nodes do not answer."
+        await handle.publish(Note(message, "PodsLeft", warning=True))
+    return None
+
+
+async def _delete_all(
+    client: Client, handle: CertificationWriter, kind: Kind
+) -> dict[str, datetime | None]:
+    """Those that still existed, each with the end of its grace period if it was already going."""
+    owner, found = handle.owner, {}
+    # A namespace that is being deleted takes the controller's rights with it.
+    with suppress(Forbidden, NotFound):
+        async for item in client.items(kind, owner.namespace, labels=owner.selector):
+            if names.UNRECORDED in item["metadata"].get("finalizers", ()):
+                await release(client, owner.namespace, item["metadata"]["name"])
+            due = item["metadata"].get("deletionTimestamp")
+            found[item["metadata"]["name"]] = datetime.fromisoformat(due) if due else None
+        await in_bulk(
+            client.delete(kind, n, owner.namespace) for n, due in found.items() if not due
+        )
+    return found

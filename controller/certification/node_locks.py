@@ -1,0 +1,76 @@
+"""Certifications that share a node run one after another, oldest first."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from nvcre.api.base import Object
+from nvcre.api.target import Target
+from nvcre.api.text import listing
+from nvcre.controller.admission import targets
+from nvcre.controller.cluster_cache import ClusterCache, has_finalizer
+from nvcre.controller.kube.cache import Key
+from nvcre.controller.model.records import Owner, Plan
+
+
+def nodes_used(plan: Plan) -> set[str]:
+    unused = set.intersection(*(set(category.excluded) for category in plan.categories))
+    return {node.name for node in plan.nodes} - unused
+
+
+class NodeLocks:
+    """Nothing here awaits, so two admissions cannot both find a node free."""
+
+    def __init__(self, world: ClusterCache, wake: Callable[[Key], None]) -> None:
+        self._world, self._wake = world, wake
+        self._claims: dict[str, set[str]] = {}
+        self._waiting: dict[Owner, set[str]] = {}
+
+    def take(self, owner: Owner, nodes: set[str]) -> str | None:
+        """Claim the nodes, or say whom the Certification waits for."""
+        if blocker := self._blocker(owner, nodes):
+            self.release(owner.uid)
+            self._waiting[owner] = nodes
+        else:
+            self.resume(owner, nodes)
+        return blocker
+
+    def still_waiting(self, owner: Owner) -> str | None:
+        return self._blocker(owner, self._waiting[owner]) if owner in self._waiting else None
+
+    def resume(self, owner: Owner, nodes: set[str]) -> None:
+        self.release(owner.uid)
+        self._claims[owner.uid] = nodes
+
+    def release(self, uid: str) -> None:
+        self._claims.pop(uid, None)
+        self._waiting = {owner: n for owner, n in self._waiting.items() if owner.uid != uid}
+        for owner in self._waiting:
+            self._wake((owner.namespace, owner.name))
+
+    def _blocker(self, owner: Owner, nodes: set[str]) -> str | None:
+        older = True
+        for certification in self._world.unfinished():
+            other = Owner.of(certification)
+            older = older and other != owner
+            ahead = older or other.uid in self._claims or has_finalizer(certification)
+            if (
+                other != owner
+                and ahead
+                and (shared := nodes & self._nodes_of(other, certification))
+            ):
+                return (
+                    f"Waiting for the Certification {other.namespace}/{other.name}, which also "
+                    f"uses {listing(shared, 3)}. Cancel or delete it to go first."
+                )
+        return None
+
+    def _nodes_of(self, owner: Owner, certification: Object) -> set[str]:
+        """Until it has been planned, all that its target selects."""
+        if (known := self._claims.get(owner.uid) or self._waiting.get(owner)) is not None:
+            return known
+        with suppress(ValidationError):
+            target = Target.stored(certification["spec"]["target"])
+            return {node.name for node in targets.select(target, self._world.nodes.items.values())}
+        return set()

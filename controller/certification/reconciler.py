@@ -1,0 +1,261 @@
+"""One pass over one Certification: admit it, refuse it, move it on, or let it go."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from time import time
+
+from nvcre.api import kinds
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.conditions import Reason, is_finished
+from nvcre.api.errors import ApiError, Unavailable
+from nvcre.api.quantities import after, seconds
+from nvcre.controller.admission import planner, targets
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.findings import Findings, Note
+from nvcre.controller.admission.spec_checks import parse_spec
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.certification import deletion
+from nvcre.controller.certification.node_locks import NodeLocks, nodes_used
+from nvcre.controller.certification.run import Run
+from nvcre.controller.certification.workflows import Workflows
+from nvcre.controller.certification.writer import CertificationWriter
+from nvcre.controller.cluster_cache import ClusterCache, has_finalizer
+from nvcre.controller.kube.cache import Key
+from nvcre.controller.kube.client import Client
+from nvcre.controller.ledger import LedgerStore
+from nvcre.controller.model.records import Ledger
+from nvcre.controller.node_marks.reconciler import Marks
+from nvcre.controller.queue import Requeue
+from nvcre.controller.results import verdict
+from nvcre.controller.settings import Settings
+from nvcre.controller.supervision.actions import Stop
+
+NODE_WAIT = timedelta(minutes=5)
+_SURVEY_SECONDS = 1
+_LEDGER_LOST = Stop(
+    Reason.LEDGER_LOST,
+    "ConfigMaps that record this run were deleted, so it cannot go on without repeating tests. "
+    "Create the Certification again.",
+)
+_SKEW = Stop(
+    Reason.VERSION_SKEW,
+    "A later release of nvcre began this run, and this one cannot go on with it. "
+    "Upgrade the controller, and create the Certification again.",
+)
+
+
+class _Skew(Exception):
+    pass
+
+
+class Reconciler:
+    def __init__(
+        self,
+        client: Client,
+        world: ClusterCache,
+        settings: Settings,
+        marks: Marks | None,
+        wake: Callable[[Key], None],
+    ) -> None:
+        self._client, self._world, self._settings, self._marks = client, world, settings, marks
+        self._turns = NodeLocks(world, wake)
+        self._runs: dict[str, Run] = {}
+        self._surveys: deque[Survey] = deque()
+        self._concluded: set[str] = set()
+        """Those whose verdict the cache does not show yet."""
+        world.on_release = self._forget
+
+    async def reconcile(self, key: Key, woken: float) -> Requeue:
+        if (certification := self._world.certifications.items.get(key)) is None:
+            return Requeue()
+        uid, now = certification["metadata"]["uid"], datetime.now(UTC)
+        if uid in self._concluded:
+            return Requeue()
+
+        # A run is put back only after a pass without error; otherwise it is read afresh.
+        run = self._runs.pop(uid, None)
+        handle = run.handle if run else CertificationWriter(self._client, certification)
+        handle.refresh(certification)
+        try:
+            moment = await self._pass(handle, run, woken, now)
+        except Exception as error:
+            if not isinstance(error, ApiError) and not is_finished(handle.object):
+                message = f"The controller raised {type(error).__name__}; see its log. It retries."
+                phase = verdict.in_progress(Reason.CONTROLLER_ERROR, message)
+                with suppress(ApiError):
+                    await handle.write_status(phase, [], now)
+            raise
+        if (
+            is_finished(handle.object)
+            and not has_finalizer(handle.object)
+            and self._world.knows(uid)
+        ):
+            self._concluded.add(uid)
+
+        # A pass costs time by the node, so a large run takes its pods' events in bulk.
+        nodes = handle.object.get("status", {}).get("nodes", {}).get("total", 0)
+        rest = min(2, nodes // 128 / 4)
+        return Requeue(max(0, moment.timestamp() - time()) if moment else None, rest)
+
+    async def _pass(
+        self, handle: CertificationWriter, run: Run | None, woken: float, now: datetime
+    ) -> datetime | None:
+        if "deletionTimestamp" in handle.metadata:
+            if not has_finalizer(handle.object):
+                return None
+            if retry_at := await deletion.clear(self._client, handle, now):
+                return retry_at
+            await handle.remove_finalizer()
+            return None
+        if is_finished(handle.object):
+            await handle.remove_finalizer()
+            return await self._expire(handle, now)
+
+        # Adopt before checking: no check may fail a Certification behind a running Workflow.
+        if run is None and (has_finalizer(handle.object) or handle.status.category_statuses):
+            try:
+                run = await self._resume(handle)
+            except _Skew:
+                return await self._abandon(handle, _SKEW, now)
+            if run is None and handle.status.category_statuses:
+                return await self._abandon(handle, _LEDGER_LOST, now)
+        if run is None:
+            admitted = await self._admit(handle, woken, now)
+            if not isinstance(admitted, Run):
+                return admitted
+            run = admitted
+
+        moment = await run.step(now)
+        if self._world.knows(handle.owner.uid):
+            self._runs[handle.owner.uid] = run
+        return moment
+
+    async def _resume(self, handle: CertificationWriter) -> Run | None:
+        store = LedgerStore(self._client, handle.owner)
+        ledger = await store.load()
+        reported = [category.rounds or 0 for category in handle.status.category_statuses or ()]
+        if ledger is None or not ledger.is_whole(reported):
+            return None
+        if not ledger.plan.is_known:
+            raise _Skew
+        self._turns.resume(handle.owner, nodes_used(ledger.plan))
+        await handle.add_finalizer()
+        return self._run(handle, CertificationSpec.stored(handle.object["spec"]), ledger, store)
+
+    async def _admit(
+        self, handle: CertificationWriter, woken: float, now: datetime
+    ) -> Run | datetime | None:
+        owner, findings = handle.owner, Findings()
+        deadline = verdict.deadline_of(handle.object)
+        if stop := verdict.stop_asked(handle.object, now):
+            await self._conclude(handle, stop, findings, now)
+            return None
+        if blocker := self._turns.still_waiting(owner):
+            await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
+            return deadline
+        if (spec := parse_spec(handle.object["spec"], findings)) is None:
+            await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+            return None
+
+        request = Request(owner, spec, self._settings.catalog, self._settings.installation)
+        admission = await planner.admit(request, self._survey_since(woken), now)
+        findings, plan = admission.findings, admission.plan
+
+        if plan is None and not findings.refusals:
+            if now < (until := handle.created + NODE_WAIT):
+                message = targets.no_match(spec.target)
+                message += f" Waiting for one until {until:%H:%M:%S}Z."
+                await self._wait(handle, Reason.WAITING_FOR_NODES, message, findings, now)
+                return min(until, deadline or until)
+            targets.refuse_no_match(spec.target, findings)
+        if findings.only_quota:
+            selected = targets.select(spec.target, self._world.nodes.items.values())
+            if blocker := self._turns.take(owner, {node.name for node in selected}):
+                await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, Findings(), now)
+                return deadline
+        if plan is None:
+            await self._conclude(handle, verdict.refusal(findings, now), findings, now)
+            return None
+        if blocker := self._turns.take(owner, nodes_used(plan)):
+            await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
+            return deadline
+
+        await handle.add_finalizer()
+        store = LedgerStore(self._client, owner)
+        await store.write_plan(plan)
+        handle.notes += [Note(str(remark), remark.reason, True) for remark in findings.remarks]
+        handle.notes += findings.notes
+        run = self._run(handle, spec, Ledger(plan), store)
+        run.detected = admission.networks
+        return run
+
+    def _survey_since(self, woken: float) -> Survey:
+        """Certifications that queued up together share one survey, begun after they all came."""
+        if self._world.nodes.failing_since:
+            raise Unavailable("the Nodes cannot be watched, so a plan might leave some out")
+        if not self._surveys or self._surveys[-1].begun < woken:
+            self._surveys.append(Survey(self._client, list(self._world.nodes.items.values())))
+            asyncio.get_running_loop().call_later(_SURVEY_SECONDS, self._surveys.popleft)
+        return self._surveys[-1]
+
+    def _run(
+        self,
+        handle: CertificationWriter,
+        spec: CertificationSpec,
+        ledger: Ledger,
+        store: LedgerStore,
+    ) -> Run:
+        workflows = Workflows(self._client, self._world, handle.owner, spec.target, ledger, store)
+        return Run(handle, spec, workflows, self._marks)
+
+    async def _wait(
+        self,
+        handle: CertificationWriter,
+        reason: Reason,
+        message: str,
+        findings: Findings,
+        now: datetime,
+    ) -> None:
+        await handle.remove_finalizer()
+        await handle.write_status(
+            verdict.in_progress(reason, message), findings.conditions(now), now
+        )
+
+    async def _conclude(
+        self, handle: CertificationWriter, stop: Stop, findings: Findings, now: datetime
+    ) -> None:
+        """A verdict without a run."""
+        progress = handle.status.progress or f"0/{len(handle.object['spec']['categories'])}"
+        await handle.write_status(
+            verdict.stopped(stop), findings.conditions(now), now, progress=progress
+        )
+        await handle.remove_finalizer()
+
+    async def _abandon(
+        self, handle: CertificationWriter, stop: Stop, now: datetime
+    ) -> datetime | None:
+        if until := await deletion.clear(self._client, handle, now):
+            return until
+        await self._conclude(handle, stop, Findings(), now)
+        return None
+
+    async def _expire(self, handle: CertificationWriter, now: datetime) -> datetime | None:
+        length, finished = (
+            handle.object["spec"].get("ttlAfterFinished"),
+            handle.status.completion_time,
+        )
+        if not (length and finished):
+            return None
+        if now < (expiry := after(finished, seconds(length))):
+            return expiry
+        owner = handle.owner
+        await self._client.delete(kinds.CERTIFICATION, owner.name, owner.namespace, uid=owner.uid)
+        return None
+
+    def _forget(self, uid: str) -> None:
+        self._runs.pop(uid, None)
+        self._concluded.discard(uid)
+        self._turns.release(uid)

@@ -1,0 +1,238 @@
+"""Moves an admitted Certification through its categories, round by round, to a verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.conditions import Condition, ConditionType, Reason
+from nvcre.api.errors import Forbidden
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult, NodeState
+from nvcre.controller.admission import networks
+from nvcre.controller.admission.findings import Findings, Note
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.certification.workflows import NameTaken, Workflows
+from nvcre.controller.certification.writer import CertificationWriter
+from nvcre.controller.model.records import Batch, Exclusion, Ledger, Round
+from nvcre.controller.node_marks.reconciler import Marks
+from nvcre.controller.results import blame, verdict
+from nvcre.controller.results.blame import Assessment
+from nvcre.controller.rounds.batches import Builder, SentinelLeft
+from nvcre.controller.rounds.next_round import departures, next_round
+from nvcre.controller.supervision.actions import BatchActions, Stop
+from nvcre.controller.supervision.supervise import strays
+
+
+@dataclass
+class Run:
+    """Holds nothing that the ledger cannot give back, so it is dropped after any error."""
+
+    handle: CertificationWriter
+    spec: CertificationSpec
+    workflows: Workflows
+    marks: Marks | None
+    detected: dict[int, networks.Detected] = field(default_factory=dict)
+    """Networks that admission found a moment ago."""
+    _ended: list[Assessment] = field(default_factory=list)
+    _published: list[CategoryStatus] = field(default_factory=list)
+    _findings: Findings = field(default_factory=Findings)
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.workflows.ledger
+
+    async def step(self, now: datetime) -> datetime | None:
+        """Do all that can be done now. Returns when to look again, if no event comes first."""
+        stop = verdict.stop_asked(self.handle.object, now) or self._recorded_stop()
+        begun = False
+        while True:
+            try:
+                orders = await self._follow(stop, now, begun)
+            except NameTaken as error:
+                stop, begun = Stop(Reason.WORKFLOW_NAME_COLLISION, str(error)), False
+                continue
+            index = self._current()
+            if self.ledger.open_batches or any(each.holds_gpus for each in orders):
+                await self._report(orders, begun, now)
+                moments = [each.wake_at for each in orders]
+                moments.append(None if stop else verdict.deadline_of(self.handle.object))
+                return min(filter(None, moments), default=None)
+
+            if index is None:
+                cost = stop and self._was_cut_by(stop) and not verdict.all_passed(self._ended)
+                await self._finish(stop if cost else None, now)
+                return None
+            if stop := stop or self._stop_after_failure(index):
+                await self._finish(stop, now)
+                return None
+            stop = await self._begin_round(index, now)
+            begun = stop is None
+
+    async def _follow(self, stop: Stop | None, now: datetime, new: bool) -> list[BatchActions]:
+        orders = []
+        for batch in self.ledger.open_batches:
+            orders.append(await self.workflows.advance(batch, stop, now, new=new))
+            limited = self.ledger.plan.categories[batch.category].max_concurrent
+            if limited and not stop and self._is_open(batch):
+                break  # Argo's limit is per Workflow, so the next waits for this one.
+
+        running = {batch.workflow for batch in self.ledger.open_batches}
+        pods = self.workflows.world.pods_of(self.handle.owner)
+        late = strays((p for p in pods if p.is_live and p.workflow not in running), now)
+        await self.workflows.remove_pods(late.remove)
+        return [*orders, late]
+
+    def _is_open(self, batch: Batch) -> bool:
+        return not self.ledger.batches[batch.category, batch.round, batch.index].closed_at
+
+    def _current(self) -> int | None:
+        """The first category that is not over."""
+        running = self.ledger.open_batches
+        for index in range(len(self._ended), len(self.ledger.plan.categories)):
+            if (running and running[0].category == index) or not self.ledger.batches_of(index):
+                return index
+            if (assessment := blame.assess(self.ledger, index)).next:
+                return index
+            self._ended.append(assessment)
+        return None
+
+    def _recorded_stop(self) -> Stop | None:
+        """Taking the annotation off does not resume a run."""
+        return verdict.CANCELLED if self._was_cut_by(verdict.CANCELLED) else None
+
+    def _was_cut_by(self, stop: Stop) -> bool:
+        groups = (group for batch in self.ledger.batches.values() for group in batch.groups)
+        return any(group.result and group.result.reason == stop.reason for group in groups)
+
+    def _stop_after_failure(self, index: int) -> Stop | None:
+        if self.spec.stop_on_failure and any(each.failures for each in self._ended):
+            name = self.spec.categories[index].name
+            return Stop(Reason.WORKFLOW_FAILED, f"Stopped before {name}, as stopOnFailure asks.")
+        return None
+
+    async def _begin_round(self, index: int, now: datetime) -> Stop | None:
+        ledger, earlier = self.ledger, self.ledger.batches_of(index)
+        absent = ledger.absent(index)
+        left = self._leavers(index, absent)
+        round_ = next_round(ledger.plan, index, ledger.rounds(index), absent | left)
+
+        builder = Builder(self.handle.owner, index, ledger.plan.categories[index])
+        network = next((batch.network for batch in earlier if batch.network), None)
+        number = earlier[-1].round + 1 if earlier else 0
+        try:
+            if round_ and builder.category.detects_network and network is None:
+                network = await self._detect(builder)
+            # A round without groups records that the nodes which left have ended the category.
+            batches = builder.batches(round_ or Round("none", []), number, network, left, now)
+            await self.workflows.record(batches)
+        except networks.NoNetwork as error:
+            reason, name = (
+                Reason.SECONDARY_NETWORK_DETECTION_FAILED,
+                self.spec.categories[index].name,
+            )
+            self._findings.refuse(networks.CHECK, reason, str(error), name)
+        except SentinelLeft as error:
+            reason = Reason.WORKFLOW_VALIDATION_FAILED
+            self._findings.refuse(ConditionType.SPEC_VALID, reason, str(error))
+        return verdict.refusal(self._findings, now) if self._findings.refusals else None
+
+    def _leavers(self, index: int, absent: Mapping[str, Exclusion]) -> dict[str, Exclusion]:
+        world = self.workflows.world
+        left = departures(self.ledger.plan, index, self.spec.target, world.node, absent)
+        for pod in world.pods_of(self.handle.owner):
+            if pod.is_live and pod.node and pod.node not in absent:
+                message = f"still has the pod {pod.name} of an earlier round, which does not end"
+                left.setdefault(
+                    pod.node, Exclusion(reason=ExclusionReason.POD_STUCK, message=message)
+                )
+        for each in self._ended if self.spec.on_node_failure == "Exclude" else ():
+            message = f"failed {each.name}, and onNodeFailure is Exclude"
+            absence = Exclusion(reason=ExclusionReason.FAILED_EARLIER, message=message)
+            left |= {name: absence for name in each.named(NodeState.FAILED) if name not in absent}
+        return left
+
+    async def _detect(self, builder: Builder) -> str:
+        """Hours may have passed since admission, so each category looks again."""
+        recipe, survey = builder.category.recipe, Survey(self.workflows.client, [])
+        detected = self.detected.get(builder.index) or await networks.detect(
+            survey, builder.owner.namespace, recipe.network_resource or ""
+        )
+        if detected.choice:
+            message = f"{recipe.category}: {detected.choice}"
+            self.handle.notes.append(Note(message, "SecondaryNetworkDetection"))
+        return detected.network
+
+    async def _report(self, orders: Sequence[BatchActions], begun: bool, now: datetime) -> None:
+        self.detected.clear()
+        categories = await self._categories(self._ended)
+        blocked = [message for each in orders for message in each.blocked]
+        index = min(len(self._ended), len(categories) - 1)
+        phase = verdict.running(categories, index, blocked, begun)
+        nodes = NodeCounts(total=len(self.ledger.plan.nodes))
+        await self._write(phase, categories, now, nodes=nodes)
+
+    async def _finish(self, stop: Stop | None, now: datetime) -> None:
+        ledger, total = self.ledger, len(self.ledger.plan.categories)
+        every = self._ended + [blame.assess(ledger, i) for i in range(len(self._ended), total)]
+        begun = [each for index, each in enumerate(every) if ledger.batches_of(index)]
+        await self._store(every)
+        categories = await self._categories(begun)
+        results = blame.overall(every)
+        name = await self.workflows.store.write_node_results(results)
+
+        phase = verdict.conclusion(every, stop)
+        if held_back := await self._mark([(a.name, list(a.nodes.values())) for a in begun]):
+            phase = phase.noting(held_back)
+            self.handle.notes.append(Note(held_back, "NodeMarksLimited", warning=True))
+        reference = ConfigMapRef(name=name)
+        await self._write(
+            phase, categories, now, nodes=blame.tally(results), node_results_ref=reference
+        )
+        await self.handle.remove_finalizer()
+
+    async def _mark(self, results: Sequence[tuple[str, Sequence[NodeResult]]]) -> str | None:
+        if self.marks is None:
+            return None
+        owner = self.handle.owner
+        try:
+            return await self.marks.record(owner.uid, owner.name, self.ledger.plan, results)
+        except Forbidden as error:  # Waiting would not mend it, and the verdict must not be lost.
+            return f"No node was marked: {error}."
+
+    async def _store(self, assessments: Sequence[Assessment]) -> None:
+        for index, assessment in enumerate(assessments):
+            if self.ledger.assessments.get(index) is not assessment:
+                await self.workflows.store.write_assessment(index, assessment)
+                self.ledger.assessments[index] = assessment
+
+    async def _categories(self, over: Sequence[Assessment]) -> list[CategoryStatus]:
+        """A list of nodes is written before the status refers to it."""
+        owner, ledger = self.handle.owner, self.ledger
+        if len(over) > len(self._published):
+            await self._store(over)
+            await self.workflows.store.write_node_lists(verdict.node_lists(over))
+            for index in range(len(self._published), len(over)):
+                await self.workflows.remove_volumes(index)
+            self._published = verdict.ended_categories(owner, ledger, over)
+        later = range(len(over), len(ledger.plan.categories))
+        return [*self._published, *(verdict.open_category(owner, ledger, i) for i in later)]
+
+    async def _write(
+        self, phase: verdict.Phase, categories: list[CategoryStatus], now: datetime, **more: object
+    ) -> None:
+        plan = self.ledger.plan
+        checks: dict[str, Condition] = {
+            c.type: c for c in plan.checks + self._findings.conditions(now)
+        }
+        await self.handle.write_status(
+            phase,
+            list(checks.values()),
+            now,
+            progress=f"{len(self._ended)}/{len(categories)}",
+            start_time=plan.admitted_at.replace(microsecond=0),
+            platform=plan.platform,
+            gpu=plan.architecture,
+            category_statuses=categories,
+            **more,
+        )

@@ -1,0 +1,229 @@
+"""Takes one batch from its record to its close: creates its Workflow, and follows its pods."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.errors import AlreadyExists, Forbidden, Invalid, NotFound
+from nvcre.api.target import Target
+from nvcre.controller.certification.dependents import ClaimMissing, Dependents, references, volumes
+from nvcre.controller.certification.pods import WARNINGS_EVERY, Pods
+from nvcre.controller.cluster_cache import ClusterCache
+from nvcre.controller.kube.client import Client
+from nvcre.controller.ledger import LedgerStore
+from nvcre.controller.model.children import Pod, Workflow, read_workflow
+from nvcre.controller.model.records import Batch, Exclusion, Ledger, Owner
+from nvcre.controller.rounds.batches import Builder
+from nvcre.controller.rounds.next_round import lost
+from nvcre.controller.supervision.actions import BatchActions, BatchView, Stop
+from nvcre.controller.supervision.supervise import WRAP_UP, supervise
+from nvcre.controller.tasks import in_bulk
+
+LOGS_PER_BATCH = 64
+_CLAIM_POLL, _REFUSED_POLL = timedelta(seconds=0.25), timedelta(seconds=5)
+
+
+class NameTaken(Exception):
+    """Something that the Certification does not own has its Workflow's name."""
+
+
+async def release(client: Client, namespace: str, workflow: str) -> None:
+    """Take nvcre's finalizer off, and leave Argo's. Ours is first, as it came with the object."""
+    first = {"path": "/metadata/finalizers/0"}
+    steps = [first | {"op": "test", "value": names.UNRECORDED}, first | {"op": "remove"}]
+    with suppress(NotFound, Invalid):
+        await client.edit(kinds.WORKFLOW, workflow, namespace, steps)
+
+
+@dataclass
+class Workflows:
+    """The batches of one run. Every step may be repeated after a crash."""
+
+    client: Client
+    world: ClusterCache
+    owner: Owner
+    target: Target
+    ledger: Ledger
+    store: LedgerStore
+    _built: dict[str, list[Object]] = field(default_factory=dict)
+    _first_tried: dict[str, datetime] = field(default_factory=dict)
+    _released: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._pods = Pods(self.client, self.owner)
+        self._surroundings = Dependents(self.client, self.owner)
+
+    async def advance(
+        self, batch: Batch, stop: Stop | None, now: datetime, *, new: bool = False
+    ) -> BatchActions:
+        """`new` says that the batch was recorded a moment ago, and so has no Workflow."""
+        workflow = None if new else await self._find(batch)
+        obstacle, retry_at = None, None
+        unstarted = workflow is None and not batch.created_at
+        if unstarted and not stop and not all(group.result for group in batch.groups):
+            try:
+                workflow = await self._create(batch)
+            except _NotYet as error:
+                obstacle, retry_at = error.args[0], now + error.args[1]
+        if workflow and not batch.created_at:
+            batch = await self._save(batch, created_at=now)
+            self._built.pop(batch.workflow, None)
+        if workflow and workflow.is_held and workflow.name not in self._released:
+            await release(self.client, self.owner.namespace, workflow.name)
+            self._released.add(workflow.name)
+
+        orders = await self._decide(batch, workflow, obstacle, stop, now)
+        if retry_at:
+            orders.not_until(retry_at, now)
+        batch = await self._record(batch, orders, workflow, now)
+        await self.remove_pods(orders.remove)
+        return orders
+
+    async def remove_pods(self, pods: Iterable[tuple[Pod, str]]) -> None:
+        await self._pods.remove(pods)
+
+    async def remove_volumes(self, category: int) -> None:
+        """Checkpoints outlive a round. Even a finished pod keeps its volume, so those go too."""
+        batches = self.ledger.batches_of(category)
+        claims = {name for batch in batches for name in volumes(batch)}
+        pods = (pod for batch in batches for pod in self.world.pods_of(self.owner, batch.workflow))
+        doomed = [(kinds.VOLUME_CLAIM, name) for name in claims]
+        doomed += [(kinds.POD, pod.name) for pod in pods if claims and not pod.gone]
+        await in_bulk(self.client.delete(kind, name, self.owner.namespace) for kind, name in doomed)
+
+    async def record(self, batches: Sequence[Batch]) -> None:
+        """Begin a round. Batch 0 goes last, as it makes the round count."""
+        for batch in reversed(batches):
+            objects = self._objects(batch)[:-1] if batch.groups else []
+            await self._save(batch, surroundings=references(objects))
+
+    def _objects(self, batch: Batch) -> list[Object]:
+        if batch.workflow not in self._built:
+            category = self.ledger.plan.categories[batch.category]
+            builder = Builder(self.owner, batch.category, category)
+            self._built[batch.workflow] = builder.objects(batch)
+        return self._built[batch.workflow]
+
+    async def _save(self, batch: Batch, **change: object) -> Batch:
+        batch = batch.model_copy(update=change)
+        await self.store.write_batch(batch)
+        self.ledger.put(batch)
+        return batch
+
+    async def _find(self, batch: Batch) -> Workflow | None:
+        """The cache may lag, so absence is confirmed by an uncached read."""
+        if cached := self.world.workflows.items.get((self.owner.namespace, batch.workflow)):
+            return cached
+        found = await self.client.get(kinds.WORKFLOW, batch.workflow, self.owner.namespace)
+        workflow = found and read_workflow(found)
+        if workflow and workflow.owner != self.owner.uid:
+            return None
+        return workflow or None
+
+    async def _create(self, batch: Batch) -> Workflow:
+        *surroundings, workflow = self._objects(batch)
+        workflow["metadata"]["finalizers"] = [names.UNRECORDED]
+        try:
+            await self._surroundings.create(surroundings)
+            return read_workflow(await self.client.create(self.owner.owning(workflow)))
+        except ClaimMissing as error:
+            raise _NotYet(str(error), _CLAIM_POLL) from None
+        except (Forbidden, Invalid, NotFound) as error:
+            raise _NotYet(f"The API server refuses to create it: {error}", _REFUSED_POLL) from None
+        except AlreadyExists:
+            holder = await self.client.get(kinds.WORKFLOW, batch.workflow, self.owner.namespace)
+            if holder is None or read_workflow(holder).owner == self.owner.uid:
+                raise
+            raise NameTaken(
+                f"The Workflow {self.owner.namespace}/{batch.workflow} exists and does not belong "
+                f"to the Certification {self.owner.name}. Create the Certification again."
+            ) from None
+
+    async def _decide(
+        self,
+        batch: Batch,
+        workflow: Workflow | None,
+        obstacle: str | None,
+        stop: Stop | None,
+        now: datetime,
+    ) -> BatchActions:
+        category = self.ledger.plan.categories[batch.category]
+        view = BatchView(
+            batch=batch,
+            category=category,
+            pods=self.world.pods_of(self.owner, batch.workflow),
+            workflow=workflow,
+            lost_nodes=self._lost_nodes(batch),
+            now=now,
+            since=batch.created_at or self._first_tried.setdefault(batch.workflow, now),
+            history=self.ledger.rounds(batch.category) if category.recipe.checkpoint else (),
+            warnings=self._pods.warnings,
+            obstacle=obstacle,
+            stop=stop,
+        )
+        orders = supervise(view)
+        if orders.wants_warnings:
+            orders = supervise(view := replace(view, warnings=await self._pods.read_warnings(now)))
+        if batch.created_at and not all(group.ended_by_itself for group in orders.ended.values()):
+            # The cache may lag, and what nvcre ends cannot be taken back.
+            cached = self.world.pods_of(self.owner, batch.workflow)
+            orders = supervise(replace(view, pods=await self._pods.fresh(batch.workflow, cached)))
+        if orders.wants_warnings:
+            orders.not_until(now + WARNINGS_EVERY, now)
+        return orders
+
+    def _lost_nodes(self, batch: Batch) -> dict[str, Exclusion]:
+        waiting = {name for group in batch.groups if not group.result for name in group.nodes}
+        found = {
+            node.name: lost(node, self.world.node(node.name), self.target)
+            for node in self.ledger.plan.nodes
+            if node.name in waiting
+        }
+        return {name: absence for name, absence in found.items() if absence}
+
+    async def _record(
+        self, batch: Batch, orders: BatchActions, workflow: Workflow | None, now: datetime
+    ) -> Batch:
+        """Results are written before their pods are removed, and in one write with the close."""
+        groups = [orders.ended.get(index, group) for index, group in enumerate(batch.groups)]
+        room = LOGS_PER_BATCH - sum(group.log is not None for group in groups)
+
+        async def keep_log(index: int, pod: Pod) -> None:
+            if text := await self._pods.tail(pod):
+                name = await self.store.write_log(batch, index, text)
+                groups[index] = groups[index].model_copy(update={"log": name})
+
+        await in_bulk(keep_log(*item) for item in list(orders.evidence.items())[:room])
+        change: dict[str, object] = {"groups": groups} if orders.ended else {}
+        if orders.ended:
+            pods = self.world.pods_of(self.owner, batch.workflow)
+            change["images"] = batch.images | dict(image for pod in pods for image in pod.images)
+
+        if all(group.result for group in groups):
+            forced = not all(group.ended_by_itself for group in groups)
+            running = workflow is not None and not (workflow.is_over or workflow.is_shut_down)
+            # Pods go with their volume, and Argo would make one again that it has not seen end.
+            if running and (forced or volumes(batch)):
+                batch = await self._save(batch, **change) if change else batch
+                last = max(group.ended_at or now for group in groups)
+                if forced or not orders.not_until(last + WRAP_UP, now):
+                    await self._terminate(batch)
+                    orders.not_until(now + _CLAIM_POLL, now)
+                return batch
+            if not orders.holds_gpus:
+                await self._surroundings.remove(batch)
+                self._pods.forget_removals()
+                change["closed_at"] = now
+        return await self._save(batch, **change) if change else batch
+
+    async def _terminate(self, batch: Batch) -> None:
+        with suppress(NotFound):
+            change = {"spec": {"shutdown": "Terminate"}}
+            await self.client.patch(kinds.WORKFLOW, batch.workflow, self.owner.namespace, change)
+
+
+class _NotYet(Exception):
+    """Why the Workflow cannot be created now, and how long to wait."""

@@ -1,0 +1,125 @@
+"""The controller's live view: unfinished Certifications, their children, and the nodes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.conditions import is_finished
+from nvcre.controller.kube.cache import Cache, Key, key_of
+from nvcre.controller.kube.client import Client
+from nvcre.controller.model.children import Pod, Workflow, read_pod, read_workflow
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Owner
+
+_OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
+
+
+def has_finalizer(certification: Object) -> bool:
+    """The finalizer is on from before the first child exists until no pod runs."""
+    return names.FINALIZER in certification["metadata"].get("finalizers", ())
+
+
+class ClusterCache:
+    """Calls `wake` with the key of each Certification that a change concerns."""
+
+    def __init__(self, client: Client, wake: Callable[[Key], None]) -> None:
+        self._wake = wake
+        self._keys: dict[str, Key] = {}
+        """Of the Certifications that are not finished, by UID."""
+        self._pods: dict[str, dict[str, dict[str, Pod]]] = {}
+        """By Certification, Workflow and UID. A deleted pod stays, as Argo may reuse its name."""
+        self.on_node: Callable[[Node | None, Node | None], None] = lambda old, new: None
+        self.on_release: Callable[[str], None] = lambda uid: None
+        """Told when a Certification has finished with its nodes, or is gone."""
+        self.certifications = Cache(client, kinds.CERTIFICATION, _trim, self._certification_changed)
+        self.nodes = Cache(client, kinds.NODE, Node.of, self._node_changed)
+        self.pods = Cache(client, kinds.POD, self._trim_pod, self._pod_changed, labels=_OURS)
+        self.workflows = Cache(
+            client, kinds.WORKFLOW, self._trim_workflow, self._changed, labels=_OURS, optional=True
+        )
+
+    @property
+    def caches(self) -> list[Cache[Any]]:
+        """Certifications first: a child is kept only once its owner is known."""
+        return [self.certifications, self.nodes, self.pods, self.workflows]
+
+    def node(self, name: str) -> Node | None:
+        return self.nodes.items.get(("", name))
+
+    def pods_of(self, owner: Owner, workflow: str | None = None) -> list[Pod]:
+        by_workflow = self._pods.get(owner.uid, {})
+        chosen = by_workflow.values() if workflow is None else [by_workflow.get(workflow, {})]
+        return [pod for pods in chosen for pod in pods.values()]
+
+    def unfinished(self) -> Iterable[Object]:
+        """Oldest first; within one second, in the order that they were seen."""
+        found = (self.certifications.items[key] for key in self._keys.values())
+        return sorted(found, key=lambda item: item["metadata"]["creationTimestamp"])
+
+    def knows(self, uid: str) -> bool:
+        return uid in self._keys
+
+    def _certification_changed(self, old: Object | None, new: Object | None) -> None:
+        active = new and (has_finalizer(new) or not is_finished(new))
+        uid = new["metadata"]["uid"] if new and active else None
+        if old and old["metadata"]["uid"] != uid:
+            self._forget(old["metadata"]["uid"])
+        if new and uid:
+            self._keys[uid] = key_of(new)
+        self._wake(key_of(new or old or {}))
+
+    def _forget(self, uid: str) -> None:
+        if (key := self._keys.pop(uid, None)) is None:
+            return
+        self.on_release(uid)
+        for pods in self._pods.pop(uid, {}).values():
+            for pod in pods.values():
+                self.pods.items.pop((key[0], pod.name), None)
+        for old in [k for k, workflow in self.workflows.items.items() if workflow.owner == uid]:
+            del self.workflows.items[old]
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        self.on_node(old, new)
+        if (old and old.has_gpus) or (new and new.has_gpus):
+            for key in self._keys.values():
+                self._wake(key)
+
+    def _trim_pod(self, obj: Object) -> Pod | None:
+        pod = read_pod(obj)
+        return pod if pod and pod.owner in self._keys else None
+
+    def _trim_workflow(self, obj: Object) -> Workflow | None:
+        workflow = read_workflow(obj)
+        return workflow if workflow.owner in self._keys else None
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod, now = new or old, datetime.now(UTC)
+        if old and new and old.uid != new.uid:  # A new list can skip the deletion in between.
+            self._pod_changed(old, None)
+        if pod is None or pod.owner not in self._keys:
+            return
+        pods = self._pods.setdefault(pod.owner, defaultdict(dict))[pod.workflow]
+        if new is None:
+            pod = replace(pod, gone=True, deleted=pod.deleted or now)
+        elif known := pods.get(pod.uid):
+            pod = replace(pod, created=now if known.gated else known.created)
+        pods[pod.uid] = pod
+        self._wake(self._keys[pod.owner])
+
+    def _changed(self, old: Workflow | None, new: Workflow | None) -> None:
+        workflow = new or old
+        if workflow and workflow.owner in self._keys:
+            self._wake(self._keys[workflow.owner])
+
+
+def _trim(certification: Object) -> Object | None:
+    """A finished Certification matters only while it is held, or has an expiry."""
+    needed = has_finalizer(certification) or "ttlAfterFinished" in certification["spec"]
+    if is_finished(certification) and not needed:
+        return None
+    certification["metadata"].pop("managedFields", None)
+    return certification

@@ -1,0 +1,50 @@
+"""Groups that are slow beside their peers, which takes no threshold to see."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from statistics import median
+
+from nvcre.api.metrics import headline
+from nvcre.controller.model.records import Group
+from nvcre.controller.model.records import Shortfall as Shortfall
+
+FAR = 20
+"""A group this many percent below the median is always reported."""
+PEERS = 4
+"""The fewest like groups that have a median worth comparing with."""
+
+
+def speed(group: Group) -> float | None:
+    metrics = group.result.metrics if group.result else {}
+    return metrics[metric.key] if (metric := headline(metrics)) else None
+
+
+def shortfall(group: Group, usual: float | None) -> Shortfall | None:
+    """How much worse than `usual` the group is, if it was measured and is."""
+    metrics = group.result.metrics if group.result else {}
+    metric = headline(metrics)
+    if not (metric and usual and metric.loss(usual, metrics[metric.key]) > 0):
+        return None
+    unit = f"{metric.unit} per {metric.per}" if metric.per else metric.unit
+    return Shortfall(metrics[metric.key], usual, unit)
+
+
+def medians(
+    groups: Sequence[Group],
+    kind: Callable[[Group], Hashable] = lambda group: len(group.nodes),
+    peers: int = PEERS,
+) -> list[float | None]:
+    """For each group, the median of the groups of its kind, where enough were measured."""
+    kinds = [kind(group) for group in groups]
+    speeds = defaultdict(list)
+    for like, group in zip(kinds, groups, strict=True):
+        if (value := speed(group)) is not None:
+            speeds[like].append(value)
+    usual = {like: median(values) for like, values in speeds.items() if len(values) >= peers}
+    return [usual.get(like) for like in kinds]
+
+
+def below_median(groups: Sequence[Group], peers: int = PEERS) -> dict[int, Shortfall]:
+    """By index, every group that is worse than the median of the groups of its size."""
+    found = map(shortfall, groups, medians(groups, peers=peers))
+    return {index: below for index, below in enumerate(found) if below}

@@ -1,0 +1,98 @@
+"""The tree of nodes and switches that the topology labels describe."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from nvcre.controller.model.records import PlannedNode
+
+
+@dataclass(slots=True, eq=False)
+class Part:
+    """Something that can be at fault: a node, or the uplink of a switch or rack."""
+
+    span: range
+    """Its nodes, as positions in `Fabric.order`."""
+    above: tuple["Part", ...] = field(default=(), repr=False)
+    """What it is in, narrowest first. The last is the whole fleet, which has no uplink."""
+    key: str = ""
+    value: str = ""
+    alone: bool = False
+    """A node that has a switch to itself, so that no test tells the two apart."""
+
+    @property
+    def is_node(self) -> bool:
+        return len(self.span) == 1
+
+    def up_to(self, scope: "Part") -> tuple["Part", ...]:
+        """Itself, and the uplinks by which it reaches `scope`."""
+        return (self, *self.above[: self.above.index(scope)])
+
+
+class Fabric:
+    """A domain that has the same nodes as a narrower one is left out: no test separates them."""
+
+    def __init__(self, nodes: Iterable[PlannedNode], keys: Sequence[str]) -> None:
+        widest = keys[::-1]
+        ordered = sorted(nodes, key=lambda n: ([n.topology.get(key, "") for key in widest], n.name))
+        self.order = [node.name for node in ordered]
+        """Nodes that share a switch are side by side."""
+        self.nodes: dict[str, Part] = {}
+        self.uplinks: list[Part] = []
+        """Each comes after those that it contains."""
+        self._grow(ordered, widest, (Part(range(len(ordered))),))
+
+    def members(self, part: Part) -> list[str]:
+        return self.order[part.span.start : part.span.stop]
+
+    def scope(self, names: Sequence[str]) -> Part:
+        """The narrowest domain that has all these nodes."""
+        places = [self.nodes[name].span.start for name in names]
+        first, last = min(places), max(places)
+        return next(p for p in self.nodes[names[0]].above if first in p.span and last in p.span)
+
+    def path(self, a: str, b: str) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
+        """What a pair depends on, on each node's side."""
+        one, other = self.nodes[a], self.nodes[b]
+        for scope in one.above:
+            if other.span.start in scope.span:
+                break
+        return one.up_to(scope), other.up_to(scope)
+
+    def _grow(
+        self,
+        nodes: list[PlannedNode],
+        keys: Sequence[str],
+        above: tuple[Part, ...],
+        alone: bool = False,
+    ) -> None:
+        if not keys:
+            for node in nodes:
+                place = len(self.nodes)
+                self.nodes[node.name] = Part(range(place, place + 1), above, alone=alone)
+            return
+        for value, same in groupby(nodes, lambda node: node.topology.get(keys[0], "")):
+            members, start = list(same), len(self.nodes)
+            part = Part(range(start, start + len(members)), above, keys[0], value)
+            if value and part.span == above[0].span:
+                above[0].key, above[0].value = part.key, value
+            if not value or part.is_node or part.span == above[0].span:
+                self._grow(members, keys[1:], above, alone or (part.is_node and bool(value)))
+            else:
+                self._grow(members, keys[1:], (part, *above))
+                self.uplinks.append(part)
+
+
+def nearest(places: Sequence[int], skip: range) -> Iterator[int]:
+    """The sorted `places` outside `skip`, nearest first. Like names often share a rack."""
+    left, right = bisect_left(places, skip.start) - 1, bisect_left(places, skip.stop)
+    while left >= 0 or right < len(places):
+        if left < 0 or (
+            right < len(places) and places[right] - skip.stop < skip.start - places[left]
+        ):
+            yield places[right]
+            right += 1
+        else:
+            yield places[left]
+            left -= 1

@@ -1,0 +1,332 @@
+"""The ledger's records: the frozen plan, the groups with their results, and what those meant.
+
+Users keep these, so a field may be added but never renamed, retyped or removed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import groupby
+from math import ceil
+from typing import Literal, get_args
+
+from nvcre.api import names
+from nvcre.api.base import Object, Stored
+from nvcre.api.conditions import Condition, Reason
+from nvcre.api.options import TestScale
+from nvcre.api.reasons import CategoryReason
+from nvcre.api.result import Result
+from nvcre.api.status import FabricFault, NodeResult, NodeState
+from nvcre.api.text import figure
+from nvcre.api.tools import TRAITS
+from nvcre.catalog.recipe import Launch, Recipe
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The Certification that a ledger belongs to."""
+
+    name: str
+    namespace: str
+    uid: str
+
+    @classmethod
+    def of(cls, certification: Object) -> "Owner":
+        metadata = certification["metadata"]
+        return cls(metadata["name"], metadata["namespace"], metadata["uid"])
+
+    @property
+    def stem(self) -> str:
+        return names.stem(self.name, self.uid)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return names.owner_labels(self.name, self.uid)
+
+    @property
+    def selector(self) -> str:
+        return f"{names.CERTIFICATION_UID}={self.uid}"
+
+    def owning(self, obj: Object) -> Object:
+        """A copy of `obj` that is deleted with the Certification."""
+        reference = {"apiVersion": names.API_VERSION, "kind": "Certification", "controller": True}
+        reference |= {"name": self.name, "uid": self.uid}
+        return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference]}}
+
+
+class Exclusion(Stored):
+    """Why a node takes no part."""
+
+    reason: str
+    message: str
+
+
+class PlannedNode(Stored):
+    name: str
+    uid: str
+    provider_id: str = ""
+    system_uuid: str = ""
+    driver: str = ""
+    topology: dict[str, str] = {}
+    """Its values of the labels that name switches and racks."""
+
+
+class Rules(Stored):
+    """How a category is judged. The plan keeps them, so a run ends by the rules it began with.
+
+    The defaults are those of a plan that names none, and so never change.
+    """
+
+    version: int = 1
+    witnesses: int = 2
+    blanks: int = 3
+    peers: int = 4
+    far: int = 20
+
+
+RULES_VERSION = 1
+"""Raise it with any other change to how results are judged, and apply that change from it on."""
+
+
+class PlannedCategory(Stored):
+    recipe: Recipe
+    scale: str
+    group_size: int
+    multi_node: bool = False
+    """The test is meant to cross nodes, so a group of one does not complete it."""
+    repeat_count: int = 1
+    max_concurrent: int = 0
+    min_group_size: int = 2
+    start_timeout_seconds: float = 600
+    diagnose_on_failure: bool = False
+    topology_keys: list[str] = []
+    max_below_median_percent: int | None = None
+    detects_network: bool = False
+    """The sentinel survived, so NADs are listed when the category starts."""
+    excluded: dict[str, Exclusion] = {}
+    rules: Rules = Rules()
+
+
+class Plan(Stored):
+    """Everything that admission decided. It never changes."""
+
+    format: Literal[1] = 1
+    admitted_at: datetime
+    nvcre_version: str
+    platform: str
+    architecture: str
+    product: str = ""
+    fabric: str | None = None
+    nodes: list[PlannedNode]
+    """Every target node, usable or not, by name."""
+    categories: list[PlannedCategory]
+    checks: list[Condition] = []
+
+    @property
+    def images(self) -> list[str]:
+        return sorted({image for each in self.categories for image in each.recipe.images})
+
+    @property
+    def is_known(self) -> bool:
+        """False for a later release's plan that this one could not carry out."""
+        return all(
+            each.rules.version <= RULES_VERSION
+            and each.scale in get_args(TestScale)
+            and each.recipe.launch in get_args(Launch)
+            and each.recipe.expectation.tool in TRAITS
+            for each in self.categories
+        )
+
+
+class Group(Stored):
+    nodes: list[str]
+    result: Result | None = None
+    """None until the group has ended."""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    ended_by_itself: bool = False
+    """Every judge ended. If not, nvcre ended the group, and Argo may still try to run it."""
+    culprit: str | None = None
+    """The node whose loss ended the group."""
+    log: str | None = None
+    """The ConfigMap that has the lines around its failure, under the key `log`."""
+    workspace: str = ""
+    """Stays the same when the group is restarted from a checkpoint."""
+
+
+def figures_of(name: str, nodes: Sequence[str], result: Result, category: str) -> Object:
+    """The fields of a member's NodeResult that hold what its group measured."""
+    devices = {}
+    for key, values in result.devices.items():
+        each, rank = ceil(len(values) / len(nodes)), nodes.index(name)
+        devices[key] = values[rank * each : (rank + 1) * each]
+    return {
+        "metrics": {category: result.metrics} if result.metrics else {},
+        "devices": {category: devices} if devices else None,
+    }
+
+
+class Reference(Stored):
+    api_version: str
+    kind: str
+    name: str
+
+
+class Batch(Stored):
+    """One Workflow of a round. Most rounds have one."""
+
+    format: Literal[1] = 1
+    category: int
+    round: int
+    index: int = 0
+    batches: int = 1
+    """How many the round has. Batch 0 is written last, and makes the round count."""
+    stage: str
+    probe: bool = False
+    repeat: int = 0
+    workflow: str
+    network: str | None = None
+    groups: list[Group]
+    left: dict[str, Exclusion] = {}
+    """Nodes that had left the category when this round was planned."""
+    recorded_at: datetime
+    created_at: datetime | None = None
+    """When the Workflow was known to exist. From then on it is never created again."""
+    closed_at: datetime | None = None
+    """When every group had its result and no pod ran."""
+    surroundings: list[Reference] = []
+    images: dict[str, str] = {}
+    """The digest that each image ran at."""
+
+    def named_groups(self) -> dict[str, Group]:
+        return {f"{self.workflow}-g{number}": group for number, group in enumerate(self.groups)}
+
+
+@dataclass(frozen=True)
+class Round:
+    """Disjoint groups that ran at the same time."""
+
+    stage: str
+    groups: Sequence[Group]
+    probe: bool = False
+    """It was built to isolate a fault: a short sweep by ring, with no thresholds."""
+    repeat: int = 0
+    """Which of the `repeatCount` passes it belongs to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A figure that is worse than the median of its peers."""
+
+    value: float
+    median: float
+    unit: str = "GB/s"
+
+    @property
+    def percent(self) -> float:
+        return 100 * abs(self.median - self.value) / self.median
+
+    @property
+    def message(self) -> str:
+        side = "below" if self.value < self.median else "above"
+        return (
+            f"{figure(self.value)} {self.unit}, "
+            f"{self.percent:.0f}% {side} the median of {figure(self.median)}"
+        )
+
+
+@dataclass
+class Assessment:
+    """What a category's closed rounds mean."""
+
+    name: str
+    next: Round | None = None
+    """None once the category is over."""
+    nodes: dict[str, NodeResult] = field(default_factory=dict)
+    """Every planned node."""
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    """Reason and message of each test that ran and failed."""
+    gaps: list[tuple[str, str]] = field(default_factory=list)
+    """Likewise, of what was asked for and left out."""
+    remarks: list[str] = field(default_factory=list)
+    fabric_faults: list[FabricFault] = field(default_factory=list)
+    has_evidence: bool = False
+    """Some group ran to its end without failing."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The median over the groups."""
+    speed_judged: bool | None = None
+    outliers: dict[str, Shortfall] = field(default_factory=dict)
+    """By name, the groups that were too slow beside their peers."""
+
+    @property
+    def succeeded(self) -> bool:
+        stops = Reason.CANCELLED, Reason.DEADLINE_EXCEEDED
+        cut_short = any(reason in stops for reason, _ in self.gaps)
+        return self.has_evidence and not (self.failures or cut_short)
+
+    @property
+    def reason(self) -> str:
+        return next((reason for reason, _ in [*self.failures, *self.gaps]), CategoryReason.PASSED)
+
+    @property
+    def message(self) -> str:
+        problems = [message for _, message in [*self.failures, *self.gaps]]
+        more = [f"And {len(problems) - 3} more."] if len(problems) > 3 else []
+        return " ".join([*problems[:3], *more, *self.remarks])
+
+    def named(self, state: NodeState) -> list[str]:
+        return [name for name, node in self.nodes.items() if node.result == state]
+
+
+class Assessed(Stored):
+    """The record of a category that is over, or whose run is."""
+
+    format: Literal[1] = 1
+    category: int
+    assessment: Assessment
+
+
+@dataclass
+class Ledger:
+    plan: Plan
+    batches: dict[tuple[int, int, int], Batch] = field(default_factory=dict)
+    """By category, round and index."""
+    assessments: dict[int, Assessment] = field(default_factory=dict)
+    """Those that were stored, by category."""
+    results: list[NodeResult] = field(default_factory=list)
+    """Each node's result, if the run stored them."""
+
+    def put(self, batch: Batch) -> None:
+        self.batches[batch.category, batch.round, batch.index] = batch
+
+    def batches_of(self, category: int) -> list[Batch]:
+        return [self.batches[key] for key in sorted(self.batches) if key[0] == category]
+
+    def rounds(self, category: int) -> list[Round]:
+        """The rounds that had groups, in order."""
+        rounds = []
+        for _, same in groupby(self.batches_of(category), lambda batch: batch.round):
+            batches = list(same)
+            if groups := [group for batch in batches for group in batch.groups]:
+                first = batches[0]
+                rounds.append(Round(first.stage, groups, first.probe, first.repeat))
+        return rounds
+
+    def absent(self, category: int) -> dict[str, Exclusion]:
+        """The nodes that a category excluded or has lost."""
+        absent = dict(self.plan.categories[category].excluded)
+        for batch in self.batches_of(category):
+            absent |= batch.left
+        return absent
+
+    def is_whole(self, reported_rounds: Sequence[int]) -> bool:
+        """Whether every batch is here, of at least as many rounds as the status has shown."""
+        return all(
+            (batch.category, batch.round, index) in self.batches
+            for batch in self.batches.values()
+            for index in range(batch.batches)
+        ) and all(len(self.rounds(i)) >= rounds for i, rounds in enumerate(reported_rounds))
+
+    @property
+    def open_batches(self) -> list[Batch]:
+        return [batch for _, batch in sorted(self.batches.items()) if not batch.closed_at]

@@ -1,0 +1,1 @@
+"""Puts each node's result on its Node."""

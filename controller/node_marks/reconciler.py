@@ -1,0 +1,153 @@
+"""Puts each node's result on its Node, and puts it back when the Node is recreated."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import structlog
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_random_exponential,
+)
+
+from nvcre.api import kinds
+from nvcre.api.errors import ApiError, Conflict
+from nvcre.api.status import NodeResult
+from nvcre.controller.kube.cache import Cache
+from nvcre.controller.kube.client import AS_ASKED, Client
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Plan
+from nvcre.controller.node_marks import rules
+from nvcre.controller.node_marks.rules import Mark
+from nvcre.controller.node_marks.store import MarkStore
+
+_WRITERS = 8
+
+log = structlog.get_logger()
+
+
+class Marks:
+    def __init__(
+        self, client: Client, nodes: Cache[Node], namespace: str, limit_percent: int
+    ) -> None:
+        self._client, self._nodes, self._limit = client, nodes, limit_percent
+        self._store = MarkStore(client, namespace)
+        self._lock = asyncio.Lock()
+        self._wake = asyncio.Event()
+        self._edits: list[tuple[str | None, Node]] = []
+        """Nodes whose marks changed, with the stamp that they had. They may be gone by now."""
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and new and _watched(old) == _watched(new):
+            return
+        if old and new and old.uid == new.uid and _marks(old) != _marks(new):
+            self._edits.append((old.labels.get(rules.TESTED), new))
+        self._wake.set()
+
+    async def run(self) -> None:
+        """Follow the nodes until cancelled."""
+        await self._nodes.synced.wait()
+        while True:
+            retrying = AsyncRetrying(
+                retry=retry_if_exception_type(ApiError),
+                wait=AS_ASKED + wait_random_exponential(multiplier=0.2, max=60),
+            )
+            await retrying(self._follow)
+            await self._wake.wait()
+
+    async def record(
+        self,
+        certification_uid: str,
+        certification_name: str,
+        plan: Plan,
+        results: Sequence[tuple[str, Sequence[NodeResult]]],
+    ) -> str | None:
+        """Mark the nodes of a finished run, once. Says so if the limit held taints back.
+
+        Raises ApiError if the record cannot be kept. `run` retries a Node that cannot be written.
+        """
+        await self._nodes.synced.wait()
+        async with self._lock:
+            await self._store.read(fresh=True)
+            await self._settle()
+            marks, now = await self._store.read(), datetime.now(UTC)
+            nodes = list(self._nodes.items.values())
+            new = rules.after_run(marks, certification_uid, certification_name, plan, results, now)
+            gone = dict.fromkeys(rules.expired(marks, {node.name for node in nodes}, now))
+            self._wake.set()
+            await self._store.write(gone | rules.within_limit(new, marks, nodes, self._limit))
+            await self._settle()
+            return rules.held_back(await self._store.read(), certification_uid, nodes, self._limit)
+
+    async def _follow(self) -> None:
+        async with self._lock:
+            self._wake.clear()
+            try:
+                if errors := await self._settle():
+                    raise errors[0]
+            except ApiError as error:
+                log.warning("node marks not restored", error=str(error))
+                raise
+
+    async def _settle(self) -> list[ApiError]:
+        """Bring the record and the Nodes together. Returns what kept a Node from being written."""
+        marks, edits = await self._store.read(), len(self._edits)
+        changes: dict[str, Mark] = {}
+        for stamp, node in self._edits:
+            mark = changes.get(node.name) or marks.get(node.name)
+            if mark and mark.stamp == stamp:
+                changes[node.name] = rules.observed(mark, node)
+        due = [
+            (node.name, mark)
+            for node in self._nodes.items.values()
+            if (mark := changes.get(node.name) or marks.get(node.name))
+            and (rules.is_due(mark, node) or rules.observed(mark, node) is not mark)
+        ]
+        errors: list[ApiError] = []
+
+        async def write(queue: Iterator[tuple[str, Mark]]) -> None:
+            for name, mark in queue:
+                retrying = AsyncRetrying(
+                    retry=retry_if_exception_type(Conflict),
+                    stop=stop_after_attempt(5),
+                    reraise=True,
+                )
+                try:
+                    changes[name] = await retrying(self._mark, name, mark)
+                except ApiError as error:
+                    errors.append(error)
+
+        queue = iter(due)
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(min(_WRITERS, len(due))):
+                tasks.create_task(write(queue))
+        if changes := {name: mark for name, mark in changes.items() if mark != marks[name]}:
+            await self._store.write(changes)
+        del self._edits[:edits]
+        return errors
+
+    async def _mark(self, name: str, mark: Mark) -> Mark:
+        """The Node is read anew: a cache that lags behind our own patch looks like a removal."""
+        current = await self._client.get(kinds.NODE, name)
+        if current is None:
+            return mark
+        node, metadata = Node.of(current), current["metadata"]
+        if metadata.get("annotations", {}).get(rules.RECEIPT) == rules.receipt(mark, node):
+            mark = rules.placed(mark, node)
+        mark = rules.observed(mark, node)
+        if not rules.is_due(mark, node):
+            return mark
+        change = rules.patch(mark, node)
+        change["metadata"]["resourceVersion"] = metadata["resourceVersion"]
+        await self._client.patch(kinds.NODE, name, None, change)
+        return rules.placed(mark, node)
+
+
+def _marks(node: Node) -> tuple[str | None, bool]:
+    return node.labels.get(rules.RESULT), rules.is_tainted(node)
+
+
+def _watched(node: Node) -> tuple[object, ...]:
+    return node.uid, node.system_uuid, node.provider_id, _marks(node)

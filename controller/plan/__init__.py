@@ -1,1 +1,0 @@
-"""Every decision about a run. Nothing here writes, or knows the Kubernetes client."""

@@ -1,0 +1,232 @@
+"""One category's part of the report."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from nvcre.api.base import Object
+from nvcre.api.metrics import headline
+from nvcre.api.options import Options
+from nvcre.api.reasons import NodeReason
+from nvcre.api.report import Category, FailedGroup, FailureLog, Problem, Speed
+from nvcre.api.result import Outcome
+from nvcre.api.status import CertificationStatus, NodeResult, NodeState
+from nvcre.controller.model.records import Batch, Ledger, PlannedCategory
+from nvcre.controller.report import privacy
+from nvcre.controller.report.compatible import Ran, display_keys
+from nvcre.controller.results import blame
+from nvcre.controller.results.blame import Assessment
+from nvcre.controller.rounds import groups
+
+_HINT = "To find out which nodes of a failed group are at fault, set diagnoseOnFailure: true."
+_FLOOR = re.compile(r"\s*value\s*>=?\s*([0-9]{1,20}(?:\.[0-9]+)?)\s*")
+
+
+@dataclass(frozen=True)
+class Source:
+    ledger: Ledger
+    index: int
+    options: Options
+    assessment: Assessment
+
+    @property
+    def planned(self) -> PlannedCategory:
+        return self.ledger.plan.categories[self.index]
+
+    @cached_property
+    def accused(self) -> set[str]:
+        return {*self.assessment.named(NodeState.FAILED), *self.assessment.named(NodeState.SUSPECT)}
+
+    @property
+    def unexplained(self) -> bool:
+        """The category failed, and there is nothing against any node."""
+        return bool(self.assessment.failures) and not self.accused
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        return [batch for batch in self.ledger.batches_of(self.index) if batch.groups]
+
+    @cached_property
+    def ran(self) -> list[Ran]:
+        """Every group that has a result."""
+        return [
+            Ran(name, batch, group, group.result, self.assessment.outliers.get(name))
+            for batch in self.batches
+            for name, group in batch.named_groups().items()
+            if group.result
+        ]
+
+
+def describe(source: Source, status: CertificationStatus, logs: Mapping[str, str]) -> Category:
+    failed = [_failure(each, source, logs) for each in source.ran if not each.passed]
+    return Category(
+        **_progress(source, status),
+        **_setup(source),
+        **_findings(source),
+        **_software(source),
+        **display_keys(source.ledger, source.index, source.options, source.assessment, source.ran),
+        failed_groups=failed or None,
+    )
+
+
+def _progress(source: Source, status: CertificationStatus) -> Object:
+    reported = (status.category_statuses or [])[source.index]
+    fields: Object = {
+        "domain": reported.domain,
+        "variant": reported.variant,
+        "label": reported.variant,
+        "status": reported.status,
+        "jobs": sum(len(batch.groups) for batch in source.batches) or None,
+        "rounds": len({batch.round for batch in source.batches}),
+    }
+    if reported.status == "Failed":
+        fields["failure_reason"] = source.assessment.message or reported.reason
+    elif reported.status == "InProgress":
+        fields |= {"status": "Running", "status_detail": status.phase and status.phase.message}
+    return fields
+
+
+def _setup(source: Source) -> Object:
+    planned = source.planned
+    return {
+        "test_scale": planned.scale,
+        "nodes_per_job": planned.group_size,
+        "min_nodes": groups.smallest_size(planned.recipe, 2 if planned.multi_node else 1) or 1,
+        "env": [var.name for var in source.options.env or []] or None,
+        "criteria": _criteria(source),
+        "settings": _settings(source),
+    }
+
+
+def _findings(source: Source) -> Object:
+    planned, assessment = source.planned, source.assessment
+    searches = planned.diagnose_on_failure or planned.scale == "diagnose"
+    could_search = planned.recipe.launch == "mpi" and planned.multi_node and not searches
+    return {
+        "transport": sorted({each.result.transport or "" for each in source.ran} - {""}) or None,
+        "hint": _HINT if could_search and assessment.named(NodeState.SUSPECT) else None,
+        "metrics": assessment.metrics,
+        "speed": _speed(source),
+        "tested": len({name for each in source.ran for name in each.group.nodes}),
+        **standing(assessment.nodes.values()),
+    }
+
+
+def _software(source: Source) -> Object:
+    versions = defaultdict(set)
+    for each in source.ran:
+        for program, version in each.result.versions.items():
+            versions[program].add(version)
+    images = dict.fromkeys(source.planned.recipe.images, "")
+    for batch in source.batches:
+        images |= batch.images
+    return {"versions": {name: sorted(found) for name, found in versions.items()}, "images": images}
+
+
+def standing(results: Collection[NodeResult]) -> Object:
+    """The fields of a category that repeat its nodes' results."""
+    said = {
+        r.name: (r.result, r.reason, r.message) for r in results if r.result != NodeState.PASSED
+    }
+    return {"passed": len(results) - len(said), "problems": grouped(said)}
+
+
+def grouped(said: Mapping[str, tuple[NodeState, str, str]]) -> list[Problem]:
+    """From each node's result, reason and message."""
+    alike = defaultdict(list)
+    for name in sorted(said):
+        alike[said[name]].append(name)
+    return [
+        Problem(nodes=nodes, result=result, reason=reason, message=message)
+        for (result, reason, message), nodes in alike.items()
+    ]
+
+
+def _failure(ran: Ran, source: Source, logs: Mapping[str, str]) -> FailedGroup:
+    group, result, recipe = ran.group, ran.result, source.planned.recipe
+    outlier = ran.shortfall if result.verdict == Outcome.PASSED else None
+    tail = logs.get(group.log or "")
+    return FailedGroup(
+        name=ran.name,
+        node_count=len(group.nodes),
+        nodes=group.nodes,
+        reason=NodeReason.BELOW_MEDIAN if outlier else result.reason,
+        message=outlier.message if outlier else blame.sentence(result),
+        stage=ran.batch.stage,
+        start_time=group.started_at,
+        completion_time=group.ended_at,
+        command=privacy.command(
+            recipe.probe if ran.batch.probe else recipe.process,
+            {var.name for var in source.options.env or []},
+        ),
+        curve=result.curve,
+        failure_log=FailureLog(node_name=group.nodes[0], reason=result.reason, tail=tail)
+        if tail
+        else None,
+    )
+
+
+def _speed(source: Source) -> Speed | None:
+    speed = headline(source.assessment.metrics)
+    measured = [each for each in source.ran if speed and speed.key in each.result.metrics]
+    if speed is None or not measured:
+        return None
+    metric = speed.key
+    # A probe runs another algorithm, so a sound one is no rival for the worst.
+    counted = [each for each in measured if not each.batch.probe] or measured
+    rivals = counted + [each for each in measured if not each.passed]
+    worst = min(rivals, key=lambda each: speed.merit(each.result.metrics[metric]))
+    by_stage = defaultdict(list)
+    for each in measured:
+        by_stage[each.batch.stage].append(each.result.metrics[metric])
+    floor = _FLOOR.fullmatch(source.planned.recipe.expectation.thresholds.get(metric, ""))
+    curves = {"median": _median_curve(counted), "slowest": worst.result.curve}
+    return Speed(
+        metric=metric,
+        unit=speed.unit,
+        median=source.assessment.metrics[metric],
+        worst=worst.result.metrics[metric],
+        floor=float(floor[1]) if floor else None,
+        by_stage=by_stage,
+        curves={name: points for name, points in curves.items() if points},
+    )
+
+
+def _median_curve(ran: Sequence[Ran]) -> list[tuple[int, float]]:
+    by_size = defaultdict(list)
+    for each in ran:
+        for size, bandwidth in each.result.curve:
+            by_size[size].append(bandwidth)
+    return [(size, round(median(by_size[size]), 3)) for size in sorted(by_size)]
+
+
+def _criteria(source: Source) -> dict[str, str]:
+    planned, recipe, options = source.planned, source.planned.recipe, source.options
+    sweeps = recipe.traits.sweeps
+    found = {f"thresholds.{key}": text for key, text in recipe.expectation.thresholds.items()}
+    return found | _texts(
+        maxBelowMedianPercent=planned.max_below_median_percent,
+        testScale=planned.scale,
+        nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
+        gpusPerNode=recipe.gpus_per_node,
+        mlnxPerNode=recipe.nics_per_node if recipe.traits.uses_network else None,
+        enableMNNVL=recipe.process.env.get("NCCL_MNNVL_ENABLE"),
+        repeatCount=planned.repeat_count,
+        maxBytes=recipe.expectation.max_bytes,
+        numIterations=options.num_iterations if sweeps else None,
+        numCycles=options.num_cycles if sweeps else None,
+        maxSteps=recipe.expectation.steps,
+    )
+
+
+def _settings(source: Source) -> dict[str, str]:
+    variables = source.options.env or []
+    env = {f"env.{var.name}": privacy.value_of(var.name, var.value) for var in variables}
+    return env | _texts(image=source.planned.recipe.image, groupSize=source.planned.group_size)
+
+
+def _texts(**values: object) -> dict[str, str]:
+    return {key: str(value) for key, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""What the results mean for each node, and for the run."""

@@ -1,0 +1,102 @@
+"""Whether one node can run one category: its state, its taints, and what is free on it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from nvcre.api import names
+from nvcre.api.base import Object
+from nvcre.api.quantities import format_quantity, quantity
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.target import Target
+from nvcre.api.text import listing
+from nvcre.catalog.recipe import Recipe
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Exclusion
+
+TOO_FEW_NICS = ExclusionReason.INSUFFICIENT_NICS
+
+
+@dataclass
+class Usage:
+    """What other pods have requested on a node."""
+
+    amounts: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    holders: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The pods that hold each device resource."""
+
+
+def unavailable(node: Node, target: Target) -> Exclusion | None:
+    if node.not_ready:
+        return Exclusion(reason=ExclusionReason.NODE_NOT_READY, message=node.not_ready)
+    if node.cordoned and not target.allows_cordoned:
+        advice = "uncordon it, or set target.includeCordoned"
+        return Exclusion(reason=ExclusionReason.NODE_CORDONED, message=f"is cordoned; {advice}")
+    return None
+
+
+def unfit(
+    node: Node, recipe: Recipe, usage: Usage | None = None, skip: Collection[str] = ()
+) -> Exclusion | None:
+    """Why the scheduler would not place the category's pod here. `skip` names resources."""
+    for taint in node.taints:
+        if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, recipe.tolerations):
+            value = f"={taint['value']}" if taint.get("value") else ""
+            return Exclusion(
+                reason=ExclusionReason.UNTOLERATED_TAINT,
+                message=f"has the taint {taint['key']}{value}:{taint['effect']}, which the pods do "
+                "not tolerate; remove it, or add it to target.taintSelectors",
+            )
+    for resource in sorted(recipe.requests, key=lambda name: name != names.GPU):
+        if resource not in skip and (short := _shortage(node, resource, recipe, usage)):
+            return short
+    return None
+
+
+def _tolerated(taint: Object, tolerations: Iterable[Object]) -> bool:
+    return any(
+        toleration.get("key") in (None, "", taint["key"])
+        and toleration.get("effect") in (None, "", taint["effect"])
+        and (
+            toleration.get("operator") == "Exists"
+            or (toleration.get("value") or "") == taint.get("value", "")
+        )
+        for toleration in tolerations
+    )
+
+
+def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) -> Exclusion | None:
+    needed, has = quantity(recipe.requests[resource]), quantity(node.allocatable.get(resource, "0"))
+    held = usage.amounts.get(resource, 0) if usage else 0
+    if has - held >= needed:
+        return None
+
+    if resource == names.GPU:
+        reason, advice = (
+            ExclusionReason.INSUFFICIENT_GPUS,
+            "repair it or its device plugin, or lower gpusPerNode",
+        )
+    elif resource in recipe.nic_resources:
+        reason = TOO_FEW_NICS
+        advice = "check the NICs' device plugin, or change mlnxPerNode or nicResourceName"
+    else:
+        reason, advice = ExclusionReason.INSUFFICIENT_RESOURCES, "free some, or lower `resources`"
+
+    found = f"has {format_quantity(resource, has)} {resource}"
+    if usage and has >= needed:
+        found = f"has {format_quantity(resource, has - held)} {resource} free"
+        if holders := usage.holders.get(resource):
+            reason = ExclusionReason.GPUS_IN_USE if resource == names.GPU else reason
+            advice = f"end the pods that hold the rest: {listing(holders, 3)}"
+    need = format_quantity(resource, needed)
+    return Exclusion(reason=reason, message=f"{found} and needs {need}; {advice}")
+
+
+def describe(absent: Mapping[str, Exclusion]) -> str:
+    """Nodes with the same trouble are named together."""
+    by_message = defaultdict(list)
+    for name, absence in absent.items():
+        by_message[absence.message].append(name)
+    lines = (f"{listing(nodes)}: {message}" for message, nodes in by_message.items())
+    return listing(lines, separator=". ")

@@ -1,0 +1,98 @@
+"""Cuts nodes into groups."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from math import ceil
+
+from nvcre.catalog.recipe import Recipe
+from nvcre.controller.model.records import PlannedCategory, PlannedNode
+
+MAX_GROUP = 2048
+NODES_PER_WORKFLOW = 512
+"""With every group failing, a Workflow of more nodes would outgrow Argo's object size limit."""
+
+
+def largest_size(recipe: Recipe, ceiling: int) -> int | None:
+    return next((size for size in range(ceiling, 0, -1) if recipe.allows(size)), None)
+
+
+def smallest_size(recipe: Recipe, floor: int = 1) -> int | None:
+    return next((size for size in range(floor, MAX_GROUP + 1) if recipe.allows(size)), None)
+
+
+def regular(nodes: Sequence[PlannedNode], category: PlannedCategory) -> list[list[str]]:
+    """Full groups. What they leave over goes to `overflow`."""
+    if category.scale == "intra-rack":
+        return sorted(_domains(nodes, category.recipe.rack_key), key=len, reverse=True)
+    if not (size := _size(len(nodes), category)):
+        return []
+    domains = _domains(nodes, category.recipe.packing_key if size > 1 else None)
+    span = ceil(size / max(map(len, domains)))
+    ranked = [(-len(domain), position, 0) for position, domain in enumerate(domains)]
+    heapq.heapify(ranked)
+
+    groups = []
+    while ranked:
+        fullest = [heapq.heappop(ranked) for _ in range(min(span, len(ranked)))]
+        if -sum(left for left, _, _ in fullest) < size:
+            break
+        group: list[str] = []
+        for _, position, used in fullest:
+            taken = domains[position][used : used + size - len(group)]
+            group += taken
+            if left := len(domains[position]) - used - len(taken):
+                heapq.heappush(ranked, (-left, position, used + len(taken)))
+        groups.append(group)
+    return groups or [[name for domain in domains for name in domain][:size]]
+
+
+def overflow(
+    nodes: Sequence[PlannedNode],
+    category: PlannedCategory,
+    tested: Collection[str],
+    doubtful: Collection[str],
+) -> list[list[str]]:
+    """Disjoint groups for untested nodes, filled up with tested ones; `doubtful` ones last."""
+    if not (size := _size(len(nodes), category)):
+        return []
+    domains = _domains(nodes, category.recipe.packing_key)
+    groups = []
+    while any(name not in tested for domain in domains for name in domain):
+        domains.sort(key=lambda domain: (-sum(n not in tested for n in domain), -len(domain)))
+        ordered = [
+            name
+            for domain in domains
+            for name in sorted(domain, key=lambda name: (name not in tested, name), reverse=True)
+        ]
+        group = set(sorted(ordered, key=lambda name: name in doubtful)[:size])
+        if len(group) < size:
+            break
+        groups.append(sorted(group))
+        domains = [[name for name in domain if name not in group] for domain in domains]
+    return groups
+
+
+def split(groups: Iterable[Sequence[str]]) -> list[int]:
+    """How many of the groups, in order, go into each Workflow of their round."""
+    counts, nodes = [0], 0
+    for group in groups:
+        if counts[-1] and nodes + len(group) > NODES_PER_WORKFLOW:
+            counts.append(0)
+            nodes = 0
+        counts[-1] += 1
+        nodes += len(group)
+    return counts
+
+
+def _size(available: int, category: PlannedCategory) -> int | None:
+    """Groups shrink when nodes have left, but a test across nodes never shrinks to one."""
+    size = largest_size(category.recipe, min(available, category.group_size))
+    return None if size == 1 < category.group_size else size
+
+
+def _domains(nodes: Sequence[PlannedNode], key: str | None) -> list[list[str]]:
+    by_value = defaultdict(list)
+    for node in nodes:
+        by_value[node.topology.get(key or "", "")].append(node.name)
+    return [by_value[value] for value in sorted(by_value)]

@@ -1,0 +1,1 @@
+"""Has a group started or ended?"""

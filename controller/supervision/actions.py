@@ -1,0 +1,94 @@
+"""What supervision is given about a batch, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from nvcre.api.reasons import GroupReason
+from nvcre.api.result import Outcome, Result
+from nvcre.controller.model.children import Pod, Workflow
+from nvcre.controller.model.records import Batch, Exclusion, Group, PlannedCategory, Round
+
+REMEDIES: dict[str, str] = {
+    GroupReason.START_TIMEOUT: "Remove what blocks the pods, or raise startTimeout.",
+    GroupReason.JOB_TIMED_OUT: (
+        "Look for a hung GPU or a link that is down, or raise timeoutPerJob."
+    ),
+    GroupReason.EVICTED: "Run the test again, with a priorityClassName if it was preempted.",
+    GroupReason.POD_LOST: "Find what ended the pod, and run the test again.",
+    GroupReason.NO_RESULT: "Read the pod's log, and check that the judge's image is nvcre's.",
+    GroupReason.NODE_NOT_READY: "Check the node's kubelet and kernel log, then test it again.",
+    GroupReason.NODE_CORDONED: "Find who cordoned the node and why, then test it again.",
+    GroupReason.NODE_GONE: "Run the test again on the nodes that exist now.",
+    GroupReason.WORKFLOW_ENDED: "Read the Workflow's status and the log of Argo's controller.",
+    GroupReason.WORKFLOW_DELETED: (
+        "Run the test again; `nvcre cancel` stops a run and keeps its results."
+    ),
+}
+"""The reasons that the controller gives a group, where the judge could give none."""
+
+
+class Stop(NamedTuple):
+    """Why a whole run ends early."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class BatchView:
+    """All that is known about a batch at one moment."""
+
+    batch: Batch
+    category: PlannedCategory
+    pods: Sequence[Pod]
+    workflow: Workflow | None
+    """None if it is not created yet, or is confirmed to be deleted."""
+    lost_nodes: Mapping[str, Exclusion]
+    now: datetime
+    since: datetime
+    """When the Workflow was created, or else when that was first tried."""
+    history: Sequence[Round] = ()
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """The latest Warning Event of each pod, by UID. Multus and volumes complain only there."""
+    obstacle: str | None = None
+    """Why the Workflow could not be created yet."""
+    stop: Stop | None = None
+
+
+@dataclass
+class BatchActions:
+    ended: dict[int, Group] = field(default_factory=dict)
+    """Groups that have just got their result."""
+    evidence: dict[int, Pod] = field(default_factory=dict)
+    """For those that did not pass, the pod whose log is worth keeping."""
+    remove: list[tuple[Pod, str]] = field(default_factory=list)
+    """Pods to end, and why."""
+    blocked: list[str] = field(default_factory=list)
+    wants_warnings: bool = False
+    holds_gpus: bool = False
+    """A pod is live that is still worth waiting for."""
+    wake_at: datetime | None = None
+
+    def not_until(self, moment: datetime, now: datetime) -> bool:
+        """Whether `moment` is still to come. If so, the batch is looked at again then."""
+        if moment > now:
+            self.wake_at = min(moment, self.wake_at or moment)
+        return moment > now
+
+
+class Ending(NamedTuple):
+    result: Result
+    culprit: str | None = None
+    by_itself: bool = False
+
+
+def pod_name(pod: Pod, group: Group) -> str:
+    return f"The pod {pod.name} on {pod.node or group.nodes[pod.rank % len(group.nodes)]}"
+
+
+def no_result(reason: str, text: str) -> Result:
+    return Result(
+        verdict=Outcome.NO_RESULT, reason=reason, message=text, remedy=REMEDIES.get(reason)
+    )

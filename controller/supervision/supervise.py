@@ -1,0 +1,81 @@
+"""Watches over a Workflow's groups: which have ended and how, and which pods must go."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from nvcre.api.result import Outcome
+from nvcre.controller.model.children import Pod
+from nvcre.controller.model.records import Group
+from nvcre.controller.supervision.actions import BatchActions, BatchView, Ending
+from nvcre.controller.supervision.completion import ending_of
+from nvcre.controller.supervision.startup import idle_since
+
+WRAP_UP = timedelta(seconds=30)
+"""How long a pod whose judge has ended may take to finish by itself."""
+GIVE_UP = timedelta(seconds=90)
+"""How long past its grace period an ended pod is waited for. Its node may be unreachable."""
+
+
+def supervise(view: BatchView) -> BatchActions:
+    orders, groups = BatchActions(), view.batch.groups
+    members: dict[int, list[Pod]] = defaultdict(list)
+    for pod in view.pods:
+        members[pod.group].append(pod)
+    idle = idle_since(view, members)
+
+    for index, group in enumerate(groups):
+        pods = members[index]
+        if group.result is None and (ending := ending_of(view, group, pods, idle, orders)):
+            orders.ended[index] = group = _ended(group, index, pods, ending, view.now)
+            witnesses = [pod for pod in pods if pod.is_judged and pod.started and not pod.gone]
+            if ending.result.verdict != Outcome.PASSED and witnesses:
+                orders.evidence[index] = min(witnesses, key=lambda p: (not p.exit_code, -p.rank))
+        if group.result:
+            _clear(group, pods, view.now, orders)
+    return orders
+
+
+def _clear(group: Group, pods: Sequence[Pod], now: datetime, orders: BatchActions) -> None:
+    """Free an ended group's GPUs. Argo turns the step red if workers go before their launcher."""
+    assert group.result is not None and group.ended_at is not None
+    live = [pod for pod in pods if pod.is_live]
+    patient = group.ended_by_itself and any(pod.is_judged for pod in live)
+    for pod in live:
+        spared = (patient or pod.is_over) and orders.not_until(group.ended_at + WRAP_UP, now)
+        _await_end(pod, None if spared else group.result.message, now, orders)
+
+
+def strays(pods: Iterable[Pod], now: datetime) -> BatchActions:
+    """For pods that are live although their batch is closed."""
+    orders = BatchActions()
+    for pod in pods:
+        _await_end(pod, "Its round is over", now, orders)
+    return orders
+
+
+def _await_end(pod: Pod, why: str | None, now: datetime, orders: BatchActions) -> None:
+    orders.holds_gpus |= pod.due is None or orders.not_until(pod.due + GIVE_UP, now)
+    if pod.due is None and why is not None:
+        orders.remove.append((pod, why))
+
+
+def _ended(group: Group, index: int, pods: Sequence[Pod], ending: Ending, now: datetime) -> Group:
+    def node_name(host: re.Match[str]) -> str:
+        rank = int(host[1])
+        return group.nodes[rank] if rank < len(group.nodes) else host[0]
+
+    # The judge knows a node only by its pod's host name.
+    text = re.sub(
+        rf"(?<![-\w])g{index}-(\d+)(\.[-\w.]*\w)?(?![-\w])", node_name, ending.result.message
+    )
+    return group.model_copy(
+        update={
+            "result": ending.result.model_copy(update={"message": text}),
+            "culprit": ending.culprit,
+            "ended_by_itself": ending.by_itself,
+            "started_at": min((p.started for p in pods if p.is_judged and p.started), default=None),
+            "ended_at": now,
+        }
+    )

@@ -1,0 +1,33 @@
+"""When a batch is looked at again, in states that a cluster does not hold still for."""
+
+from dataclasses import replace
+from datetime import timedelta
+from unittest.mock import AsyncMock, Mock
+
+from nvcre.api.target import Target
+from nvcre.controller.certification.pods import WARNINGS_EVERY, Pods
+from nvcre.controller.certification.workflows import Workflows
+from nvcre.controller.model.children import Pod, Workflow
+from nvcre.controller.model.records import Group, Round
+from nvcre.controller.rounds.batches import Builder
+from tests.controller.builders import NOW, OWNER, ledger, node, planned, recipe
+
+
+async def test_a_blocked_pods_events_are_read_again_although_another_group_was_ended(monkeypatch):
+    category = planned(1, recipe("diagnostics/dcgm-level1"))
+    round_ = Round("test", [Group(nodes=["a"]), Group(nodes=["b"])])
+    (batch,) = Builder(OWNER, 0, category).batches(round_, 0, None, {}, NOW)
+    blocked = Pod("a", "a", OWNER.uid, batch.workflow, 0, 0, True, "a", "Pending", NOW)
+    pods = [blocked, replace(blocked, uid="b", group=1, phase="Failed", disruption="Evicted")]
+    world = Mock(node=node, pods_of=lambda *_: pods)
+    workflow = Workflow(batch.workflow, OWNER.uid, "Running", "", False)
+    world.workflows.items = {(OWNER.namespace, batch.workflow): workflow}
+    monkeypatch.setattr(Pods, "fresh", AsyncMock(return_value=pods))
+    monkeypatch.setattr(Pods, "read_warnings", AsyncMock(return_value={}))
+    workflows = Workflows(Mock(), world, OWNER, Target(), ledger("ab", category), AsyncMock())
+
+    now = NOW + timedelta(minutes=1)
+    orders = await workflows.advance(batch.model_copy(update={"created_at": NOW}), None, now)
+
+    assert orders.ended[1].result.reason == "Evicted"
+    assert orders.wake_at == now + WARNINGS_EVERY
