@@ -1,8 +1,10 @@
 """Applies defaults, overlays and options to a category, which gives its Recipe."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.metrics import measured_by
 from nvcre.api.options import Options
@@ -25,6 +27,22 @@ OTHER_GPU = Architecture.model_construct(
 """Stands for one that the catalog does not know."""
 
 
+@dataclass(frozen=True)
+class _Choice:
+    """What a category, its overlays and the options come to on one site."""
+
+    category: Category
+    options: Options
+    settings: Layer
+    network: Network
+    gpus: int
+    nics: int
+    env: dict[str, str]
+    networked: bool
+    warnings: list[str]
+    asks: list[str]
+
+
 def resolve(
     catalog: Catalog,
     spec: CertificationSpec,
@@ -34,6 +52,24 @@ def resolve(
     nodes_per_job: int | None = None,
 ) -> Recipe:
     """The Recipe of `spec.categories[index]`. Give `nodes_per_job` once the group size is known."""
+    chosen = _choose(catalog, spec, index, site, nodes_per_job)
+    settings = chosen.settings
+    recipe = Recipe(
+        **_test(chosen),
+        **_gpu_pod(chosen, installation),
+        **_every_pod(chosen, spec, installation),
+        rack_key=settings.rack_key,
+        packing_key=settings.rack_key if settings.pack_by_rack else None,
+        topology_keys=catalog.platforms[site.platform].topology_keys,
+        topology_xml=catalog.topologies[settings.topology].xml if settings.topology else None,
+    )
+    _refuse_templates(recipe)
+    return recipe
+
+
+def _choose(
+    catalog: Catalog, spec: CertificationSpec, index: int, site: Site, nodes_per_job: int | None
+) -> _Choice:
     options = spec.options_for(index)
     category: Category = _find("category", spec.categories[index].name, catalog.categories)
     platform = _find("platform", site.platform, catalog.platforms)
@@ -51,92 +87,83 @@ def resolve(
     settings = merged(layers)
     if settings.refusal:
         raise CatalogError(settings.refusal)
+
     network = plan_network(settings, options, site, gpus, nics)
+    networked = category.needs_network or (category.launch != "pod" and nodes_per_job != 1)
     releases = case.tcpxo_releases(overlays)
+    warnings = notes.assumptions(catalog, site, options, releases, gpus, nics)
+    warnings += notes.nic_warnings(settings, options, network, site, nics) if networked else []
+    env = _base_env(category, mnnvl) | environment(catalog, layers)
+    asks = [*network.asks, *(["tcpxo_plugin"] if releases and not site.tcpxo_plugin else [])]
+    return _Choice(category, options, settings, network, gpus, nics, env, networked, warnings, asks)
 
+
+def _test(chosen: _Choice) -> Object:
+    """What runs, and what it is held to."""
+    category, options, settings = chosen.category, chosen.options, chosen.settings
     users = users_env(options, category.launch)
-    env = variables(_base_env(category, mnnvl) | environment(catalog, layers), users, settings)
-    call = invocation(category, settings, options, env.values, gpus)
-    program = [settings.programs.get(category.command[0], category.command[0])]
-    program += category.command[1:]
-    values = env.values | call.env
-
-    several = category.launch != "pod" and nodes_per_job != 1
-    networked = several or category.needs_network
-    resources = placement.resources(category, settings, options, network, gpus)
-    host_devices = {"/dev/infiniband": HostMount(host_path="/dev/infiniband")}
-    diagnose = options.test_scale == "diagnose"
-    recipe = Recipe(
-        category=category.name,
-        launch=category.launch,
-        expectation=Expectation(
+    env = variables(chosen.env, users, settings)
+    call = invocation(category, settings, options, env.values, chosen.gpus)
+    program, *fixed = category.command
+    argv, values = [settings.programs.get(program, program), *fixed], env.values | call.env
+    probe_env = values | _probe_env(category, settings, chosen.network) | users
+    timeout = category.timeout or ("15m" if options.test_scale == "diagnose" else "1h")
+    return call.recipe | {
+        "category": category.name,
+        "launch": category.launch,
+        "expectation": Expectation(
             tool=category.tool,
             thresholds=_thresholds(category, options),
-            ranks_per_node=gpus,
-            require_rdma=networked and network.has_rdma and category.traits.uses_nccl,
+            ranks_per_node=chosen.gpus,
+            require_rdma=chosen.networked and chosen.network.has_rdma and category.traits.uses_nccl,
             **call.expects,
         ),
-        timeout_seconds=seconds(
-            options.timeout_per_job or category.timeout or ("15m" if diagnose else "1h")
-        ),
-        warnings=[
-            *settings.warnings,
-            *call.warnings,
-            *notes.assumptions(catalog, site, options, releases, gpus, nics),
-            *(notes.nic_warnings(settings, options, network, site, nics) if networked else []),
-        ],
-        downloads=notes.downloads(category, options),
-        asks=network.asks + (["tcpxo_plugin"] if releases and not site.tcpxo_plugin else []),
-        gpus_per_node=gpus,
-        min_gpus=category.min_gpus,
-        rack_key=settings.rack_key,
-        packing_key=settings.rack_key if settings.pack_by_rack else None,
-        topology_keys=platform.topology_keys,
-        image=installation.mirrored(options.image or settings.image or ""),
-        judge_image=installation.mirrored(installation.judge_image),
-        process=Process(argv=program + call.args, env=values),
-        probe=Process(
-            argv=program + (call.probe_args or []),
-            env=values | _probe_env(category, settings, network) | users,
-        ),
-        setup=env.setup + settings.setup,
-        mpirun=_mpirun(settings, gpus) if category.launch == "mpi" else [],
-        forwarded=env.extended,
-        nics_per_node=nics,
-        nic_resources=dict(network.resources),
-        network_resource=network.nad_resource,
-        host_network=settings.host_network,
-        topology_xml=catalog.topologies[settings.topology].xml if settings.topology else None,
-        requests=placement.pod_requests(resources, category.launch),
-        resources=resources,
-        claims=network.claims,
-        compute_domain=settings.compute_domain,
-        annotations=settings.annotations | network.annotations,
-        mounts=settings.mounts | (host_devices if network.host_devices else {}),
-        sidecars={
+        "timeout_seconds": seconds(options.timeout_per_job or timeout),
+        "warnings": [*settings.warnings, *call.warnings, *chosen.warnings],
+        "downloads": notes.downloads(category, options),
+        "min_gpus": category.min_gpus,
+        "process": Process(argv=argv + call.args, env=values),
+        "probe": Process(argv=argv + (call.probe_args or []), env=probe_env),
+        "setup": env.setup + settings.setup,
+        "mpirun": _mpirun(settings, chosen.gpus) if category.launch == "mpi" else [],
+        "forwarded": env.extended,
+    }
+
+
+def _gpu_pod(chosen: _Choice, installation: Installation) -> Object:
+    category, settings, network = chosen.category, chosen.settings, chosen.network
+    resources = placement.resources(category, settings, chosen.options, network, chosen.gpus)
+    host_devices = {"/dev/infiniband": HostMount(host_path="/dev/infiniband")}
+    return {
+        "asks": chosen.asks,
+        "gpus_per_node": chosen.gpus,
+        "nics_per_node": chosen.nics,
+        "nic_resources": dict(network.resources),
+        "network_resource": network.nad_resource,
+        "host_network": settings.host_network,
+        "requests": placement.pod_requests(resources, category.launch),
+        "resources": resources,
+        "claims": network.claims,
+        "compute_domain": settings.compute_domain,
+        "annotations": settings.annotations | network.annotations,
+        "mounts": settings.mounts | (host_devices if network.host_devices else {}),
+        "sidecars": {
             name: sidecar.model_copy(update={"image": installation.mirrored(sidecar.image)})
             for name, sidecar in settings.sidecars.items()
         },
-        privileged=settings.privileged or network.host_devices,
-        capabilities=sorted(set(settings.capabilities)),
-        **_for_every_pod(spec, options, settings, category, installation),
-        **call.recipe,
-    )
-    _refuse_templates(recipe)
-    return recipe
+        "privileged": settings.privileged or network.host_devices,
+        "capabilities": sorted(set(settings.capabilities)),
+    }
 
 
-def _for_every_pod(
-    spec: CertificationSpec,
-    options: Options,
-    settings: Layer,
-    category: Category,
-    installation: Installation,
-) -> dict[str, Any]:
+def _every_pod(chosen: _Choice, spec: CertificationSpec, installation: Installation) -> Object:
+    options = chosen.options
     secrets = [secret.name for secret in options.image_pull_secrets or []]
     return {
+        "image": installation.mirrored(options.image or chosen.settings.image or ""),
+        "judge_image": installation.mirrored(installation.judge_image),
         "labels": placement.labels(spec, options),
-        "tolerations": placement.tolerations(spec, settings, category.launch),
+        "tolerations": placement.tolerations(spec, chosen.settings, chosen.category.launch),
         "pull_secrets": list(dict.fromkeys(secrets + installation.pull_secrets)),
         "scheduler_name": spec.gang_scheduler.scheduler_name if spec.gang_scheduler else None,
         "priority_class_name": options.priority_class_name,

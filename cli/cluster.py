@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -93,48 +93,51 @@ def _describe(
             f"no uncordoned node has the label {names.GPU_PRESENT}=true ({len(every)} cordoned); "
             "install NVIDIA's GPU Operator, or uncordon some"
         )
-    whole = {n.name: [d for d in dra.get(n.name, []) if d.get("type") == "gpu"] for n in nodes}
-    gpus = {node.name: node.count(names.GPU) or len(whole[node.name]) for node in nodes}
-    products = Counter(
-        node.labels.get(names.GPU_PRODUCT)
-        or next((d.get("productName", "") for d in whole[node.name]), "")
-        for node in nodes
-    )
-    product = products.most_common(1)[0][0]
-    platforms = Counter(catalog.platform_of(node.provider_id, node.labels) for node in nodes)
-    platform = catalog.platforms[platforms.most_common(1)[0][0]]
-    for what, kinds_found in (("GPU products", products), ("platforms", platforms)):
-        if len(kinds_found) > 1:
-            note(f"Warning: the nodes have several {what}: {listing(kinds_found)}.")
+    gpus = {node.name: _gpus(node, dra) for node in nodes}
+    product = _commonest("GPU products", (product for _, product in gpus.values()))
+    platforms = (catalog.platform_of(node.provider_id, node.labels) for node in nodes)
+    platform = catalog.platforms[_commonest("platforms", platforms)]
     architecture = architecture_of(product)
     defaults = platform.defaults.get(architecture) or catalog.architectures.get(architecture)
     if defaults is None:
         note(f"Warning: the catalog does not know the GPU {architecture}.")
-
-    keys = [key] if key else [*platform.topology_keys, Layer().rack_key]
-    racks = _racks(nodes, keys)
+    racks = _racks(nodes, [key] if key else [*platform.topology_keys, Layer().rack_key])
     if key and not racks:
         note(f"Warning: no GPU node has the label {key}.")
-    rack_of = {name: {"rack": r["name"]} for r in racks.get("racks", []) for name in r["nodes"]}
-    networks = nads and [_network(nad) for nad in nads]
+    rows = [_row(node, gpus[node.name][0], racks.get("key")) for node in nodes]
+    networks = nads and list(map(_network, nads))
     return {
         "platform": platform.name,
         "gpuArchitecture": architecture,
         "gpuProduct": product,
-        "gpusPerNode": min(gpus.values()),
+        "gpusPerNode": min(row["gpus"] for row in rows),
         "catalogGpusPerNode": defaults.gpus_per_node if defaults else None,
         "totalNodes": len(nodes),
-        "totalGPUs": sum(gpus.values()),
+        "totalGPUs": sum(row["gpus"] for row in rows),
         "cordonedNodes": [node.name for node in every if node.cordoned],
-        "nodes": [
-            {"name": n.name, "gpus": gpus[n.name], "ready": not n.not_ready}
-            | rack_of.get(n.name, {})
-            for n in nodes
-        ],
+        "nodes": rows,
         **({"topology": racks} if racks else {}),
         "nics": _nics(nodes, {network["resource"] for network in networks or []}),
         "networks": networks,
     }
+
+
+def _gpus(node: Node, dra: Devices) -> tuple[int, str]:
+    """How many, and of which product."""
+    whole = [device for device in dra.get(node.name, []) if device.get("type") == "gpu"]
+    product = node.labels.get(names.GPU_PRODUCT) or (whole or [{}])[0].get("productName", "")
+    return node.count(names.GPU) or len(whole), product
+
+
+def _commonest(what: str, values: Iterable[str]) -> str:
+    if len(counts := Counter(values)) > 1:
+        note(f"Warning: the nodes have several {what}: {listing(counts)}.")
+    return counts.most_common(1)[0][0]
+
+
+def _row(node: Node, gpus: int, rack_key: str | None) -> Object:
+    rack = {"rack": node.labels[rack_key]} if rack_key in node.labels else {}
+    return {"name": node.name, "gpus": gpus, "ready": not node.not_ready} | rack
 
 
 def _racks(nodes: Sequence[Node], keys: Sequence[str]) -> Object:
@@ -187,7 +190,8 @@ def _lines(found: Object) -> list[str]:
         "cordoned, and not counted: ": found["cordonedNodes"],
     }
     listed = [f"{rack['name']}  {hostlist(rack['nodes'], 60)}" for rack in racks[:_LISTED]]
-    listed += [f"and {len(racks) - _LISTED} more; -o json has all"] * (len(racks) > _LISTED)
+    if len(racks) > _LISTED:
+        listed.append(f"and {len(racks) - _LISTED} more; -o json has all")
     networks = [
         f"{n['name']}  {n['resource'] or 'declares no resource'}" for n in found["networks"] or []
     ]

@@ -33,8 +33,8 @@ class Launch:
     cleanup: bool
 
     def check(self, output: Output) -> None:
-        given = output.report_flags + ["--timeout"] * bool(self.timeout)
-        given += ["--cleanup"] * self.cleanup
+        own = {"--timeout": self.timeout, "--cleanup": self.cleanup}
+        given = [*output.report_flags, *(flag for flag, value in own.items() if value)]
         if given and not self.wait:
             raise InputError(f"{given[0]} needs --wait")
         try:
@@ -76,7 +76,7 @@ class Launch:
     async def _wait(self, client: "Client", created: Object) -> Report:
         limit = seconds(self.timeout) if self.timeout else None
         report = await runs.read_report(client, await Progress(created).follow(client, limit))
-        going = f"No verdict after {self.timeout}." + " The run goes on." * (not self.cleanup)
+        going = f"No verdict after {self.timeout}." + ("" if self.cleanup else " The run goes on.")
         note("" if report.verdict else f"{going}\n")
         return report
 

@@ -116,7 +116,7 @@ def _networks(spec: CertificationSpec, preview: Preview, plan: Plan) -> list[str
     for index, recipe in enumerate(category.recipe for category in plan.categories):
         devices = [f"{number} x {resource}" for resource, number in recipe.nic_resources.items()]
         devices += [f"{claim.count} x {claim.device_class}" for claim in recipe.claims.values()]
-        devices += ["the host's /dev/infiniband"] * ("/dev/infiniband" in recipe.mounts)
+        devices += ["the host's /dev/infiniband"] if "/dev/infiniband" in recipe.mounts else []
         named = spec.options_for(index).network_attachments or []
         network = networks.get(index) or listing({each.network for each in named})
         if devices:

@@ -73,7 +73,8 @@ class Program:
             checkpoint=group.checkpoint,
             chance=random.Random(group.seed),
         )
-        output = dispatch.run(job, expectation.pass_line)
+        labels = self._pod["metadata"].get("labels", {})
+        output = dispatch.run(job, dispatch.pass_line_of(labels, expectation))
         if output.checkpoint and workspace[1]:
             self._groups.checkpoints[workspace] = output.checkpoint
         return output

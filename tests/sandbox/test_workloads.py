@@ -128,3 +128,11 @@ def test_a_sites_own_command_passes_unless_its_node_crashes():
 
     assert run("/opt/burn-in", [GOOD], plan)[1].verdict == "Passed"
     assert run("/opt/burn-in", [replace(GOOD, fault="crash")], plan)[1].verdict == "Failed"
+
+
+@pytest.mark.parametrize(("variant", "line"), [("our-own", "ok"), ("dcgm-level1", None)])
+def test_a_built_in_test_without_a_stand_in_is_not_passed_unseen(variant, line):
+    labels = {"nvcre.nvidia.com/category-domain": "diagnostics"}
+    labels["nvcre.nvidia.com/category-variant"] = variant
+
+    assert dispatch.pass_line_of(labels, Expectation(tool="command", pass_line="ok")) == line
