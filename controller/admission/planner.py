@@ -45,18 +45,20 @@ class Admission:
 async def admit(
     request: Request, survey: Survey, now: datetime, overrides: Overrides = _NO_OVERRIDES
 ) -> Admission:
-    """Passing errors are raised; they are never a finding.
+    """Transient errors are raised; they are never a finding."""
+    attempt = partial(_admit, request, survey, now, overrides)
+    if survey.preview or request.spec.target.max_nodes:
+        return await attempt()
+    try:
+        return await attempt(most_pods=QUICK_PODS)
+    except ManyPods:
+        return _standing_refusal(await attempt(most_pods=0)) or await attempt()
 
-    A busy cluster's pods take long to read, so a refusal that stands without them comes first.
-    """
-    if not (survey.preview or request.spec.target.max_nodes):
-        with suppress(ManyPods):
-            return await _admit(request, survey, now, overrides, most_pods=QUICK_PODS)
-        early = await _admit(request, survey, now, overrides, most_pods=0)
-        # A group shrinks by the nodes that are in use.
-        if any(each.reason != Reason.TOO_MANY_NODES for each in early.findings.refusals):
-            return early
-    return await _admit(request, survey, now, overrides)
+
+def _standing_refusal(without_pods: Admission) -> Admission | None:
+    """A busy cluster's pods take long to read, and could only make a group smaller."""
+    reasons = {each.reason for each in without_pods.findings.refusals}
+    return without_pods if reasons - {Reason.TOO_MANY_NODES} else None
 
 
 async def _admit(
