@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench chaos coverage demo test lint e2e setup lock
+.PHONY: bench chaos coverage demo test unit lint e2e setup lock
 
 demo: setup  ## A refusal and a pass, on simulated GPUs
 	$(BIN)/python -m sandbox demo
 
 test: setup lint  ## Linters, then every test that needs no container engine
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+unit: .venv/ready  ## The tests that need only Python, in under a minute
+	$(BIN)/pytest --numprocesses 2 -m "not programs"
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from nvcre.api import kinds, names
@@ -14,6 +13,7 @@ from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Pod, Workflow, read_pod, read_workflow
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import Owner
+from nvcre.controller.settings import Clock, utc_now
 
 _OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
 
@@ -26,15 +26,17 @@ def has_finalizer(certification: Object) -> bool:
 class ClusterCache:
     """Calls `wake` with the key of each Certification that a change concerns."""
 
-    def __init__(self, client: Client, wake: Callable[[Key], None]) -> None:
-        self._wake = wake
+    def __init__(self, client: Client, wake: Callable[[Key], None], clock: Clock = utc_now) -> None:
+        self._wake, self._clock = wake, clock
         self._keys: dict[str, Key] = {}
         """Of the Certifications that are not finished, by UID."""
         self._pods: dict[str, dict[str, dict[str, Pod]]] = {}
         """By Certification, Workflow and UID. A deleted pod stays, as Argo may reuse its name."""
         self.on_node: Callable[[Node | None, Node | None], None] = lambda old, new: None
         self.on_release: Callable[[str], None] = lambda uid: None
-        """Told when a Certification has finished with its nodes, or is gone."""
+        """These two are released slots for one subscriber each. Use the lists instead."""
+        self.release_subscribers: list[Callable[[str], None]] = []
+        """Told the UID of a Certification that has finished with its nodes, or is gone."""
         self.certifications = Cache(client, kinds.CERTIFICATION, _trim, self._certification_changed)
         self.nodes = Cache(client, kinds.NODE, Node.of, self._node_changed)
         self.pods = Cache(client, kinds.POD, self._trim_pod, self._pod_changed, labels=_OURS)
@@ -75,7 +77,8 @@ class ClusterCache:
     def _forget(self, uid: str) -> None:
         if (key := self._keys.pop(uid, None)) is None:
             return
-        self.on_release(uid)
+        for subscriber in (*self.release_subscribers, self.on_release):
+            subscriber(uid)
         for pods in self._pods.pop(uid, {}).values():
             for pod in pods.values():
                 self.pods.items.pop((key[0], pod.name), None)
@@ -97,7 +100,7 @@ class ClusterCache:
         return workflow if workflow.owner in self._keys else None
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        pod, now = new or old, datetime.now(UTC)
+        pod, now = new or old, self._clock()
         if old and new and old.uid != new.uid:  # A new list can skip the deletion in between.
             self._pod_changed(old, None)
         if pod is None or pod.owner not in self._keys:

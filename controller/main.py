@@ -88,15 +88,16 @@ async def _serve(settings: Settings, process: Process) -> None:
 
         health.controller = controller = Controller(client, settings)
         controller.queue.on_done = metrics.reconciled
+        if process.metrics_address:
+            world = controller.world
+            results = ResultMetrics(client, lambda n: bool(world.node(n)), world.certifications)
+            metrics.registry.register(results)
+            controller.loops.append(results.run)
         log.info("leading")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(controller.run())
             if health.lease:
                 tasks.create_task(_keep(health.lease))
-            if process.metrics_address:
-                results = ResultMetrics(client, lambda name: bool(controller.world.node(name)))
-                metrics.registry.register(results)
-                tasks.create_task(results.run())
 
 
 @asynccontextmanager
@@ -145,7 +146,7 @@ async def _keep(lease: Lease) -> None:
 
 
 def _abdicate(cause: str) -> NoReturn:
-    """End at once. Nothing is lost: every pass may be cut short at any line."""
+    """End at once. Nothing is lost: every reconcile may be cut short at any line."""
     try:
         log.error("lost the lease", cause=cause)
     finally:

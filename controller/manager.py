@@ -1,36 +1,54 @@
-"""The controller: its watches, its queue and its reconciler, running together."""
+"""Runs the caches and, for each kind of resource, its reconciler."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from nvcre.controller.certification.reconciler import Reconciler
 from nvcre.controller.cluster_cache import ClusterCache
-from nvcre.controller.kube.cache import Key
+from nvcre.controller.kube.cache import Cache, Key
 from nvcre.controller.kube.client import Client
 from nvcre.controller.node_marks.reconciler import Marks
 from nvcre.controller.queue import Requeue, WorkQueue
 from nvcre.controller.settings import Settings
 
 
-class Controller:
-    def __init__(self, client: Client, settings: Settings) -> None:
-        self.queue: WorkQueue[Key] = WorkQueue(self._reconcile, settings.workers)
-        self.world = world = ClusterCache(client, self.queue.add)
-        self.caches = world.caches
-        self._marks = None
-        if settings.marks_limit_percent is not None:
-            self._marks = Marks(client, world.nodes, client.namespace, settings.marks_limit_percent)
-            world.on_node = self._marks.node_changed
-        self._reconciler = Reconciler(client, world, settings, self._marks, self.queue.add)
+class Manager:
+    """All reconcilers share one queue, so its workers, probes and metrics cover every kind."""
+
+    def __init__(self, workers: int) -> None:
+        self.queue: WorkQueue[tuple[Any, ...]] = WorkQueue(self._reconcile, workers)
+        self.caches: list[Cache[Any]] = []
+        self.reconcilers: list[Callable[[Key, float], Awaitable[Requeue]]] = []
+        self.loops: list[Callable[[], Coroutine[Any, Any, None]]] = [self.queue.run]
+        """All that runs beside the caches."""
+
+    def wake(self, key: Key, reconciler: int = 0) -> None:
+        """Ask for a reconcile by the one at that place in the list."""
+        self.queue.add((*key, reconciler) if reconciler else key)
 
     async def run(self) -> None:
-        """Until cancelled. No pass begins before every cache has its first list."""
+        """Until cancelled. Nothing is reconciled before every cache has its first list."""
         async with asyncio.TaskGroup() as tasks:
             for cache in self.caches:
                 tasks.create_task(cache.run())
                 await cache.synced.wait()
-            if self._marks:
-                tasks.create_task(self._marks.run())
-            tasks.create_task(self.queue.run())
+            for loop in self.loops:
+                tasks.create_task(loop())
 
-    async def _reconcile(self, key: Key, woken: float) -> Requeue:
-        return await self._reconciler.reconcile(key, woken)
+    async def _reconcile(self, queued: tuple[Any, ...], woken: float) -> Requeue:
+        place: int = queued[2] if queued[2:] else 0
+        return await self.reconcilers[place](queued[:2], woken)
+
+
+class Controller(Manager):
+    def __init__(self, client: Client, settings: Settings) -> None:
+        super().__init__(settings.workers)
+        self.world = world = ClusterCache(client, self.wake, settings.clock)
+        self.caches += world.caches
+        marks = None
+        if (limit := settings.marks_limit_percent) is not None:
+            marks = Marks(client, world.nodes, client.namespace, limit, settings.clock)
+            world.nodes.subscribers.append(marks.node_changed)
+            self.loops.append(marks.run)
+        self.reconcilers.append(Reconciler(client, world, settings, marks, self.wake).reconcile)

@@ -61,17 +61,28 @@ class _Record(NamedTuple):
 
 
 class ResultMetrics(Collector):
-    def __init__(self, client: Client, node_exists: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        node_exists: Callable[[str], bool],
+        watched: Cache[Object] | None = None,
+    ) -> None:
+        """Without the cache of Certifications that is `watched` already, it opens a watch."""
         self._client, self._node_exists = client, node_exists
         self._changed = asyncio.Event()
-        self._cache = Cache(client, kinds.CERTIFICATION, _summary, lambda *_: self._changed.set())
+        self._watches = watched is None
+        self._cache = (
+            watched.view(_summary) if watched else Cache(client, kinds.CERTIFICATION, _summary)
+        )
+        self._cache.subscribers.append(lambda *_: self._changed.set())
         self._read: set[str] = set()
         self._latest: dict[str, _Record] = {}
         self._passed: dict[str, _Record] = {}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._cache.run())
+            if self._watches:
+                tasks.create_task(self._cache.run())
             while True:
                 await self._changed.wait()
                 self._changed.clear()

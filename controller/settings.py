@@ -1,9 +1,17 @@
 """How an installation of the controller is set up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.recipe import Installation
+
+Clock = Callable[[], datetime]
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
 
 
 @dataclass(frozen=True)
@@ -14,3 +22,4 @@ class Settings:
     """The share of GPU nodes that may be tainted. None turns node marks off."""
     workers: int = 16
     """Certifications that are reconciled at once."""
+    clock: Clock = utc_now

@@ -77,7 +77,10 @@ NAMES = {
     "controller.plan.sentences": {"Sentences": "Diagnosis"},
     "controller.plan.survey": {"together": "controller.tasks.together"},
     "controller.surroundings": {"Surroundings": "Dependents"},
-    "controller.turns": {"Turns": "NodeLocks"},
+    "controller.turns": {
+        "Turns": "NodeLocks",
+        "nodes_used": "controller.admission.claims.nodes_used",
+    },
     "controller.workflows": {
         name: f"controller.certification.pods.{name}" for name in ("LOG_BYTES", "LOG_LINES")
     },

@@ -8,6 +8,8 @@ def pytest_collection_modifyitems(items):
     """With several processes, each has a cluster, and one folder's tests stay together on one."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        if "cluster" in item.fixturenames or item.path.parent.name in ("chaos", "chart"):
+            item.add_marker(pytest.mark.programs)
 
 
 @pytest.fixture(scope="session")

@@ -11,12 +11,7 @@ from nvcre.api.text import listing
 from nvcre.controller.admission import targets
 from nvcre.controller.cluster_cache import ClusterCache, has_finalizer
 from nvcre.controller.kube.cache import Key
-from nvcre.controller.model.records import Owner, Plan
-
-
-def nodes_used(plan: Plan) -> set[str]:
-    unused = set.intersection(*(set(category.excluded) for category in plan.categories))
-    return {node.name for node in plan.nodes} - unused
+from nvcre.controller.model.records import Owner
 
 
 class NodeLocks:

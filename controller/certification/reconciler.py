@@ -4,8 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from time import time
+from datetime import datetime, timedelta
 
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
@@ -14,11 +13,12 @@ from nvcre.api.errors import ApiError, Unavailable
 from nvcre.api.quantities import after, seconds
 from nvcre.controller.admission import planner, targets
 from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.claims import nodes_needed, nodes_used
 from nvcre.controller.admission.findings import Findings, Note
 from nvcre.controller.admission.spec_checks import parse_spec
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.certification import deletion
-from nvcre.controller.certification.node_locks import NodeLocks, nodes_used
+from nvcre.controller.certification.node_locks import NodeLocks
 from nvcre.controller.certification.run import Run
 from nvcre.controller.certification.workflows import Workflows
 from nvcre.controller.certification.writer import CertificationWriter
@@ -35,6 +35,7 @@ from nvcre.controller.supervision.actions import Stop
 
 NODE_WAIT = timedelta(minutes=5)
 _SURVEY_SECONDS = 1
+_REST_PER_128_NODES, _LONGEST_REST = 0.25, 2
 _LEDGER_LOST = Stop(
     Reason.LEDGER_LOST,
     "ConfigMaps that record this run were deleted, so it cannot go on without repeating tests. "
@@ -61,17 +62,17 @@ class Reconciler:
         wake: Callable[[Key], None],
     ) -> None:
         self._client, self._world, self._settings, self._marks = client, world, settings, marks
-        self._turns = NodeLocks(world, wake)
+        self._locks = NodeLocks(world, wake)
         self._runs: dict[str, Run] = {}
         self._surveys: deque[Survey] = deque()
         self._concluded: set[str] = set()
         """Those whose verdict the cache does not show yet."""
-        world.on_release = self._forget
+        world.release_subscribers.append(self._forget)
 
     async def reconcile(self, key: Key, woken: float) -> Requeue:
         if (certification := self._world.certifications.items.get(key)) is None:
             return Requeue()
-        uid, now = certification["metadata"]["uid"], datetime.now(UTC)
+        uid, now = certification["metadata"]["uid"], self._settings.clock()
         if uid in self._concluded:
             return Requeue()
 
@@ -80,7 +81,7 @@ class Reconciler:
         handle = run.handle if run else CertificationWriter(self._client, certification)
         handle.refresh(certification)
         try:
-            moment = await self._pass(handle, run, woken, now)
+            moment = await self._advance(handle, run, woken, now)
         except Exception as error:
             if not isinstance(error, ApiError) and not is_finished(handle.object):
                 message = f"The controller raised {type(error).__name__}; see its log. It retries."
@@ -97,10 +98,11 @@ class Reconciler:
 
         # A pass costs time by the node, so a large run takes its pods' events in bulk.
         nodes = handle.object.get("status", {}).get("nodes", {}).get("total", 0)
-        rest = min(2, nodes // 128 / 4)
-        return Requeue(max(0, moment.timestamp() - time()) if moment else None, rest)
+        rest = min(_LONGEST_REST, nodes // 128 * _REST_PER_128_NODES)
+        wait = max(0, (moment - self._settings.clock()).total_seconds()) if moment else None
+        return Requeue(wait, rest)
 
-    async def _pass(
+    async def _advance(
         self, handle: CertificationWriter, run: Run | None, woken: float, now: datetime
     ) -> datetime | None:
         if "deletionTimestamp" in handle.metadata:
@@ -141,7 +143,7 @@ class Reconciler:
             return None
         if not ledger.plan.is_known:
             raise _Skew
-        self._turns.resume(handle.owner, nodes_used(ledger.plan))
+        self._locks.resume(handle.owner, nodes_used(ledger.plan))
         await handle.add_finalizer()
         return self._run(handle, CertificationSpec.stored(handle.object["spec"]), ledger, store)
 
@@ -153,7 +155,7 @@ class Reconciler:
         if stop := verdict.stop_asked(handle.object, now):
             await self._conclude(handle, stop, findings, now)
             return None
-        if blocker := self._turns.still_waiting(owner):
+        if blocker := self._locks.still_waiting(owner):
             await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
             return deadline
         if (spec := parse_spec(handle.object["spec"], findings)) is None:
@@ -171,17 +173,14 @@ class Reconciler:
                 await self._wait(handle, Reason.WAITING_FOR_NODES, message, findings, now)
                 return min(until, deadline or until)
             targets.refuse_no_match(spec.target, findings)
-        if findings.only_quota:
-            selected = targets.select(spec.target, self._world.nodes.items.values())
-            if blocker := self._turns.take(owner, {node.name for node in selected}):
-                await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, Findings(), now)
-                return deadline
+        needed = nodes_needed(admission, spec.target, self._world.nodes.items.values())
+        if needed is not None and (blocker := self._locks.take(owner, needed)):
+            shown = findings if plan else Findings()
+            await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, shown, now)
+            return deadline
         if plan is None:
             await self._conclude(handle, verdict.refusal(findings, now), findings, now)
             return None
-        if blocker := self._turns.take(owner, nodes_used(plan)):
-            await self._wait(handle, Reason.WAITING_FOR_TURN, blocker, findings, now)
-            return deadline
 
         await handle.add_finalizer()
         store = LedgerStore(self._client, owner)
@@ -258,4 +257,4 @@ class Reconciler:
     def _forget(self, uid: str) -> None:
         self._runs.pop(uid, None)
         self._concluded.discard(uid)
-        self._turns.release(uid)
+        self._locks.release(uid)

@@ -1,25 +1,23 @@
 """Moves an admitted Certification through its categories, round by round, to a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Condition, ConditionType, Reason
 from nvcre.api.errors import Forbidden
-from nvcre.api.reasons import ExclusionReason
-from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult, NodeState
+from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult
 from nvcre.controller.admission import networks
 from nvcre.controller.admission.findings import Findings, Note
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.certification.workflows import NameTaken, Workflows
 from nvcre.controller.certification.writer import CertificationWriter
-from nvcre.controller.model.records import Batch, Exclusion, Ledger, Round
+from nvcre.controller.model.records import Assessment, Batch, Ledger, Round
 from nvcre.controller.node_marks.reconciler import Marks
 from nvcre.controller.results import blame, verdict
-from nvcre.controller.results.blame import Assessment
 from nvcre.controller.rounds.batches import Builder, SentinelLeft
-from nvcre.controller.rounds.next_round import departures, next_round
+from nvcre.controller.rounds.next_round import departures, failed_earlier, next_round, stuck
 from nvcre.controller.supervision.actions import BatchActions, Stop
 from nvcre.controller.supervision.supervise import strays
 
@@ -44,7 +42,7 @@ class Run:
 
     async def step(self, now: datetime) -> datetime | None:
         """Do all that can be done now. Returns when to look again, if no event comes first."""
-        stop = verdict.stop_asked(self.handle.object, now) or self._recorded_stop()
+        stop = verdict.stop_asked(self.handle.object, now) or verdict.recorded_stop(self.ledger)
         begun = False
         while True:
             try:
@@ -60,10 +58,9 @@ class Run:
                 return min(filter(None, moments), default=None)
 
             if index is None:
-                cost = stop and self._was_cut_by(stop) and not verdict.all_passed(self._ended)
-                await self._finish(stop if cost else None, now)
+                await self._finish(verdict.last_stop(stop, self.ledger, self._ended), now)
                 return None
-            if stop := stop or self._stop_after_failure(index):
+            if stop := stop or verdict.stop_after_failure(self.spec, self._ended):
                 await self._finish(stop, now)
                 return None
             stop = await self._begin_round(index, now)
@@ -97,24 +94,13 @@ class Run:
             self._ended.append(assessment)
         return None
 
-    def _recorded_stop(self) -> Stop | None:
-        """Taking the annotation off does not resume a run."""
-        return verdict.CANCELLED if self._was_cut_by(verdict.CANCELLED) else None
-
-    def _was_cut_by(self, stop: Stop) -> bool:
-        groups = (group for batch in self.ledger.batches.values() for group in batch.groups)
-        return any(group.result and group.result.reason == stop.reason for group in groups)
-
-    def _stop_after_failure(self, index: int) -> Stop | None:
-        if self.spec.stop_on_failure and any(each.failures for each in self._ended):
-            name = self.spec.categories[index].name
-            return Stop(Reason.WORKFLOW_FAILED, f"Stopped before {name}, as stopOnFailure asks.")
-        return None
-
     async def _begin_round(self, index: int, now: datetime) -> Stop | None:
         ledger, earlier = self.ledger, self.ledger.batches_of(index)
         absent = ledger.absent(index)
-        left = self._leavers(index, absent)
+        world = self.workflows.world
+        left = stuck(world.pods_of(self.handle.owner), absent)
+        left |= departures(ledger.plan, index, self.spec.target, world.node, absent)
+        left |= failed_earlier(self.spec, self._ended, absent)
         round_ = next_round(ledger.plan, index, ledger.rounds(index), absent | left)
 
         builder = Builder(self.handle.owner, index, ledger.plan.categories[index])
@@ -127,30 +113,14 @@ class Run:
             batches = builder.batches(round_ or Round("none", []), number, network, left, now)
             await self.workflows.record(batches)
         except networks.NoNetwork as error:
-            reason, name = (
-                Reason.SECONDARY_NETWORK_DETECTION_FAILED,
-                self.spec.categories[index].name,
+            reason = Reason.SECONDARY_NETWORK_DETECTION_FAILED
+            self._findings.refuse(
+                networks.CHECK, reason, str(error), builder.category.recipe.category
             )
-            self._findings.refuse(networks.CHECK, reason, str(error), name)
         except SentinelLeft as error:
             reason = Reason.WORKFLOW_VALIDATION_FAILED
             self._findings.refuse(ConditionType.SPEC_VALID, reason, str(error))
         return verdict.refusal(self._findings, now) if self._findings.refusals else None
-
-    def _leavers(self, index: int, absent: Mapping[str, Exclusion]) -> dict[str, Exclusion]:
-        world = self.workflows.world
-        left = departures(self.ledger.plan, index, self.spec.target, world.node, absent)
-        for pod in world.pods_of(self.handle.owner):
-            if pod.is_live and pod.node and pod.node not in absent:
-                message = f"still has the pod {pod.name} of an earlier round, which does not end"
-                left.setdefault(
-                    pod.node, Exclusion(reason=ExclusionReason.POD_STUCK, message=message)
-                )
-        for each in self._ended if self.spec.on_node_failure == "Exclude" else ():
-            message = f"failed {each.name}, and onNodeFailure is Exclude"
-            absence = Exclusion(reason=ExclusionReason.FAILED_EARLIER, message=message)
-            left |= {name: absence for name in each.named(NodeState.FAILED) if name not in absent}
-        return left
 
     async def _detect(self, builder: Builder) -> str:
         """Hours may have passed since admission, so each category looks again."""
@@ -197,7 +167,7 @@ class Run:
         owner = self.handle.owner
         try:
             return await self.marks.record(owner.uid, owner.name, self.ledger.plan, results)
-        except Forbidden as error:  # Waiting would not mend it, and the verdict must not be lost.
+        except Forbidden as error:  # Waiting would not fix it, and the verdict must not be lost.
             return f"No node was marked: {error}."
 
     async def _store(self, assessments: Sequence[Assessment]) -> None:

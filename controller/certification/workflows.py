@@ -15,11 +15,11 @@ from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.children import Pod, Workflow, read_workflow
-from nvcre.controller.model.records import Batch, Exclusion, Ledger, Owner
+from nvcre.controller.model.records import Batch, Exclusion, Group, Ledger, Owner
 from nvcre.controller.rounds.batches import Builder
 from nvcre.controller.rounds.next_round import lost
 from nvcre.controller.supervision.actions import BatchActions, BatchView, Stop
-from nvcre.controller.supervision.supervise import WRAP_UP, supervise
+from nvcre.controller.supervision.supervise import supervise
 from nvcre.controller.tasks import in_bulk
 
 LOGS_PER_BATCH = 64
@@ -54,7 +54,7 @@ class Workflows:
 
     def __post_init__(self) -> None:
         self._pods = Pods(self.client, self.owner)
-        self._surroundings = Dependents(self.client, self.owner)
+        self._dependents = Dependents(self.client, self.owner)
 
     async def advance(
         self, batch: Batch, stop: Stop | None, now: datetime, *, new: bool = False
@@ -77,8 +77,10 @@ class Workflows:
 
         orders = await self._decide(batch, workflow, obstacle, stop, now)
         if retry_at:
-            orders.not_until(retry_at, now)
-        batch = await self._record(batch, orders, workflow, now)
+            orders.requeue_at(retry_at)
+        await self._record(batch, orders, now)
+        if orders.terminate:
+            await self._terminate(batch)
         await self.remove_pods(orders.remove)
         return orders
 
@@ -127,7 +129,7 @@ class Workflows:
         *surroundings, workflow = self._objects(batch)
         workflow["metadata"]["finalizers"] = [names.UNRECORDED]
         try:
-            await self._surroundings.create(surroundings)
+            await self._dependents.create(surroundings)
             return read_workflow(await self.client.create(self.owner.owning(workflow)))
         except ClaimMissing as error:
             raise _NotYet(str(error), _CLAIM_POLL) from None
@@ -172,7 +174,7 @@ class Workflows:
             cached = self.world.pods_of(self.owner, batch.workflow)
             orders = supervise(replace(view, pods=await self._pods.fresh(batch.workflow, cached)))
         if orders.wants_warnings:
-            orders.not_until(now + WARNINGS_EVERY, now)
+            orders.requeue_at(now + WARNINGS_EVERY)
         return orders
 
     def _lost_nodes(self, batch: Batch) -> dict[str, Exclusion]:
@@ -184,10 +186,21 @@ class Workflows:
         }
         return {name: absence for name, absence in found.items() if absence}
 
-    async def _record(
-        self, batch: Batch, orders: BatchActions, workflow: Workflow | None, now: datetime
-    ) -> Batch:
+    async def _record(self, batch: Batch, orders: BatchActions, now: datetime) -> None:
         """Results are written before their pods are removed, and in one write with the close."""
+        change: dict[str, object] = {}
+        if orders.ended:
+            pods = self.world.pods_of(self.owner, batch.workflow)
+            change["images"] = batch.images | dict(image for pod in pods for image in pod.images)
+            change["groups"] = await self._with_logs(batch, orders)
+        if orders.close:
+            await self._dependents.remove(batch)
+            self._pods.forget_removals()
+            change["closed_at"] = now
+        if change:
+            await self._save(batch, **change)
+
+    async def _with_logs(self, batch: Batch, orders: BatchActions) -> list[Group]:
         groups = [orders.ended.get(index, group) for index, group in enumerate(batch.groups)]
         room = LOGS_PER_BATCH - sum(group.log is not None for group in groups)
 
@@ -197,27 +210,7 @@ class Workflows:
                 groups[index] = groups[index].model_copy(update={"log": name})
 
         await in_bulk(keep_log(*item) for item in list(orders.evidence.items())[:room])
-        change: dict[str, object] = {"groups": groups} if orders.ended else {}
-        if orders.ended:
-            pods = self.world.pods_of(self.owner, batch.workflow)
-            change["images"] = batch.images | dict(image for pod in pods for image in pod.images)
-
-        if all(group.result for group in groups):
-            forced = not all(group.ended_by_itself for group in groups)
-            running = workflow is not None and not (workflow.is_over or workflow.is_shut_down)
-            # Pods go with their volume, and Argo would make one again that it has not seen end.
-            if running and (forced or volumes(batch)):
-                batch = await self._save(batch, **change) if change else batch
-                last = max(group.ended_at or now for group in groups)
-                if forced or not orders.not_until(last + WRAP_UP, now):
-                    await self._terminate(batch)
-                    orders.not_until(now + _CLAIM_POLL, now)
-                return batch
-            if not orders.holds_gpus:
-                await self._surroundings.remove(batch)
-                self._pods.forget_removals()
-                change["closed_at"] = now
-        return await self._save(batch, **change) if change else batch
+        return groups
 
     async def _terminate(self, batch: Batch) -> None:
         with suppress(NotFound):

@@ -93,8 +93,6 @@ class CertificationWriter:
     async def publish(self, note: Note) -> None:
         if note.reason is None:
             return
-        regarding = {"apiVersion": names.API_VERSION, "kind": "Certification"}
-        regarding |= {key: self.metadata[key] for key in ("name", "namespace", "uid")}
         event = {
             "apiVersion": kinds.EVENT.api_version,
             "kind": "Event",
@@ -107,7 +105,7 @@ class CertificationWriter:
             "reason": note.reason,
             "action": note.reason,
             "note": clip(note.message, 1024),
-            "regarding": regarding,
+            "regarding": self.owner.reference | {"namespace": self.owner.namespace},
             "reportingController": f"{names.GROUP}/controller",
             "reportingInstance": "nvcre",
         }

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import product
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import structlog
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
@@ -14,6 +15,7 @@ from nvcre.api.kinds import Kind
 from nvcre.controller.kube.client import AS_ASKED, Client
 
 T = TypeVar("T")
+V = TypeVar("V")
 Key = tuple[str, str]
 """Namespace, which is empty for a cluster-scoped object, and name."""
 
@@ -27,8 +29,8 @@ def key_of(obj: Object) -> Key:
 class Cache(Generic[T]):
     """Keeps what `trim` makes of each object, and nothing where that is None.
 
-    `on_change(old, new)` is called when a kept value changes. For a deletion `new` is None, and
-    `old` is the object's last state if the watch delivered it.
+    Each subscriber is called with `(old, new)` when a kept value changes. For a deletion `new` is
+    None, and `old` is the object's last state if the watch delivered it.
     """
 
     def __init__(
@@ -43,7 +45,9 @@ class Cache(Generic[T]):
         fields: str = "",
         optional: bool = False,
     ) -> None:
-        self._client, self._kind, self._trim, self._on_change = client, kind, trim, on_change
+        self._client, self._kind, self._trim = client, kind, trim
+        self.subscribers = [on_change]
+        self._fed: list[Cache[Any]] = [self]
         self._namespace, self._labels, self._fields = namespace, labels, fields
         self._optional = optional
         self._version: str | None = None
@@ -52,6 +56,11 @@ class Cache(Generic[T]):
         """Set by the first list; for an optional kind, also by finding that it is not served."""
         self.failing_since: float | None = None
         """On the monotonic clock; None while the watch is up."""
+
+    def view(self, trim: Callable[[Object], V | None]) -> "Cache[V]":
+        """Keeps something else of the same objects. This cache feeds it, so ask before `run`."""
+        self._fed.append(view := Cache(self._client, self._kind, trim))
+        return view
 
     async def run(self) -> None:
         """Follow the API server until cancelled."""
@@ -75,10 +84,9 @@ class Cache(Generic[T]):
             ):
                 self.failing_since = None
                 self._version = obj["metadata"]["resourceVersion"]
-                if event == "DELETED":
-                    self._remove(key_of(obj), self._trim(obj))
-                elif event != "BOOKMARK":
-                    self._store(key_of(obj), self._trim(obj))
+                for cache in self._fed if event != "BOOKMARK" else ():
+                    apply = cache._remove if event == "DELETED" else cache._store
+                    apply(key_of(obj), cache._trim(obj))
         except ApiError as error:
             # 504 is a version from the future: etcd was restored, or this server lags.
             if isinstance(error, Expired | NotFound) or error.status == 504:
@@ -87,33 +95,38 @@ class Cache(Generic[T]):
         self.failing_since = None
 
     async def _list(self) -> None:
-        listed: dict[Key, T] = {}
+        lists: dict[Cache[Any], dict[Key, Any]] = {cache: {} for cache in self._fed}
         async for page in self._client.pages(
             self._kind, self._namespace, labels=self._labels, fields=self._fields
         ):
             version = page["metadata"]["resourceVersion"]
-            for obj in page.pop("items") or []:
-                if (new := self._trim(obj)) is not None:
-                    old = self.items.get(key_of(obj))
+            for obj, (cache, listed) in product(page.pop("items") or [], lists.items()):
+                if (new := cache._trim(obj)) is not None:
+                    old = cache.items.get(key_of(obj))
                     listed[key_of(obj)] = old if old is not None and old == new else new
         # In one step, so that no reader sees half of a list.
-        for key in self.items.keys() - listed.keys():
-            self._remove(key, None)
-        for key, new in listed.items():
-            self._store(key, new)
+        for cache, listed in lists.items():
+            for key in cache.items.keys() - listed.keys():
+                cache._remove(key, None)
+            for key, new in listed.items():
+                cache._store(key, new)
+            cache.synced.set()
         self._version, self.failing_since = version, None
-        self.synced.set()
 
     def _store(self, key: Key, new: T | None) -> None:
         if new is None:
             self._remove(key, None)
         elif new != (old := self.items.get(key)):
             self.items[key] = new
-            self._on_change(old, new)
+            self._tell(old, new)
 
     def _remove(self, key: Key, last: T | None) -> None:
         if (old := self.items.pop(key, None)) is not None:
-            self._on_change(last or old, None)
+            self._tell(last or old, None)
+
+    def _tell(self, old: T | None, new: T | None) -> None:
+        for subscriber in self.subscribers:
+            subscriber(old, new)
 
     def _failed(self, state: RetryCallState) -> None:
         error = state.outcome.exception() if state.outcome else None

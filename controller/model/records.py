@@ -10,7 +10,7 @@ from itertools import groupby
 from math import ceil
 from typing import Literal, get_args
 
-from nvcre.api import names
+from nvcre.api import kinds, names
 from nvcre.api.base import Object, Stored
 from nvcre.api.conditions import Condition, Reason
 from nvcre.api.options import TestScale
@@ -29,6 +29,7 @@ class Owner:
     name: str
     namespace: str
     uid: str
+    kind: str = kinds.CERTIFICATION.name
 
     @classmethod
     def of(cls, certification: Object) -> "Owner":
@@ -47,10 +48,14 @@ class Owner:
     def selector(self) -> str:
         return f"{names.CERTIFICATION_UID}={self.uid}"
 
+    @property
+    def reference(self) -> Object:
+        kind = {"apiVersion": names.API_VERSION, "kind": self.kind}
+        return kind | {"name": self.name, "uid": self.uid}
+
     def owning(self, obj: Object) -> Object:
         """A copy of `obj` that is deleted with the Certification."""
-        reference = {"apiVersion": names.API_VERSION, "kind": "Certification", "controller": True}
-        reference |= {"name": self.name, "uid": self.uid}
+        reference = self.reference | {"controller": True}
         return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference]}}
 
 

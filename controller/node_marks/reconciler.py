@@ -1,12 +1,12 @@
 """Puts each node's result on its Node, and puts it back when the Node is recreated."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
 import structlog
 from tenacity import (
     AsyncRetrying,
+    retry,
     retry_if_exception_type,
     stop_after_attempt,
     wait_random_exponential,
@@ -22,18 +22,23 @@ from nvcre.controller.model.records import Plan
 from nvcre.controller.node_marks import rules
 from nvcre.controller.node_marks.rules import Mark
 from nvcre.controller.node_marks.store import MarkStore
-
-_WRITERS = 8
+from nvcre.controller.settings import Clock, utc_now
+from nvcre.controller.tasks import in_bulk
 
 log = structlog.get_logger()
 
 
 class Marks:
     def __init__(
-        self, client: Client, nodes: Cache[Node], namespace: str, limit_percent: int
+        self,
+        client: Client,
+        nodes: Cache[Node],
+        namespace: str,
+        limit_percent: int,
+        clock: Clock = utc_now,
     ) -> None:
         self._client, self._nodes, self._limit = client, nodes, limit_percent
-        self._store = MarkStore(client, namespace)
+        self._store, self._clock = MarkStore(client, namespace), clock
         self._lock = asyncio.Lock()
         self._wake = asyncio.Event()
         self._edits: list[tuple[str | None, Node]] = []
@@ -72,7 +77,7 @@ class Marks:
         async with self._lock:
             await self._store.read(fresh=True)
             await self._settle()
-            marks, now = await self._store.read(), datetime.now(UTC)
+            marks, now = await self._store.read(), self._clock()
             nodes = list(self._nodes.items.values())
             new = rules.after_run(marks, certification_uid, certification_name, plan, results, now)
             gone = dict.fromkeys(rules.expired(marks, {node.name for node in nodes}, now))
@@ -107,27 +112,19 @@ class Marks:
         ]
         errors: list[ApiError] = []
 
-        async def write(queue: Iterator[tuple[str, Mark]]) -> None:
-            for name, mark in queue:
-                retrying = AsyncRetrying(
-                    retry=retry_if_exception_type(Conflict),
-                    stop=stop_after_attempt(5),
-                    reraise=True,
-                )
-                try:
-                    changes[name] = await retrying(self._mark, name, mark)
-                except ApiError as error:
-                    errors.append(error)
+        async def write(name: str, mark: Mark) -> None:
+            try:
+                changes[name] = await self._mark(name, mark)
+            except ApiError as error:
+                errors.append(error)
 
-        queue = iter(due)
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(_WRITERS, len(due))):
-                tasks.create_task(write(queue))
+        await in_bulk(write(*each) for each in due)
         if changes := {name: mark for name, mark in changes.items() if mark != marks[name]}:
             await self._store.write(changes)
         del self._edits[:edits]
         return errors
 
+    @retry(retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(5), reraise=True)
     async def _mark(self, name: str, mark: Mark) -> Mark:
         """The Node is read anew: a cache that lags behind our own patch looks like a removal."""
         current = await self._client.get(kinds.NODE, name)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from nvcre.api import names
 from nvcre.api.base import Object
+from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import PHASES, Condition, ConditionType, Reason, with_conditions
 from nvcre.api.quantities import after, seconds
 from nvcre.api.reasons import CategoryReason
@@ -20,9 +21,8 @@ from nvcre.api.status import (
 )
 from nvcre.api.text import clip, count, listing
 from nvcre.controller.admission.findings import Findings
-from nvcre.controller.model.records import Ledger, Owner
+from nvcre.controller.model.records import Assessment, Ledger, Owner
 from nvcre.controller.results import blame
-from nvcre.controller.results.blame import Assessment
 from nvcre.controller.supervision.actions import Stop
 
 _MESSAGE_BYTES = 6144
@@ -69,6 +69,29 @@ def stop_asked(certification: Object, now: datetime) -> Stop | None:
     return None
 
 
+def recorded_stop(ledger: Ledger) -> Stop | None:
+    """Taking the annotation off does not resume a run."""
+    return CANCELLED if _was_cut_by(CANCELLED, ledger) else None
+
+
+def stop_after_failure(spec: CertificationSpec, ended: Sequence[Assessment]) -> Stop | None:
+    if not (spec.stop_on_failure and any(each.failures for each in ended)):
+        return None
+    name = spec.categories[len(ended)].name
+    return Stop(Reason.WORKFLOW_FAILED, f"Stopped before {name}, as stopOnFailure asks.")
+
+
+def last_stop(stop: Stop | None, ledger: Ledger, every: Sequence[Assessment]) -> Stop | None:
+    """Once every category is over, a stop counts only if it may have cost a node its result."""
+    passed = all(len(each.named(NodeState.PASSED)) == len(each.nodes) for each in every)
+    return stop if stop and _was_cut_by(stop, ledger) and not passed else None
+
+
+def _was_cut_by(stop: Stop, ledger: Ledger) -> bool:
+    groups = (group for batch in ledger.batches.values() for group in batch.groups)
+    return any(group.result and group.result.reason == stop.reason for group in groups)
+
+
 def refusal(findings: Findings, now: datetime) -> Stop:
     first = next(c for c in findings.conditions(now) if c.status == "False")
     return Stop(first.reason, first.message)
@@ -103,10 +126,6 @@ def conclusion(assessments: Sequence[Assessment], stop: Stop | None) -> Phase:
     if unjudged := {each.name for each in assessments if each.speed_judged is False}:
         message += f" Speed was not judged in {listing(unjudged)}, as no threshold is set."
     return Phase(ConditionType.SUCCEEDED, reason, message, Verdict.PASSED)
-
-
-def all_passed(assessments: Sequence[Assessment]) -> bool:
-    return all(len(each.named(NodeState.PASSED)) == len(each.nodes) for each in assessments)
 
 
 def owed_to(node: NodeResult, verdict: Verdict) -> Verdict:

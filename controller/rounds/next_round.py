@@ -1,16 +1,20 @@
 """Chooses a category's next round from its results so far."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from nvcre.api.certification import CertificationSpec
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.result import Outcome, Result
+from nvcre.api.status import NodeState
 from nvcre.api.target import Target
 from nvcre.controller.isolation import outliers
 from nvcre.controller.isolation.search import Search, search
+from nvcre.controller.model.children import Pod
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import (
+    Assessment,
     Exclusion,
     Group,
     Plan,
@@ -97,6 +101,32 @@ def departures(
         if absence and planned.name not in absent:
             found[planned.name] = absence
     return found
+
+
+def stuck(pods: Iterable[Pod], absent: Collection[str]) -> dict[str, Exclusion]:
+    """Between rounds, the nodes that still run one of the Certification's pods."""
+    return {
+        pod.node: Exclusion(
+            reason=ExclusionReason.POD_STUCK,
+            message=f"still has the pod {pod.name} of an earlier round, which does not end",
+        )
+        for pod in pods
+        if pod.is_live and pod.node and pod.node not in absent
+    }
+
+
+def failed_earlier(
+    spec: CertificationSpec, ended: Sequence[Assessment], absent: Collection[str]
+) -> dict[str, Exclusion]:
+    return {
+        name: Exclusion(
+            reason=ExclusionReason.FAILED_EARLIER,
+            message=f"failed {each.name}, and onNodeFailure is Exclude",
+        )
+        for each in (ended if spec.on_node_failure == "Exclude" else ())
+        for name in each.named(NodeState.FAILED)
+        if name not in absent
+    }
 
 
 def lost(planned: PlannedNode, node: Node | None, target: Target) -> Exclusion | None:

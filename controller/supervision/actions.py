@@ -70,11 +70,18 @@ class BatchActions:
     holds_gpus: bool = False
     """A pod is live that is still worth waiting for."""
     wake_at: datetime | None = None
+    terminate: bool = False
+    """Argo must stop the Workflow."""
+    close: bool = False
+    """Every group has its result, and no pod runs."""
+
+    def requeue_at(self, moment: datetime) -> None:
+        self.wake_at = min(moment, self.wake_at or moment)
 
     def not_until(self, moment: datetime, now: datetime) -> bool:
-        """Whether `moment` is still to come. If so, the batch is looked at again then."""
+        """Released, and not used here: it asks and sets a timer at once."""
         if moment > now:
-            self.wake_at = min(moment, self.wake_at or moment)
+            self.requeue_at(moment)
         return moment > now
 
 

@@ -1,6 +1,7 @@
 """Whether a group has ended, and whether by its test or by something done to it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 from nvcre.api.quantities import after, format_duration
@@ -35,7 +36,7 @@ def ending_of(
     if len(results) == expected and not stopped_short:
         return Ending(_combined(view, group, results, expected), by_itself=True)
 
-    cause = _interruption(view, group, pods, results, len(judged) == expected)
+    cause = _Signs(view, group, pods, results, len(judged) == expected).interruption()
     if not (cause or stopped_short):
         running = len(judged) == expected and all(pod.started for pod in judged.values())
         return (
@@ -72,59 +73,78 @@ def _combined(
     return combine(in_order, expectation, earlier_attempts(group, view.history))
 
 
-def _interruption(
-    view: BatchView,
-    group: Group,
-    pods: Sequence[Pod],
-    results: Mapping[int, Result],
-    launched: bool,
-) -> Ending | None:
-    """Something outside the test that ends it. A failure that it brought about proves nothing."""
-    if evicted := next((pod for pod in pods if pod.disruption), None):
-        return Ending(
-            no_result(GroupReason.EVICTED, f"{pod_name(evicted, group)}: {evicted.disruption}")
+@dataclass
+class _Signs:
+    """Of something outside the test that ends it. A failure that it caused proves nothing."""
+
+    view: BatchView
+    group: Group
+    pods: Sequence[Pod]
+    results: Mapping[int, Result]
+    launched: bool
+
+    def interruption(self) -> Ending | None:
+        failed = {rank for rank, r in self.results.items() if r.verdict == Outcome.FAILED}
+        ends = [p.finished for p in self.pods if p.is_judged and p.finished and p.rank in failed]
+        return (
+            self._eviction()
+            or (None if ends else self._stop() or self._lost_node() or self._deleted_workflow())
+            or self._lost_pod(min(ends, default=None))
+            or self._replaced_worker()
+            or (None if self.results else self._missing_worker() or self._ended_workflow())
         )
 
-    failed_at = min(
-        (
-            pod.finished
-            for pod in pods
-            if pod.is_judged and pod.finished and results[pod.rank].verdict == Outcome.FAILED
-        ),
-        default=None,
-    )
-    if failed_at is None:
-        if view.stop:
-            return Ending(no_result(*view.stop))
-        if name := next((name for name in group.nodes if name in view.lost_nodes), None):
-            absence = view.lost_nodes[name]
-            culprit = None if absence.reason == GroupReason.NODE_GONE else name
-            return Ending(no_result(absence.reason, f"{name} {absence.message}"), culprit)
-        if view.batch.created_at and view.workflow is None:
-            return Ending(
-                no_result(GroupReason.WORKFLOW_DELETED, f"{view.batch.workflow} was deleted")
-            )
+    def _eviction(self) -> Ending | None:
+        if (pod := next((pod for pod in self.pods if pod.disruption), None)) is None:
+            return None
+        return _ending(GroupReason.EVICTED, f"{pod_name(pod, self.group)}: {pod.disruption}")
 
-    lost = [pod for pod in pods if _is_lost(pod, failed_at)]
-    if lost:
-        first = min(
-            lost, key=lambda pod: (pod.deleted or pod.finished or view.now, not pod.deleted)
-        )
-        how = "was deleted" if first.deleted else f"ended: {first.trouble or 'it exited'}"
-        return Ending(no_result(GroupReason.POD_LOST, f"{pod_name(first, group)} {how}"))
-    launch = next((pod.created for pod in pods if pod.is_judged), None)
-    if late := next((p for p in pods if launch and not p.is_judged and p.created > launch), None):
-        return Ending(
-            no_result(GroupReason.POD_LOST, f"{pod_name(late, group)} replaced a lost worker")
-        )
-    if results:
+    def _stop(self) -> Ending | None:
+        return _ending(*self.view.stop) if self.view.stop else None
+
+    def _lost_node(self) -> Ending | None:
+        for name in self.group.nodes:
+            if lost := self.view.lost_nodes.get(name):
+                culprit = None if lost.reason == GroupReason.NODE_GONE else name
+                return Ending(no_result(lost.reason, f"{name} {lost.message}"), culprit)
         return None
-    if launched and view.category.recipe.launch == "mpi" and len(pods) <= len(group.nodes):
-        return Ending(no_result(GroupReason.POD_LOST, "A worker's pod no longer exists"))
-    if not launched and view.workflow and view.workflow.is_over:
-        how = f"{view.workflow.phase}: {view.workflow.message}".rstrip(": ")
-        return Ending(no_result(GroupReason.WORKFLOW_ENDED, f"Argo ended the Workflow as {how}"))
-    return None
+
+    def _deleted_workflow(self) -> Ending | None:
+        if self.view.workflow or not self.view.batch.created_at:
+            return None
+        return _ending(GroupReason.WORKFLOW_DELETED, f"{self.view.batch.workflow} was deleted")
+
+    def _lost_pod(self, failed_at: datetime | None) -> Ending | None:
+        if not (lost := [pod for pod in self.pods if _is_lost(pod, failed_at)]):
+            return None
+        first = min(lost, key=lambda p: (p.deleted or p.finished or self.view.now, not p.deleted))
+        how = "was deleted" if first.deleted else f"ended: {first.trouble or 'it exited'}"
+        return _ending(GroupReason.POD_LOST, f"{pod_name(first, self.group)} {how}")
+
+    def _replaced_worker(self) -> Ending | None:
+        launch = next((pod.created for pod in self.pods if pod.is_judged), None)
+        for pod in self.pods:
+            if launch and not pod.is_judged and pod.created > launch:
+                name = pod_name(pod, self.group)
+                return _ending(GroupReason.POD_LOST, f"{name} replaced a lost worker")
+        return None
+
+    def _missing_worker(self) -> Ending | None:
+        has_workers = self.launched and self.view.category.recipe.launch == "mpi"
+        if has_workers and len(self.pods) <= len(self.group.nodes):
+            return _ending(GroupReason.POD_LOST, "A worker's pod no longer exists")
+        return None
+
+    def _ended_workflow(self) -> Ending | None:
+        workflow = self.view.workflow
+        if self.launched or not (workflow and workflow.is_over):
+            return None
+        how = f"{workflow.phase}: {workflow.message}".rstrip(": ")
+        return _ending(GroupReason.WORKFLOW_ENDED, f"Argo ended the Workflow as {how}")
+
+
+def _ending(reason: str, text: str) -> Ending:
+    return Ending(no_result(reason, text))
 
 
 def _is_lost(pod: Pod, failed_at: datetime | None) -> bool:
@@ -143,7 +163,10 @@ def _awaits_progress(view: BatchView, pods: Sequence[Pod], orders: BatchActions)
     running = [p for p in pods if p.started and p.is_live and not p.finished]
     running = [pod for pod in running if pod.node not in view.lost_nodes]
     orders.remove += ((pod, "its group has ended") for pod in running if not pod.due)
-    return any(not pod.due or orders.not_until(pod.due, view.now) for pod in running)
+    going = [pod.due for pod in running if pod.due and view.now < pod.due]
+    if going:
+        orders.requeue_at(min(going))
+    return bool(going) or not all(pod.due for pod in running)
 
 
 def _overran(
@@ -151,7 +174,8 @@ def _overran(
 ) -> Ending | None:
     limit = view.category.recipe.timeout_seconds
     began = max(pod.started for pod in judged if pod.started)
-    if orders.not_until(after(began, limit), view.now):
+    if view.now < (deadline := after(began, limit)):
+        orders.requeue_at(deadline)
         return None
     result = Result(
         verdict=Outcome.FAILED,

@@ -18,7 +18,7 @@ from nvcre.controller.supervision.actions import (
 QUIET = timedelta(seconds=3)
 """A start that takes longer than this is worth explaining."""
 UNCLAIMED = timedelta(seconds=7)
-"""A Workflow waits for its claim templates, and has a status only after Argo's first pass."""
+"""A Workflow waits for its claim templates, and has a status only after Argo's first reconcile."""
 
 
 def not_started(
@@ -39,12 +39,15 @@ def not_started(
     )
     cause = next(told, None) if waiting else _why_no_pod(view)
     patience = UNCLAIMED if view.workflow is None or _is_unclaimed(view) else QUIET
-    if not orders.not_until(since + patience, view.now):
+    if view.now < since + patience:
+        orders.requeue_at(since + patience)
+    else:
         orders.wants_warnings |= any(pod.node and not pod.trouble for pod in waiting)
         orders.blocked += [cause] if cause else []
 
     limit = view.category.start_timeout_seconds
-    if orders.not_until(after(since, limit), view.now):
+    if view.now < (deadline := after(since, limit)):
+        orders.requeue_at(deadline)
         return None
     cause = cause or (
         f"{pod_name(waiting[0], group)} is not ready" if waiting else "Argo made no pod"

@@ -16,6 +16,7 @@ WRAP_UP = timedelta(seconds=30)
 """How long a pod whose judge has ended may take to finish by itself."""
 GIVE_UP = timedelta(seconds=90)
 """How long past its grace period an ended pod is waited for. Its node may be unreachable."""
+_TERMINATED = timedelta(seconds=0.25)
 
 
 def supervise(view: BatchView) -> BatchActions:
@@ -34,7 +35,23 @@ def supervise(view: BatchView) -> BatchActions:
                 orders.evidence[index] = min(witnesses, key=lambda p: (not p.exit_code, -p.rank))
         if group.result:
             _clear(group, pods, view.now, orders)
+    _wind_up(view, [orders.ended.get(index, group) for index, group in enumerate(groups)], orders)
     return orders
+
+
+def _wind_up(view: BatchView, groups: Sequence[Group], orders: BatchActions) -> None:
+    """Once every group has ended: stop Argo where it might run one again, and then close."""
+    if not all(group.result for group in groups):
+        return
+    forced = not all(group.ended_by_itself for group in groups)
+    running = view.workflow and not (view.workflow.is_over or view.workflow.is_shut_down)
+    # Pods go with their volume, and Argo would make one again that it has not seen end.
+    if not (running and (forced or view.category.recipe.checkpoint)):
+        orders.close = not orders.holds_gpus
+        return
+    deadline = max(group.ended_at or view.now for group in groups) + WRAP_UP
+    orders.terminate = forced or view.now >= deadline
+    orders.requeue_at(view.now + _TERMINATED if orders.terminate else deadline)
 
 
 def _clear(group: Group, pods: Sequence[Pod], now: datetime, orders: BatchActions) -> None:
@@ -43,7 +60,8 @@ def _clear(group: Group, pods: Sequence[Pod], now: datetime, orders: BatchAction
     live = [pod for pod in pods if pod.is_live]
     patient = group.ended_by_itself and any(pod.is_judged for pod in live)
     for pod in live:
-        spared = (patient or pod.is_over) and orders.not_until(group.ended_at + WRAP_UP, now)
+        if spared := (patient or pod.is_over) and now < group.ended_at + WRAP_UP:
+            orders.requeue_at(group.ended_at + WRAP_UP)
         _await_end(pod, None if spared else group.result.message, now, orders)
 
 
@@ -56,9 +74,12 @@ def strays(pods: Iterable[Pod], now: datetime) -> BatchActions:
 
 
 def _await_end(pod: Pod, why: str | None, now: datetime, orders: BatchActions) -> None:
-    orders.holds_gpus |= pod.due is None or orders.not_until(pod.due + GIVE_UP, now)
-    if pod.due is None and why is not None:
-        orders.remove.append((pod, why))
+    if pod.due is None:
+        orders.holds_gpus = True
+        orders.remove += [] if why is None else [(pod, why)]
+    elif now < pod.due + GIVE_UP:
+        orders.holds_gpus = True
+        orders.requeue_at(pod.due + GIVE_UP)
 
 
 def _ended(group: Group, index: int, pods: Sequence[Pod], ending: Ending, now: datetime) -> Group:

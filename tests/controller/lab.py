@@ -5,6 +5,7 @@ import base64
 import gzip
 import json
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from nvcre.api import kinds, names
 from nvcre.api.conditions import PHASES
@@ -30,6 +31,11 @@ def category(variant, **options):
 
 def condition(status, type_):
     return next((c for c in status.get("conditions", []) if c["type"] == type_), None)
+
+
+def clock_ahead(seconds):
+    """A clock for the controller."""
+    return lambda: datetime.now(UTC) + timedelta(seconds=seconds)
 
 
 async def eventually(check, what="a state", seconds=90):

@@ -139,6 +139,7 @@ async def test_a_plugin_that_hangs_is_given_up(kubeconfig, plugin, monkeypatch):
 
     with pytest.raises(NoCluster, match="did not answer"):
         await config.load(str(kubeconfig(first={"exec": slow})), None)
+    await asyncio.sleep(2)  # The library keeps no hold of the plugin, so it has to end by itself.
 
 
 async def test_switching_context_elsewhere_does_not_change_who_a_client_is(

@@ -1,6 +1,5 @@
 """What can be known before a pod starts is a condition, and no Workflow is made."""
 
-from datetime import timedelta
 from unittest.mock import Mock
 
 import pytest
@@ -9,11 +8,10 @@ from nvcre.api import kinds, names
 from nvcre.api.errors import Invalid, error_for
 from nvcre.controller import queue
 from nvcre.controller.admission import planner
-from nvcre.controller.certification import reconciler
 from nvcre.controller.kube import client
 from nvcre.controller.rounds import groups
 from sandbox import fleets
-from tests.controller.lab import category, condition, eventually
+from tests.controller.lab import category, clock_ahead, condition, eventually
 
 
 async def refusal(lab, check, *categories, **spec):
@@ -305,8 +303,8 @@ async def test_a_target_with_no_node_waits_and_runs_when_one_comes(lab):
     assert (await lab.finished())["verdict"] == "Passed"
 
 
-async def test_a_target_that_stays_empty_is_refused(lab, monkeypatch):
-    monkeypatch.setattr(reconciler, "NODE_WAIT", timedelta(seconds=2))
+async def test_a_target_that_stays_empty_is_refused(lab):
+    await lab.start(clock=clock_ahead(298))
 
     _, message = await refusal(lab, "GPUsReady", "nccl-loopback")
     assert lab.name in message

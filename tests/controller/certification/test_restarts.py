@@ -1,12 +1,16 @@
 """Killed at any moment, the controller neither repeats nor loses a category."""
 
 import asyncio
+import base64
+import gzip
+import json
 from collections import Counter
 
 from nvcre.api import kinds, names
 from nvcre.api.errors import error_for
 from nvcre.catalog.recipe import Installation
 from nvcre.controller import ledger, queue
+from nvcre.controller.kube.client import Client
 from nvcre.controller.rounds import groups
 from tests.controller.lab import eventually
 
@@ -53,21 +57,29 @@ async def test_killed_after_every_write(lab, monkeypatch):
 async def test_every_reply_to_a_write_is_lost_once(lab, monkeypatch):
     monkeypatch.setattr(queue, "MAX_BACKOFF_SECONDS", 0.3)
     lab.fleet("onprem-h100")
-    lose = False
+    lost, send = set(), Client.request
 
-    async def drop(method, path, query):
-        nonlocal lose
-        if (
-            is_write(method, query)
-            and method != "DELETE"
-            and "nodes" not in path
-            and (lose := not lose)
-        ):
+    async def request(self, method, path, query, body=None, *rest):
+        reply = await send(self, method, path, query, body, *rest)
+        sent = body if isinstance(body, dict) else {}
+        # A write is known by its object and content, less the times that a retry renews.
+        name = sent.get("metadata", {}).get("name") if sent.get("kind") != "Event" else ""
+        said = sent.get("status", {}).get("reason"), sent.get("binaryData", {}).get("batch.json.gz")
+        write = method, path, name, said[0], said[1] and progress(said[1])
+        if self is not lab.admin and is_write(method, query) and write not in lost:
+            lost.add(write)
             raise error_for(504, "the reply was lost")
+        return reply
 
-    lab.after_request = drop
+    def progress(packed):
+        batch = json.loads(gzip.decompress(base64.b64decode(packed)))
+        return frozenset(batch), sum("result" in group for group in batch["groups"])
+
+    monkeypatch.setattr(Client, "request", request)
     status = await lab.certify("nccl-all-reduce", "dcgm-level1")
 
+    assert {method for method, *_ in lost} == {"POST", "PUT", "PATCH", "DELETE"}
+    assert {"nodes", "assessment"} <= {(name or "").rpartition("-")[2] for _, _, name, *_ in lost}
     await assert_ran_once(lab, status, workflows=2, pods=3)
 
 

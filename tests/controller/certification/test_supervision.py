@@ -1,19 +1,19 @@
 """No run hangs or leaks, and what the cluster does to a run blames no node."""
 
 import asyncio
-from datetime import timedelta
 
 import pytest
 
 from nvcre.api import kinds, names
 from nvcre.api.errors import error_for
 from nvcre.catalog.recipe import Installation
-from nvcre.controller.certification import deletion
-from nvcre.controller.supervision import supervise
 from sandbox import names as sandbox
-from tests.controller.lab import category, condition, eventually
+from tests.controller.lab import category, clock_ahead, condition, eventually
 
 MERGE = "application/merge-patch+json"
+
+GIVEN_UP = 118
+"""Two seconds short of a pod's grace period and the wait that follows it."""
 
 
 def is_blocked(status):
@@ -187,10 +187,10 @@ async def test_a_disturbed_group_ends_at_once_and_the_other_keeps_its_result(
     assert await lab.live_pods() == []
 
 
-async def test_an_unreachable_node_is_given_up_on_and_leaves_later_categories(lab, monkeypatch):
-    monkeypatch.setattr(supervise, "GIVE_UP", timedelta(seconds=-28))
+async def test_an_unreachable_node_is_given_up_on_and_leaves_later_categories(lab):
     dead, alive = lab.fleet("onprem-h100")
     lab.fault(dead, "hang")
+    await lab.start(clock=clock_ahead(GIVEN_UP))
     await lab.submit("nccl-loopback", "dcgm-level1")
     await lab.until(lambda status: status["categoryStatuses"][0].get("groupsDone") == 1)
 
@@ -202,13 +202,13 @@ async def test_an_unreachable_node_is_given_up_on_and_leaves_later_categories(la
     assert [group.nodes for group in (await lab.ledger()).rounds(1)[0].groups] == [[alive]]
 
 
-async def test_a_node_whose_pod_will_not_stop_leaves_later_categories(lab, monkeypatch):
-    monkeypatch.setattr(supervise, "GIVE_UP", timedelta(seconds=-29))
+async def test_a_node_whose_pod_will_not_stop_leaves_later_categories(lab):
     stuck, free = lab.fleet("onprem-h100")
     lab.fault(stuck, "hang")
     lab.cluster.annotate(stuck, sandbox.TERMINATION_SECONDS, 600)
+    await lab.start(clock=clock_ahead(GIVEN_UP))
 
-    status = await lab.certify(category("nccl-loopback", timeoutPerJob="3s"), "dcgm-level1")
+    status = await lab.certify(category("nccl-loopback", timeoutPerJob="121s"), "dcgm-level1")
 
     ledger = await lab.ledger()
     assert (status["verdict"], ledger.absent(1)[stuck].reason) == ("Failed", "PodStuck")
@@ -294,8 +294,7 @@ async def test_deletion_keeps_the_finalizer_until_the_pods_are_gone(lab):
     await eventually(collected, "its children to go")
 
 
-async def test_deletion_does_not_wait_for_ever_on_an_unreachable_node(lab, monkeypatch):
-    monkeypatch.setattr(deletion, "GIVE_UP", timedelta(seconds=-28))
+async def test_deletion_does_not_wait_for_ever_on_an_unreachable_node(lab):
     (node,) = lab.fleet("onprem-h100", 1)
     lab.fault(node, "hang")
     await lab.submit("nccl-loopback")
@@ -304,7 +303,7 @@ async def test_deletion_does_not_wait_for_ever_on_an_unreachable_node(lab, monke
     lab.cluster.set_ready(node, False)
 
     await lab.admin.delete(kinds.CERTIFICATION, "cert", lab.namespace)
-    await lab.start()
+    await lab.start(clock=clock_ahead(GIVEN_UP))
 
     await lab.events("PodsLeft")
 

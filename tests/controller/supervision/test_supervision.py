@@ -122,3 +122,19 @@ def test_a_pod_that_argo_made_again_does_not_hide_the_loss():
     assert (
         reason(pod(0), pod(1), pod(0, True, deleted=at(4), gone=True), second_launcher) == "PodLost"
     )
+
+
+@pytest.mark.parametrize(
+    ("pods", "phase", "expected"),
+    [
+        ((pod(0), pod(1)), "Running", (False, False)),
+        ((pod(0), pod(1), launcher(passed())), "Running", (False, False)),
+        ((launcher(passed()),), "Running", (False, True)),
+        ((pod(0), pod(1, disruption="Evicted")), "Running", (True, False)),
+        ((pod(0), pod(1, disruption="Evicted")), "Failed", (False, False)),
+    ],
+)
+def test_argo_is_stopped_after_a_forced_end_and_a_batch_closes_without_pods(pods, phase, expected):
+    found = orders(*pods, phase=phase)
+
+    assert (found.terminate, found.close) == expected
