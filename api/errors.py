@@ -16,7 +16,7 @@ class NoCluster(ApiError):
 
 
 class Unavailable(ApiError):
-    """A passing error. A write may have gone through all the same."""
+    """A transient error. A write may have gone through all the same."""
 
 
 class Unauthorized(ApiError):

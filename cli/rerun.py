@@ -97,7 +97,7 @@ def _check(report: Report, chosen: list[str]) -> None:
     if not report.nodes:
         raise InputError(
             f"{report.name} has no results for nodes; `nvcre report {report.name}` says why. "
-            "Mend that, and use `nvcre run`"
+            "Fix that, and use `nvcre run`"
         )
     if strangers := set(chosen) - {node.name for node in report.nodes}:
         raise InputError(f"--node-names: {report.name} did not target {hostlist(strangers, 80)}")

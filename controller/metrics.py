@@ -15,11 +15,11 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._reconciles = Counter(
-            "nvcre_reconcile", "Passes over a Certification.", ["result"], registry=registry
+            "nvcre_reconcile", "Reconciles of a Certification.", ["result"], registry=registry
         )
         self._reconcile_seconds = Histogram(
             "nvcre_reconcile_duration_seconds",
-            "How long a pass took.",
+            "How long a reconcile took.",
             buckets=_SECONDS,
             registry=registry,
         )
@@ -50,10 +50,10 @@ class Metrics:
         gauge("nvcre_watch_failing_seconds", "How long a watch has been down.").set_function(
             health.blind_seconds
         )
-        gauge("nvcre_queue_depth", "Certifications that wait for a pass.").set_function(
+        gauge("nvcre_queue_depth", "Certifications that wait for a reconcile.").set_function(
             lambda: health.controller.queue.depth if health.controller else 0
         )
-        gauge("nvcre_queue_longest_running_seconds", "The oldest pass's age.").set_function(
+        gauge("nvcre_queue_longest_running_seconds", "The oldest reconcile's age.").set_function(
             lambda: health.controller.queue.longest_running_seconds if health.controller else 0
         )
 

@@ -2,13 +2,22 @@
 
 import pytest
 
+NEED_PROGRAMS = {
+    "chaos",
+    "chart",
+    "test_alerts.py",
+    "test_commands.py",
+    "test_gitops.py",
+    "test_page.py",
+}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """With several processes, each has a cluster, and one folder's tests stay together on one."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
-        if "cluster" in item.fixturenames or item.path.parent.name in ("chaos", "chart"):
+        if "cluster" in item.fixturenames or not NEED_PROGRAMS.isdisjoint(item.path.parts[-2:]):
             item.add_marker(pytest.mark.programs)
 
 

@@ -120,7 +120,7 @@ async def check_accepted(
 
 
 async def _secret_exists(name: str, namespace: str, survey: Survey) -> bool:
-    """Found by a dry run of creating it, which takes no right to read Secrets."""
+    """Found by a dry run of creating it, which takes no permission to read Secrets."""
     metadata = {"name": name, "namespace": namespace}
     try:
         await survey.dry_run({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})

@@ -46,7 +46,7 @@ def sought(resource: str) -> str:
 
 
 async def detect(survey: Survey, namespace: str, resource: str) -> Detected:
-    """Raises NoNetwork, or a passing error: an error is never taken for an empty list."""
+    """Raises NoNetwork, or a transient error: an error is never taken for an empty list."""
     try:
         return choose(await survey.all(kinds.NAD), namespace, resource)
     except NotFound:

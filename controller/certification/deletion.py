@@ -44,7 +44,7 @@ async def _delete_all(
 ) -> dict[str, datetime | None]:
     """Those that still existed, each with the end of its grace period if it was already going."""
     owner, found = handle.owner, {}
-    # A namespace that is being deleted takes the controller's rights with it.
+    # A namespace that is being deleted takes the controller's permissions with it.
     with suppress(Forbidden, NotFound):
         async for item in client.items(kind, owner.namespace, labels=owner.selector):
             if names.UNRECORDED in item["metadata"].get("finalizers", ()):

@@ -1,4 +1,4 @@
-"""One pass over one Certification: admit it, refuse it, move it on, or let it go."""
+"""One reconcile of one Certification: admit it, refuse it, move it on, or let it go."""
 
 import asyncio
 from collections import deque
@@ -76,7 +76,7 @@ class Reconciler:
         if uid in self._concluded:
             return Requeue()
 
-        # A run is put back only after a pass without error; otherwise it is read afresh.
+        # A run is put back only after a reconcile without error; otherwise it is read afresh.
         run = self._runs.pop(uid, None)
         handle = run.handle if run else CertificationWriter(self._client, certification)
         handle.refresh(certification)
@@ -96,7 +96,7 @@ class Reconciler:
         ):
             self._concluded.add(uid)
 
-        # A pass costs time by the node, so a large run takes its pods' events in bulk.
+        # A reconcile costs time by the node, so a large run takes its pods' events in bulk.
         nodes = handle.object.get("status", {}).get("nodes", {}).get("total", 0)
         rest = min(_LONGEST_REST, nodes // 128 * _REST_PER_128_NODES)
         wait = max(0, (moment - self._settings.clock()).total_seconds()) if moment else None

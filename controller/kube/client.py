@@ -36,7 +36,7 @@ Query = dict[str, str | int]
 
 
 class Client:
-    """Reads are tried again after a passing error. Writes are not, as they may have landed."""
+    """Reads are tried again after a transient error. Writes are not, as they may have landed."""
 
     def __init__(self, api: ApiClient, namespace: str) -> None:
         self._api = api

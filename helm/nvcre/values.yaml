@@ -28,7 +28,7 @@ argo:
   instanceID: ""
 
 nodeMarks:
-  # Label nodes with their result and taint the failed ones. Grants the right to patch Nodes.
+  # Label nodes with their result and taint the failed ones. Grants permission to patch Nodes.
   enabled: false
   # The largest share of GPU nodes that may be tainted.
   limitPercent: 10

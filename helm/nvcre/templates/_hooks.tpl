@@ -1,4 +1,4 @@
-{{/* Each is a subcommand of cli/hook.py, run as a Job with rights that last only as long. */}}
+{{/* Each is a subcommand of cli/hook.py, run as a Job with permissions that last only as long. */}}
 {{- define "nvcre.hooks" -}}
 install-crd:
   events: pre-install,pre-upgrade

@@ -1,4 +1,4 @@
-{{- /* In each run namespace: the controller's right to write, and the test pods' account. */ -}}
+{{- /* In each run namespace: the controller's permission to write, and the test pods' account. */ -}}
 {{- range $namespace := include "nvcre.runNamespaces" . | fromJsonArray }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

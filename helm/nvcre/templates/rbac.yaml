@@ -1,4 +1,4 @@
-{{- /* The controller's account, and its rights outside the run namespaces. */ -}}
+{{- /* The controller's account, and its permissions outside the run namespaces. */ -}}
 {{- $namespace := .Release.Namespace -}}
 apiVersion: v1
 kind: ServiceAccount

@@ -102,9 +102,8 @@ def check_agreement(run):
     return report
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
-def test_all_agree_on_any_run_and_merging_one_changes_nothing(first):
-    reports = [check_agreement(any_run(seed)) for seed in range(first, first + 100)]
+def test_all_agree_on_any_run_and_merging_one_changes_nothing():
+    reports = [check_agreement(any_run(seed)) for seed in range(300)]
 
     reasons = {node.reason for report in reports for node in report.nodes}
     assert {"Unfinished", "Intermittent", "SingleNode", "NodeNotReady"} <= reasons
