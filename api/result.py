@@ -39,6 +39,8 @@ class Expectation(Stored):
     tool: str
     """A `Tool`, of this release or a later one."""
     thresholds: dict[str, str] = {}
+    speed_floors: bool = False
+    """A speed that has no threshold is held to its hardware's default floor."""
     nodes: int | None = None
     """Nodes in the group."""
     ranks_per_node: int | None = None
@@ -85,6 +87,16 @@ class Progress(Stored):
     """Training stopped by itself at its time limit."""
 
 
+class Floor(Stored):
+    """The default floor that a speed was held to, in the unit of its metric."""
+
+    metric: str
+    value: float
+    ceiling: float
+    basis: str
+    """Where the ceiling comes from, such as `8 NICs of 400 Gb/s`."""
+
+
 class Result(Stored):
     """The judgement of one run of one group."""
 
@@ -99,6 +111,11 @@ class Result(Stored):
     devices: dict[str, list[float | None]] = {}
     """A figure for each GPU or NIC, by metric: node after node, with as many for each node."""
     speed_judged: bool = False
+    floor: Floor | None = None
+    unjudged: str | None = None
+    """Why a measured speed was held to nothing, and how to change that."""
+    unused: str | None = None
+    """Hardware that carried no data, such as `the NICs`."""
     corrupt: bool = False
     """Wrong values were seen."""
     transport: str | None = None
@@ -110,4 +127,6 @@ class Result(Stored):
     """Of the tool, its libraries and the driver, as far as the output names them."""
     host: str | None = None
     """The host name, as the output gives it, that a `node` fault is evidence against."""
+    hosts: list[str] = []
+    """Further hosts that it is evidence against."""
     progress: Progress | None = None

@@ -16,6 +16,10 @@ class Reason(NamedTuple):
     together: Fault | None
     """The class when several did, or an unknown number."""
     remedy: str | None
+    proof: bool = False
+    """Only hardware gives it, so it blames a node even where every node shows it."""
+    retry: bool = False
+    """The tool declined to start, and may not the next time."""
 
 
 def _failed(fault: Fault, remedy: str, alone: Fault | None = None) -> Reason:
