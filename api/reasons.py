@@ -54,6 +54,7 @@ class NodeReason(StrEnum):
     COMMON_CAUSE = "CommonCause"
     NOT_ISOLATED = "NotIsolated"
     INTERMITTENT = "Intermittent"
+    PARTNER_FAILED = "PartnerFailed"
     SEARCH_UNFINISHED = "SearchUnfinished"
     SINGLE_NODE = "SingleNode"
     UNFINISHED = "Unfinished"

@@ -130,7 +130,12 @@ class Speed(Stored):
     median: FiniteFloat
     worst: FiniteFloat
     floor: FiniteFloat | None = None
-    """The threshold, where it is a plain lower limit."""
+    """The default floor, or the threshold where that is a plain lower limit."""
+    ceiling: FiniteFloat | None = None
+    """What the hardware could do, of which a default floor is a share."""
+    basis: str | None = None
+    """Where the ceiling comes from."""
+    transport: list[str] | None = None
     by_stage: dict[str, list[FiniteFloat]] = {}
     """Every group's speed, by the kind of round that it ran in."""
     curves: dict[str, Points] = {}
@@ -161,6 +166,14 @@ class Category(Stored):
     metrics: dict[str, FiniteFloat] = {}
     """The median over the groups, under the threshold keys."""
     speed: Speed | None = None
+    network_speed: Speed | None = None
+    """Of the pairs that a search sent over the network, where the full test took another path."""
+    speed_judged: bool | None = None
+    unjudged: str | None = None
+    """Why its speed was held to nothing, and how to change that."""
+    unused: list[str] | None = None
+    """Hardware that carried none of its data."""
+    common_cause: str | None = None
     passed: int = 0
     tested: int = 0
     problems: list[Problem] = []
@@ -263,6 +276,10 @@ class Report(Stored):
     """The Certification, less what may be a secret."""
     merged_from: list[str] | None = None
     baseline: Baseline | None = None
+
+    @property
+    def is_format1(self) -> bool:
+        return self.notice is None
 
     @property
     def exit_code(self) -> int:

@@ -49,8 +49,8 @@ def _parts(report: Report) -> Iterator[Child]:
         yield _map(report)
     if report.categories:
         yield tag("h2", "Tests")
-        rows = (words.category_row(category, report) for category in report.categories)
-        yield table([title.title() for title in words.COLUMNS], rows)
+        head, *rows = words.table_rows(report)
+        yield table([title.title() for title in head], rows)
     for line in report.notes:
         yield tag("p", line, class_="note")
     if report.baseline:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from nvcre.api.reasons import SLOW, NodeReason
+from nvcre.api.reasons import SLOW
 from nvcre.api.report import Baseline, Node, Report
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count, hostlist
@@ -16,7 +16,6 @@ from nvcre.controller.report import format1
 from nvcre.controller.report.baseline import NOTICEABLE
 
 _COLOURS = {Verdict.PASSED: "green", Verdict.FAILED: "red", Verdict.REFUSED: "red"}
-_OF_SPEED = {*SLOW, NodeReason.COMMON_CAUSE}
 _NAMES_WIDTH, _COLUMN = 36, 24
 
 Entry = tuple[Sequence[str], str]
@@ -34,10 +33,9 @@ def render(report: Report, source: str = "", everything: bool = False) -> str:
     ]
     if report.nodes:
         head.append(" | ".join(words.counts(report).values()))
-    rows = [words.category_row(category, report) for category in report.categories]
     blocks = [
         head,
-        table([words.COLUMNS, *rows]) if rows else [],
+        table(words.table_rows(report)) if report.categories else [],
         _findings(report, everything),
         _baseline(report.baseline, everything) if report.baseline else [],
         _advice(report, one_line(source)) if source else [],
@@ -82,7 +80,7 @@ def _entry(nodes: Sequence[Node], said: str, report: Report) -> Entry:
     """A speed means little without its test, and several tests may have one."""
     test = (nodes[0].category or "").partition("/")[2]
     several = sum(bool(category.speed) for category in report.categories) > 1
-    is_speed = format1.is_figure(said) if report.notice is None else nodes[0].reason in _OF_SPEED
+    is_speed = format1.is_figure(said) if report.is_format1 else nodes[0].reason in SLOW
     if several and is_speed and test:
         said = f"{test}: {said}"
     return [node.name for node in nodes], said

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from nvcre.api.quantities import format_duration
 from nvcre.api.reasons import ExclusionReason, NodeReason
-from nvcre.api.report import Category, Node, Report, Slowdown
+from nvcre.api.report import Category, Node, Report, Slowdown, Speed
 from nvcre.api.status import NodeState, Verdict
-from nvcre.api.text import count, figure
+from nvcre.api.text import count, figure, listing
 from nvcre.controller.report import format1
 
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
@@ -29,7 +29,15 @@ def fleet(report: Report) -> str:
     if not report.counts.total:
         return ""
     nodes = count(report.counts.total, f"{report.gpu.upper()} node".strip())
-    return f"{nodes}, {FABRICS.get(report.fabric, report.fabric)}" if report.fabric else nodes
+    over = FABRICS.get(report.fabric or "", report.fabric)
+    if report.verdict and not report.is_format1:
+        seen = {name for category in report.categories for name in category.transport or ()}
+        over = over if over and any(map(_is_rdma, seen)) else listing(seen)
+    return f"{nodes}, {over}" if over else nodes
+
+
+def _is_rdma(transport: str) -> bool:
+    return not any(word in transport for word in ("Socket", "NVL", "SHM", "P2P", "PCIe"))
 
 
 def length(report: Report) -> str:
@@ -45,6 +53,16 @@ def counts(report: Report) -> dict[NodeState, str]:
     return {state: f"{getattr(report.counts, state.lower())} {names[state]}" for state in states}
 
 
+def table_rows(report: Report) -> list[list[str]]:
+    """The head, then each category, with its pairs where those took another path."""
+    rows = [COLUMNS if report.is_format1 else [*COLUMNS, "CEILING", "OVER"]]
+    for category in report.categories:
+        rows.append([*category_row(category, report), *_basis(category.speed)])
+        if pairs := category.network_speed:
+            rows.append(["- in pairs", "", *_figures(pairs, "none"), *_basis(pairs)])
+    return [row[: len(rows[0])] for row in rows]
+
+
 def category_row(category: Category, report: Report) -> list[str]:
     passed = f"{category.passed}/{category.tested}"
     if category.status == "Running":
@@ -53,10 +71,22 @@ def category_row(category: Category, report: Report) -> list[str]:
         passed = "not run" if report.verdict else "waiting"
     if not (speed := category.speed):
         return [category.label, passed, "", "", ""]
-    floor = category.criteria.get(f"thresholds.{speed.metric}", "none")
-    floor = floor if speed.floor is None else f"{speed.floor:g}"
-    median = f"{figure(speed.median)} {speed.unit}"
-    return [category.label, passed, median, figure(speed.worst), floor]
+    threshold = category.criteria.get(f"thresholds.{speed.metric}", "none")
+    return [category.label, passed, *_figures(speed, threshold)]
+
+
+def _figures(speed: Speed, threshold: str) -> list[str]:
+    floor = threshold
+    if speed.floor is not None:
+        floor = figure(speed.floor) if speed.ceiling else f"{speed.floor:g}"
+    return [f"{figure(speed.median)} {speed.unit}", figure(speed.worst), floor]
+
+
+def _basis(speed: Speed | None) -> list[str]:
+    if speed is None:
+        return ["", ""]
+    ceiling = f"{figure(speed.ceiling)} ({speed.basis})" if speed.ceiling else ""
+    return [ceiling, ", ".join(speed.transport or ())]
 
 
 def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
@@ -84,10 +114,14 @@ def explanations(report: Report) -> Iterator[str]:
         yield from (f"{check.type}: {line}" for line in check.message.splitlines())
     message = "" if refusals or report.verdict == Verdict.PASSED else report.message
     accused = report.verdict and (report.counts.failed or report.counts.suspect)
-    if accused or (report.result == "INCOMPLETE" and report.counts.untested):
-        message = message and (format1.notice(report) if report.notice is None else report.notice)
+    common = report.verdict and any(category.common_cause for category in report.categories)
+    if accused or common or (report.result == "INCOMPLETE" and report.counts.untested):
+        message = message and (format1.notice(report) if report.is_format1 else report.notice or "")
     if message.strip():
         yield message.strip()
+    for category in report.categories:
+        if category.common_cause:
+            yield f"{category.label}: {category.common_cause}"
 
 
 def slowdown(change: Slowdown) -> str:

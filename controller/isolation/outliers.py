@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from statistics import median
 
 from nvcre.api.metrics import headline
-from nvcre.controller.model.records import Group
+from nvcre.controller.model.records import Group, Rules
 from nvcre.controller.model.records import Shortfall as Shortfall
 
 FAR = 20
@@ -14,8 +14,11 @@ PEERS = 4
 """The fewest like groups that have a median worth comparing with."""
 
 
-def speed(group: Group) -> float | None:
-    metrics = group.result.metrics if group.result else {}
+_CURRENT = Rules()
+
+
+def speed(group: Group, rules: Rules = _CURRENT) -> float | None:
+    metrics = rules.figures(group.result)
     return metrics[metric.key] if (metric := headline(metrics)) else None
 
 
@@ -32,19 +35,19 @@ def shortfall(group: Group, usual: float | None) -> Shortfall | None:
 def medians(
     groups: Sequence[Group],
     kind: Callable[[Group], Hashable] = lambda group: len(group.nodes),
-    peers: int = PEERS,
+    rules: Rules = _CURRENT,
 ) -> list[float | None]:
     """For each group, the median of the groups of its kind, where enough were measured."""
     kinds = [kind(group) for group in groups]
     speeds = defaultdict(list)
     for like, group in zip(kinds, groups, strict=True):
-        if (value := speed(group)) is not None:
+        if (value := speed(group, rules)) is not None:
             speeds[like].append(value)
-    usual = {like: median(values) for like, values in speeds.items() if len(values) >= peers}
+    usual = {like: median(values) for like, values in speeds.items() if len(values) >= rules.peers}
     return [usual.get(like) for like in kinds]
 
 
-def below_median(groups: Sequence[Group], peers: int = PEERS) -> dict[int, Shortfall]:
+def below_median(groups: Sequence[Group], rules: Rules = _CURRENT) -> dict[int, Shortfall]:
     """By index, every group that is worse than the median of the groups of its size."""
-    found = map(shortfall, groups, medians(groups, peers=peers))
+    found = map(shortfall, groups, medians(groups, rules=rules))
     return {index: below for index, below in enumerate(found) if below}

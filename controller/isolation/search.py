@@ -88,7 +88,7 @@ class _State:
             self._evidence.add(trials)
         for round_ in history[len(pairs) :]:
             if round_.stage == "full-scale":
-                like = outliers.medians(round_.groups, self._kind, self._rules.peers)
+                like = outliers.medians(round_.groups, self._kind, self._rules)
                 self._remember(round_.groups, like)
             trials = [
                 self._try(group, self._group_speed.get(group.nodes[0]), self._limit)
@@ -132,7 +132,7 @@ class _State:
     def _replay_ordinary(self, prior: Sequence[Round]) -> None:
         limit = self._category.max_below_median_percent or float("inf")
         groups = [group for round_ in prior for group in round_.groups]
-        like = outliers.medians(groups, peers=self._rules.peers)
+        like = outliers.medians(groups, rules=self._rules)
         self._remember(groups, like)
         self._ordinary = [self._try(*both, limit) for both in zip(groups, like, strict=True)]
         failure = {name: trial for trial in self._trials if trial.failed for name in trial.nodes}
@@ -168,7 +168,7 @@ class _State:
             wanted = {leaves for leaves, ends in best.items() if len(ends) < 3}
             for pair in round_.groups:
                 leaves = self._leaves_nvlink(pair)
-                if leaves in wanted and (speed := outliers.speed(pair)):
+                if leaves in wanted and (speed := outliers.speed(pair, self._rules)):
                     for end in [self._racks[name] if leaves else name for name in pair.nodes]:
                         best[leaves][end] = max(speed, best[leaves].get(end, 0))
         return {leaves: median_high(ends.values()) for leaves, ends in best.items() if ends}

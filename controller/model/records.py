@@ -10,12 +10,14 @@ from itertools import groupby
 from math import ceil
 from typing import Literal, get_args
 
+from pydantic import ValidationInfo, model_validator
+
 from nvcre.api import kinds, names
 from nvcre.api.base import Object, Stored
 from nvcre.api.conditions import Condition, Reason
 from nvcre.api.options import TestScale
-from nvcre.api.reasons import CategoryReason
-from nvcre.api.result import Result
+from nvcre.api.reasons import SLOW, CategoryReason
+from nvcre.api.result import Outcome, Result
 from nvcre.api.status import FabricFault, NodeResult, NodeState
 from nvcre.api.text import figure
 from nvcre.api.tools import TRAITS
@@ -76,21 +78,29 @@ class PlannedNode(Stored):
     """Its values of the labels that name switches and racks."""
 
 
+RULES_VERSION = 2
+"""Raise it with a change to how results are judged, and apply that change from it on.
+
+From 2, blame needs evidence, and only a test that ran to its end has a speed.
+"""
+
+
 class Rules(Stored):
-    """How a category is judged. The plan keeps them, so a run ends by the rules it began with.
+    """How a category is judged. The plan keeps them, so a run ends by the rules it began with."""
 
-    The defaults are those of a plan that names none, and so never change.
-    """
-
-    version: int = 1
+    version: int = RULES_VERSION
     witnesses: int = 2
     blanks: int = 3
     peers: int = 4
     far: int = 20
 
+    def figures(self, result: Result | None) -> dict[str, float]:
+        """The peak of a sweep that died at a small size is no speed."""
+        ended = result and (result.verdict == Outcome.PASSED or result.reason in SLOW)
+        return result.metrics if result and (ended or self.version < 2) else {}
 
-RULES_VERSION = 1
-"""Raise it with any other change to how results are judged, and apply that change from it on."""
+
+_FIRST_RULES = {"version": 1, "witnesses": 2, "blanks": 3, "peers": 4, "far": 20}
 
 
 class PlannedCategory(Stored):
@@ -110,6 +120,15 @@ class PlannedCategory(Stored):
     """The sentinel survived, so NADs are listed when the category starts."""
     excluded: dict[str, Exclusion] = {}
     rules: Rules = Rules()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stored_without_rules(cls, data: Object, info: ValidationInfo) -> Object:
+        return (
+            {"rules": _FIRST_RULES} | data
+            if info.mode == "json" and isinstance(data, dict)
+            else data
+        )
 
 
 class Plan(Stored):
@@ -260,6 +279,8 @@ class Assessment:
     metrics: dict[str, float] = field(default_factory=dict)
     """The median over the groups."""
     speed_judged: bool | None = None
+    unjudged: str | None = None
+    """Why not, where the judge said."""
     outliers: dict[str, Shortfall] = field(default_factory=dict)
     """By name, the groups that were too slow beside their peers."""
 

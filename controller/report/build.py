@@ -1,6 +1,6 @@
 """Makes the report of a Certification from its status and its ledger."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -89,12 +89,13 @@ def _results(
     plan, is_format1 = ledger.plan, format1.wrote(status, ledger)
     stored, results = (ledger.assessments, ledger.results) if status.verdict else ({}, [])
     assessments, categories = [], []
+    floors_off = getattr(spec, "speed_floors", None) == "Off"
     for index, reported in enumerate(status.category_statuses or []):
         if is_format1:
             assessments.append(format1.assessment(ledger, index, reported))
         else:
             assessments.append(stored.get(index) or blame.assess(ledger, index))
-        source = Source(ledger, index, spec.options_for(index), assessments[index])
+        source = Source(ledger, index, spec.options_for(index), assessments[index], floors_off)
         category = describe(source, status, logs)
         categories.append(format1.with_doubts(category, source) if is_format1 else category)
     names = labels([category.variant for category in categories])
@@ -128,16 +129,22 @@ def _results(
 
 def notes(categories: Sequence[Category], verdict: Verdict | None) -> list[str]:
     """A pass must not be read as more than it is."""
-    unjudged = [
-        category.label
-        for category in categories
-        if category.speed and not any(key.startswith("thresholds.") for key in category.criteria)
-    ]
     found = list(dict.fromkeys(category.hint for category in categories if category.hint))
-    if unjudged and verdict in (Verdict.PASSED, Verdict.INCOMPLETE):
-        where = listing(unjudged, 3)
-        found.append(f"No threshold is set for {where}: a fleet that is evenly slow would pass.")
-    return found
+    unjudged, unused = defaultdict(list), defaultdict(list)
+    for category in categories:
+        has_threshold = any(key.startswith("thresholds.") for key in category.criteria)
+        if category.speed and not (has_threshold or category.speed_judged):
+            unjudged[category.unjudged].append(category.label)
+        for hardware in category.unused or ():
+            unused[hardware].append(category.label)
+    for why, labels in unjudged.items() if verdict in (Verdict.PASSED, Verdict.INCOMPLETE) else ():
+        where = listing(labels, 3)
+        found.append(
+            f"Speed was not judged in {where}: {why.rstrip('.')}."
+            if why
+            else f"No threshold is set for {where}: a fleet that is evenly slow would pass."
+        )
+    return found + [f"Not used by {listing(where, 3)}: {what}." for what, where in unused.items()]
 
 
 def _rack_key(plan: Plan, faults: Sequence[FabricFault]) -> str | None:

@@ -10,7 +10,7 @@ from statistics import median
 from nvcre.api.base import Object
 from nvcre.api.metrics import headline
 from nvcre.api.options import Options
-from nvcre.api.reasons import NodeReason
+from nvcre.api.reasons import CategoryReason, NodeReason
 from nvcre.api.report import Category, FailedGroup, FailureLog, Problem, Speed
 from nvcre.api.result import Outcome
 from nvcre.api.status import CertificationStatus, NodeResult, NodeState
@@ -31,6 +31,7 @@ class Source:
     index: int
     options: Options
     assessment: Assessment
+    floors_off: bool = False
 
     @property
     def planned(self) -> PlannedCategory:
@@ -103,13 +104,20 @@ def _setup(source: Source) -> Object:
 
 def _findings(source: Source) -> Object:
     planned, assessment = source.planned, source.assessment
+    causes = dict(assessment.failures if planned.rules.version >= 2 else ())
     searches = planned.diagnose_on_failure or planned.scale == "diagnose"
+    suspects = [assessment.nodes[name] for name in assessment.named(NodeState.SUSPECT)]
+    unexplained = (
+        any(map(blame.shows_failure, suspects)) if planned.rules.version >= 2 else suspects
+    )
     could_search = planned.recipe.launch == "mpi" and planned.multi_node and not searches
     return {
-        "transport": sorted({each.result.transport or "" for each in source.ran} - {""}) or None,
-        "hint": _HINT if could_search and assessment.named(NodeState.SUSPECT) else None,
+        "transport": _transports(source.ran),
+        "hint": _HINT if could_search and unexplained else None,
         "metrics": assessment.metrics,
-        "speed": _speed(source),
+        **_speeds(source),
+        "unused": sorted({each.result.unused or "" for each in source.ran} - {""}) or None,
+        "common_cause": causes.get(CategoryReason.CLUSTER_WIDE_FAILURE),
         "tested": len({name for each in source.ran for name in each.group.nodes}),
         **standing(assessment.nodes.values()),
     }
@@ -169,30 +177,63 @@ def _failure(ran: Ran, source: Source, logs: Mapping[str, str]) -> FailedGroup:
     )
 
 
-def _speed(source: Source) -> Speed | None:
-    speed = headline(source.assessment.metrics)
-    measured = [each for each in source.ran if speed and speed.key in each.result.metrics]
-    if speed is None or not measured:
-        return None
-    metric = speed.key
+def _transports(ran: Sequence[Ran]) -> list[str] | None:
+    return sorted({each.result.transport or "" for each in ran} - {""}) or None
+
+
+def _speeds(source: Source) -> Object:
+    rules, assessment = source.planned.rules, source.assessment
+    measured = [each for each in source.ran if headline(rules.figures(each.result))]
+    if not (measured and headline(assessment.metrics)):
+        return {}
     # A probe runs another algorithm, so a sound one is no rival for the worst.
-    counted = [each for each in measured if not each.batch.probe] or measured
-    rivals = counted + [each for each in measured if not each.passed]
-    worst = min(rivals, key=lambda each: speed.merit(each.result.metrics[metric]))
+    probes = [each for each in measured if each.batch.probe]
+    counted = [each for each in measured if not each.batch.probe] or probes
+    rivals = counted + [each for each in probes if not each.passed]
+    if rules.version < 2:
+        return {"speed": _speed(source, measured, counted, rivals)}
+    fields = {"speed_judged": assessment.speed_judged, "unjudged": assessment.unjudged}
+    if counted is not probes and probes and _transports(probes) != _transports(counted):
+        network = _speed(source, probes, probes, probes)
+        return fields | {
+            "speed": _speed(source, counted, counted, counted),
+            "network_speed": network,
+        }
+    return fields | {"speed": _speed(source, measured, counted, rivals)}
+
+
+def _speed(
+    source: Source, shown: Sequence[Ran], counted: Sequence[Ran], rivals: Sequence[Ran]
+) -> Speed:
+    """The median is of the groups `counted`, and the worst of the `rivals`."""
+    metric = headline(counted[0].result.metrics)
+    assert metric is not None
+    key, is_current = metric.key, source.planned.rules.version >= 2
+    worst = min(rivals, key=lambda each: metric.merit(each.result.metrics[key]))
     by_stage = defaultdict(list)
-    for each in measured:
-        by_stage[each.batch.stage].append(each.result.metrics[metric])
-    floor = _FLOOR.fullmatch(source.planned.recipe.expectation.thresholds.get(metric, ""))
+    for each in shown:
+        by_stage[each.batch.stage].append(each.result.metrics[key])
     curves = {"median": _median_curve(counted), "slowest": worst.result.curve}
     return Speed(
-        metric=metric,
-        unit=speed.unit,
-        median=source.assessment.metrics[metric],
-        worst=worst.result.metrics[metric],
-        floor=float(floor[1]) if floor else None,
+        metric=key,
+        unit=metric.unit,
+        median=round(median(each.result.metrics[key] for each in counted), 4),
+        worst=worst.result.metrics[key],
         by_stage=by_stage,
         curves={name: points for name, points in curves.items() if points},
+        transport=_transports(counted) if is_current else None,
+        **_floor(source, key, counted),
     )
+
+
+def _floor(source: Source, key: str, ran: Sequence[Ran]) -> Object:
+    """Groups of other sizes have other floors, so it is that of the slowest."""
+    slowest = min(ran, key=lambda each: each.result.metrics[key])
+    if floor := slowest.result.floor:
+        return {"floor": floor.value, "ceiling": floor.ceiling, "basis": floor.basis}
+    held_to_none = slowest.batch.probe and source.planned.rules.version >= 2
+    plain = _FLOOR.fullmatch(source.planned.recipe.expectation.thresholds.get(key, ""))
+    return {"floor": float(plain[1])} if plain and not held_to_none else {}
 
 
 def _median_curve(ran: Sequence[Ran]) -> list[tuple[int, float]]:
@@ -209,6 +250,7 @@ def _criteria(source: Source) -> dict[str, str]:
     found = {f"thresholds.{key}": text for key, text in recipe.expectation.thresholds.items()}
     return found | _texts(
         maxBelowMedianPercent=planned.max_below_median_percent,
+        speedFloors="Off" if source.floors_off and sweeps else None,
         testScale=planned.scale,
         nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
         gpusPerNode=recipe.gpus_per_node,

@@ -30,7 +30,8 @@ def assessment(ledger: Ledger, index: int, reported: CategoryStatus) -> Assessme
         for name, group in batch.named_groups().items():
             alike[batch.probe, len(group.nodes)].append((name, group))
     for groups in alike.values():
-        usual = median(list(filter(None, (outliers.speed(group) for _, group in groups))) or [0])
+        speeds = (outliers.speed(group, planned.rules) for _, group in groups)
+        usual = median(list(filter(None, speeds)) or [0])
         for name, group in groups:
             below = outliers.shortfall(group, usual)
             counts = not accused.isdisjoint(group.nodes) if accused else found.failures
@@ -57,11 +58,7 @@ def without_false_passes(report: Report) -> Report:
     categories = []
     for category in report.categories:
         asked = category.criteria.get("repeatCount", "")
-        if (
-            report.notice is None
-            and asked.isdecimal()
-            and int(asked) > len(category.iterations or [1])
-        ):
+        if report.is_format1 and asked.isdecimal() and int(asked) > len(category.iterations or [1]):
             results = {each.name: each for each in category.results(report.nodes)}
             _doubt(results, set(results), NodeReason.UNFINISHED)
             category = category.model_copy(update=standing(results.values()))

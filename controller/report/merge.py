@@ -75,6 +75,8 @@ class _History:
             if flaw:
                 self.doubts[f"passed in {new.report.name}, but {flaw}"].add(new.node.name)
             return not flaw
+        if old.passed and new.verdict == Verdict.FAILED:
+            return True
         if new.untested and old.passed:
             self.doubts[f"not fully tested in {new.report.name}"].add(new.node.name)
         if old.verdict == Verdict.FAILED and new.verdict != Verdict.FAILED:
@@ -233,6 +235,9 @@ def _category(outcomes: Sequence[_Outcome], label: str) -> Category:
     first, speed = sources[0], _speed(outcomes)
     tested = sum(not each.untested for each in outcomes)
     failed = any(each.verdict == Verdict.FAILED for each in outcomes)
+    causes = (
+        o.category.common_cause for o in outcomes if o.result.reason == NodeReason.COMMON_CAUSE
+    )
     versions = defaultdict(set)
     for source in sources:
         for program, seen in source.versions.items():
@@ -245,6 +250,12 @@ def _category(outcomes: Sequence[_Outcome], label: str) -> Category:
         rounds=sum(source.rounds for source in sources),
         metrics={speed.metric: speed.median} if speed else {},
         speed=speed,
+        network_speed=next((each.network_speed for each in sources if each.network_speed), None),
+        speed_judged=speed and all(each.speed_judged for each in sources if each.speed),
+        unjudged=next((each.unjudged for each in sources if each.unjudged), None),
+        unused=sorted({what for each in sources for what in each.unused or ()}) or None,
+        transport=sorted({name for each in sources for name in each.transport or ()}) or None,
+        common_cause=next(filter(None, causes), None),
         tested=tested,
         criteria=first.criteria,
         settings=first.settings,

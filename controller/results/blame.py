@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from nvcre.api.conditions import Reason
@@ -20,6 +21,7 @@ from nvcre.controller.model.records import (
     Shortfall,
     figures_of,
 )
+from nvcre.controller.results.failures import Failures
 from nvcre.controller.rounds import fitness
 from nvcre.controller.rounds.next_round import Pass, passes, too_slow
 from nvcre.judge.reasons import REASONS
@@ -43,6 +45,7 @@ _NO_FAILURE = {
     *ExclusionReason,
     *(reason for reason in GroupReason if reason != GroupReason.JOB_TIMED_OUT),
     *(name for name, reason in REASONS.items() if reason.verdict != Outcome.FAILED),
+    NodeReason.PARTNER_FAILED,
     NodeReason.SEARCH_UNFINISHED,
     NodeReason.SINGLE_NODE,
     NodeReason.UNFINISHED,
@@ -59,7 +62,7 @@ def assess(ledger: Ledger, index: int) -> Assessment:
 def judge(ledger: Ledger, index: int, *, withhold: bool = True) -> Assessment:
     """Without `withhold`, a node's last pass counts whatever it leaves open."""
     plan, category = ledger.plan, ledger.plan.categories[index]
-    history = [r for r in ledger.rounds(index) if all(group.result for group in r.groups)]
+    history = _closed_rounds(ledger, index)
     absent = ledger.absent(index)
     assessment = Assessment(category.recipe.category)
     per_node: dict[str, list[NodeResult]] = defaultdict(list)
@@ -69,7 +72,14 @@ def judge(ledger: Ledger, index: int, *, withhold: bool = True) -> Assessment:
 
     for one in passes(plan.nodes, category, history, absent):
         assessment.next = one.next
+        noted = len(assessment.failures)
         results = list(_assess_repeat(one, category, assessment))
+        if category.rules.version >= 2:
+            failures = Failures(one, category.rules, partial(_common_before, ledger, index))
+            results = [_by_evidence(result, failures, assessment.name) for result in results]
+            assessment.failures[noted:] = _retold(
+                assessment.failures[noted:], one, failures, results
+            )
         if one.next is None:
             missed = {node.name for node in plan.nodes} - {result.name for result in results}
             results += (_untested(name, absent.get(name), assessment) for name in missed)
@@ -131,6 +141,65 @@ def tally(results: Iterable[NodeResult]) -> NodeCounts:
 def sentence(result: Result) -> str:
     parts = (result.message or result.reason, result.remedy)
     return " ".join(f"{part.rstrip('.')}." for part in parts if part)
+
+
+def _closed_rounds(ledger: Ledger, index: int) -> list[Round]:
+    return [each for each in ledger.rounds(index) if all(group.result for group in each.groups)]
+
+
+def _common_before(ledger: Ledger, index: int) -> set[str]:
+    found = set()
+    for earlier, category in enumerate(ledger.plan.categories[:index]):
+        history, absent = _closed_rounds(ledger, earlier), ledger.absent(earlier)
+        for one in passes(ledger.plan.nodes, category, history, absent):
+            if (failures := Failures(one, category.rules)).common_cause:
+                found |= failures.reasons
+    return found
+
+
+def _by_evidence(node: NodeResult, failures: Failures, category: str) -> NodeResult:
+    """Blame goes to the node that the evidence names, and comes off those that it does not."""
+
+    def said(state: NodeState, reason: str, message: str) -> NodeResult:
+        change = {"result": state, "reason": reason, "message": clip(message, 512)}
+        return node.model_copy(update=change | {"category": category})
+
+    if result := failures.blamed.get(node.name):
+        reason = THRESHOLD_VIOLATION if result.reason in SLOW else WORKLOAD_FAILED
+        proven = node.result == NodeState.FAILED
+        return node if proven else said(NodeState.FAILED, reason, result.message)
+    if not shows_failure(node):
+        return node
+    if failures.common_cause and failures.covers(node):
+        return said(NodeState.UNTESTED, NodeReason.COMMON_CAUSE, "failed as the other nodes did")
+    if node.result == NodeState.SUSPECT and (culprit := failures.bystanders.get(node.name)):
+        return said(
+            NodeState.UNTESTED, NodeReason.PARTNER_FAILED, f"ran with {culprit}, which failed"
+        )
+    if node.name in failures.declined:
+        return said(NodeState.UNTESTED, node.reason, node.message)
+    return node
+
+
+def _retold(
+    told: list[tuple[str, str]], one: Pass, failures: Failures, results: Sequence[NodeResult]
+) -> list[tuple[str, str]]:
+    """A repeat's failures, once it is known what they are evidence against."""
+    searched = one.search.nodes if one.search else {}
+    named = [
+        (node.reason, f"{node.name}: {node.message.rstrip('.')}.")
+        for node in results
+        if node.result == NodeState.FAILED
+    ]
+    if failures.common_cause:
+        faults = [each for each in told if each[0] == CategoryReason.FABRIC_FAULT]
+        return [(CategoryReason.CLUSTER_WIDE_FAILURE, failures.common_cause), *named, *faults]
+    if all(
+        searched[name].result == NodeState.FAILED for name in failures.blamed if name in searched
+    ):
+        return told
+    rest = [each for each in told if each[0] != CategoryReason.NOT_ISOLATED]
+    return list(dict.fromkeys([*named, *rest]))
 
 
 def _assess_repeat(one: Pass, category: PlannedCategory, into: Assessment) -> Iterator[NodeResult]:
@@ -301,10 +370,16 @@ def _measure(into: Assessment, category: PlannedCategory, history: Sequence[Roun
     counted = [round_ for round_ in history if not round_.probe] or history
     results = [group.result for round_ in counted for group in round_.groups if group.result]
     expectation = category.recipe.expectation
+    measured = [figures for each in results if (figures := category.rules.figures(each))]
     for key in measured_by(expectation.tool):
-        if values := [result.metrics[key] for result in results if key in result.metrics]:
+        if values := [figures[key] for figures in measured if key in figures]:
             into.metrics[key] = round(median(values), 4)
     if into.metrics:
-        into.speed_judged = bool(expectation.thresholds)
-        if not into.speed_judged:
-            into.remarks.append("Speed was not judged, as no threshold is set.")
+        judged = all(
+            each.speed_judged or each.floor for each in results if category.rules.figures(each)
+        )
+        into.speed_judged = judged or bool(expectation.thresholds)
+    if into.speed_judged is False:
+        into.unjudged = next((each.unjudged for each in results if each.unjudged), None)
+        why = f": {into.unjudged.rstrip('.')}" if into.unjudged else ", as no threshold is set"
+        into.remarks.append(f"Speed was not judged{why}.")

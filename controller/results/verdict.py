@@ -124,7 +124,7 @@ def conclusion(assessments: Sequence[Assessment], stop: Stop | None) -> Phase:
         )
     message = f"{count(len(assessments[0].nodes), 'node')} passed every category."
     if unjudged := {each.name for each in assessments if each.speed_judged is False}:
-        message += f" Speed was not judged in {listing(unjudged)}, as no threshold is set."
+        message += f" Speed was not judged in {listing(unjudged)}, which has no threshold or floor."
     return Phase(ConditionType.SUCCEEDED, reason, message, Verdict.PASSED)
 
 

@@ -25,9 +25,12 @@ from nvcre.controller.model.records import (
 )
 from nvcre.controller.rounds import fitness, groups
 from nvcre.judge.combine import can_resume
+from nvcre.judge.reasons import REASONS
 
 TEST, OVERFLOW, RESTART = ORDINARY = ("test", "overflow", "restart")
 """The stages outside fault isolation."""
+_RETRIES = 2
+"""Of a group whose tool declined to start."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Pass:
     """Those of `groups` that the judge failed, or that are too slow beside the others."""
     outliers: Sequence[tuple[Group, Shortfall]] = ()
     """The groups of any round that failed by slowness alone."""
+    trials: Sequence[Group] = ()
+    """Of the search's rounds."""
 
 
 def passes(
@@ -146,7 +151,7 @@ def _pass(
     probes = [round_ for round_ in rounds if round_.stage not in ORDINARY]
     latest = {(g.workspace, tuple(g.nodes)): g for round_ in ordinary for g in round_.groups}
     ran = list(latest.values())
-    shortfalls = outliers.below_median(ran, category.rules.peers)
+    shortfalls = outliers.below_median(ran, category.rules)
     failed = [
         group
         for position, group in enumerate(ran)
@@ -161,7 +166,8 @@ def _pass(
             slow = [(ran[at], by) for at, by in shortfalls.items() if too_slow(by, category)]
             return Pass(ran, shortfalls, None, upcoming, failed, slow)
     found = search(nodes, category, absent, probes, ordinary)
-    return Pass(ran, shortfalls, found, found.next, failed, found.outliers)
+    trials = [group for round_ in probes for group in round_.groups]
+    return Pass(ran, shortfalls, found, found.next, failed, found.outliers, trials)
 
 
 def _next_ordinary(
@@ -176,11 +182,11 @@ def _next_ordinary(
 
     restarts = [
         Group(nodes=group.nodes, workspace=group.workspace)
-        for group in (rounds[-1].groups if category.recipe.checkpoint else ())
+        for group in rounds[-1].groups
         if group.result
-        and can_resume(group.result)
+        and (allowed := _restarts_allowed(group.result, category))
         and not any(name in absent for name in group.nodes)
-        and len(earlier_attempts(group, rounds)) <= category.recipe.max_restarts
+        and len(earlier_attempts(group, rounds)) <= allowed
     ]
     if restarts:
         return Round(RESTART, restarts)
@@ -194,6 +200,16 @@ def _next_ordinary(
         for name in group.nodes
     }
     return _round(OVERFLOW, groups.overflow(present, category, tested, doubtful))
+
+
+def is_declined(result: Result) -> bool:
+    return result.reason in REASONS and REASONS[result.reason].retry
+
+
+def _restarts_allowed(result: Result, category: PlannedCategory) -> int:
+    if is_declined(result):
+        return _RETRIES
+    return category.recipe.max_restarts if category.recipe.checkpoint and can_resume(result) else 0
 
 
 def _round(stage: str, members: Sequence[list[str]]) -> Round | None:

@@ -87,13 +87,22 @@ def _ended(group: Group, index: int, pods: Sequence[Pod], ending: Ending, now: d
         rank = int(host[1])
         return group.nodes[rank] if rank < len(group.nodes) else host[0]
 
-    # The judge knows a node only by its pod's host name.
-    text = re.sub(
-        rf"(?<![-\w])g{index}-(\d+)(\.[-\w.]*\w)?(?![-\w])", node_name, ending.result.message
-    )
+    def named(text: str) -> str:
+        """The judge knows a node only by its pod's host name."""
+        return re.sub(rf"(?<![-\w])g{index}-(\d+)(\.[-\w.]*\w)?(?![-\w])", node_name, text)
+
+    def member(host: str) -> str:
+        """On the host's network that is the machine's name, with or without its domain."""
+        short = {name.partition(".")[0]: name for name in group.nodes}
+        name = named(host)
+        return name if name in group.nodes else short.get(name.partition(".")[0], name)
+
+    found = ending.result
+    change = {"message": named(found.message), "host": found.host and member(found.host)}
+    result = found.model_copy(update=change | {"hosts": list(map(member, found.hosts))})
     return group.model_copy(
         update={
-            "result": ending.result.model_copy(update={"message": text}),
+            "result": result,
             "culprit": ending.culprit,
             "ended_by_itself": ending.by_itself,
             "started_at": min((p.started for p in pods if p.is_judged and p.started), default=None),

@@ -104,6 +104,7 @@
     "busBandwidthGBps": 375.29,
     "algBandwidthGBps": 187.645
   },
+  "speedJudged": true,
   "passed": 5,
   "tested": 6,
   "problems": [

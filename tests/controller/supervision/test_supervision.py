@@ -138,3 +138,12 @@ def test_argo_is_stopped_after_a_forced_end_and_a_batch_closes_without_pods(pods
     found = orders(*pods, phase=phase)
 
     assert (found.terminate, found.close) == expected
+
+
+@pytest.mark.parametrize("host", ["g0-1", "g0-1.run.default.svc", "b", "b.example.com"])
+def test_the_host_that_a_result_names_becomes_its_node(host):
+    named = CRASH.model_copy(update={"fault": Fault.NODE, "host": host, "hosts": ["g0-0"]})
+
+    result = orders(pod(0), pod(1), launcher(named)).ended[0].result
+
+    assert (result.host, result.hosts) == ("b", ["a"])
