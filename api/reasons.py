@@ -28,6 +28,7 @@ class ExclusionReason(StrEnum):
     NODE_CORDONED = "NodeCordoned"
     NODE_NOT_FOUND = "NodeNotFound"
     NODE_GONE = "NodeGone"
+    GPUS_MISSING = "GPUsMissing"
     OTHER_ARCHITECTURE = "OtherArchitecture"
     UNTOLERATED_TAINT = "UntoleratedTaint"
     INSUFFICIENT_GPUS = "InsufficientGPUs"

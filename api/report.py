@@ -27,6 +27,8 @@ class Node(NodeResult):
 
     provider_id: str | None = Field(default=None, alias="providerID")
     system_uuid: str | None = Field(default=None, alias="systemUUID")
+    product: str | None = None
+    """Its GPUs, as its label names them."""
     driver: str | None = None
     topology: dict[str, str] = {}
     """Its values of the labels that name switches and racks."""

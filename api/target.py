@@ -65,6 +65,8 @@ class Target(Model):
     """Taints that a node must have. The pods tolerate them."""
     max_nodes: Positive | None = None
     """Test at most this many nodes: the first usable ones by name."""
+    expected_nodes: Positive | None = None
+    """Refuse the run if the target has fewer GPU machines, usable or not."""
     include_cordoned: bool | None = None
     """Test cordoned nodes as well. Default: false."""
 

@@ -49,6 +49,8 @@ class Findings:
     notes: list[Note] = field(default_factory=list)
     made: set[ConditionType] = field(default_factory=set)
     """The checks that this Certification needs."""
+    statements: list[str] = field(default_factory=list)
+    """Limits of the run that its report must repeat, so that a pass is not read as more."""
 
     def refuse(
         self,
@@ -68,6 +70,11 @@ class Findings:
     def note(self, message: str, reason: str | None = None, *, warning: bool = False) -> None:
         if (note := Note(message, reason, warning)) not in self.notes:
             self.notes.append(note)
+
+    def state(self, message: str, reason: str | None = None) -> None:
+        self.note(message, reason, warning=True)
+        if message not in self.statements:
+            self.statements.append(message)
 
     @property
     def only_quota(self) -> bool:

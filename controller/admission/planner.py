@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial
 
 from nvcre import __version__
+from nvcre.api import names
 from nvcre.api.conditions import Reason
 from nvcre.catalog.recipe import CatalogError, Site
 from nvcre.catalog.resolve import OTHER_GPU
@@ -139,6 +140,7 @@ async def _plan(
         nodes=_frozen_nodes(fleet, categories),
         categories=categories,
         checks=findings.conditions(now),
+        statements=findings.statements,
     )
 
 
@@ -213,6 +215,7 @@ def _frozen_nodes(fleet: Fleet, categories: Sequence[PlannedCategory]) -> list[P
             uid=node.uid,
             provider_id=node.provider_id,
             system_uuid=node.system_uuid,
+            product=node.labels.get(names.GPU_PRODUCT, ""),
             driver=node.labels.get(_DRIVER, ""),
             topology={key: node.labels[key] for key in sorted(keys) if key in node.labels},
         )

@@ -14,7 +14,7 @@ from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.target import Target
-from nvcre.api.text import count, listing
+from nvcre.api.text import count, hostlist, listing
 from nvcre.catalog.load import Catalog, architecture_of
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.admission.survey import Survey
@@ -23,6 +23,15 @@ from nvcre.controller.model.records import Exclusion
 
 CHECK = ConditionType.GPUS_READY
 MAX_NODES = 10_000
+_MACHINE_TYPE = "node.kubernetes.io/instance-type"
+_NO_TYPE = ("k3s", "rke2")
+"""What these distributions write there for every machine."""
+_SIGNS_OF_GPUS = {
+    names.GPU_PRESENT,
+    names.GPU_PRODUCT,
+    "nvidia.com/gpu.count",
+    "feature.node.kubernetes.io/pci-0302_10de.present",
+}
 
 
 @dataclass(frozen=True)
@@ -51,14 +60,17 @@ class Fleet:
 
 
 def select(target: Target, nodes: Iterable[Node]) -> list[Node]:
+    return _matching(target, (node for node in nodes if node.has_gpus))
+
+
+def _matching(target: Target, nodes: Iterable[Node]) -> list[Node]:
     wanted = set(target.node_names or ())
     labels = (target.node_selector or {}).items()
     expressions, taints = target.match_expressions, target.taint_selectors
     chosen = (
         node
         for node in nodes
-        if node.has_gpus
-        and (not wanted or node.name in wanted)
+        if (not wanted or node.name in wanted)
         and labels <= node.labels.items()
         and (not expressions or all(each.holds(node.labels) for each in expressions))
         and (not taints or all(any(map(taint.selects, node.taints)) for taint in taints))
@@ -113,13 +125,52 @@ async def identify(
         findings.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, message)
         return None
 
-    excluded = _unmatched_names(target, survey.nodes)
+    excluded = _lost_gpus(target, nodes, survey.nodes) | _unmatched_names(target, survey.nodes)
     if not overrides.architecture or architecture in votes:
         excluded |= _other_gpus(nodes, products, architecture, votes[architecture])
-    product = next((p for p in products.values() if architecture_of(p) == architecture), "")
+    product = _usual_product({n: p for n, p in products.items() if n not in excluded}, findings)
+    check_count(target, len({*(node.name for node in nodes), *excluded}), findings)
     platform = overrides.platform or next(iter(platforms))
     real = None if platform in platforms else listing(platforms)
     return Fleet(platform, architecture, product, nodes, excluded, real)
+
+
+def check_count(target: Target, found: int, findings: Findings) -> None:
+    if target.expected_nodes and found < target.expected_nodes:
+        findings.refuse(
+            CHECK,
+            Reason.TOO_FEW_NODES,
+            f"The target has {count(found, 'GPU node')}, and expectedNodes is "
+            f"{target.expected_nodes}. Find the rest, or lower it to test those that are here.",
+        )
+    if target.max_nodes and found > target.max_nodes:
+        findings.state(f"maxNodes: only {target.max_nodes} of {found} nodes were tested.")
+
+
+def _usual_product(products: Mapping[str, str], findings: Findings) -> str:
+    ranked = [product for product, _ in Counter(products.values()).most_common()]
+    for other in ranked[1:]:
+        nodes = hostlist((name for name, product in products.items() if product == other), 200)
+        findings.state(f"Mixed GPUs: {nodes}: {other}, among {ranked[0]}.")
+    return ranked[0] if ranked else ""
+
+
+def _lost_gpus(
+    target: Target, found: Sequence[Node], every: Sequence[Node]
+) -> dict[str, Exclusion]:
+    """Machines of the target that have had GPUs, or are of a type that has them."""
+    types = {node.labels.get(_MACHINE_TYPE) for node in found} - {None, *_NO_TYPE}
+    return {
+        node.name: Exclusion(
+            reason=ExclusionReason.GPUS_MISSING,
+            message=f"is a GPU machine without the label {names.GPU_PRESENT}=true; check its GPUs, "
+            "its driver and GPU Feature Discovery, or leave it out of the target",
+        )
+        for node in _matching(target, (node for node in every if not node.has_gpus))
+        if names.GPU in node.allocatable
+        or not _SIGNS_OF_GPUS.isdisjoint(node.labels)
+        or node.labels.get(_MACHINE_TYPE) in types
+    }
 
 
 def _other_gpus(

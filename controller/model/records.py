@@ -73,6 +73,7 @@ class PlannedNode(Stored):
     uid: str
     provider_id: str = ""
     system_uuid: str = ""
+    product: str = ""
     driver: str = ""
     topology: dict[str, str] = {}
     """Its values of the labels that name switches and racks."""
@@ -145,6 +146,8 @@ class Plan(Stored):
     """Every target node, usable or not, by name."""
     categories: list[PlannedCategory]
     checks: list[Condition] = []
+    statements: list[str] = []
+    """Limits of the run, for its report."""
 
     @property
     def images(self) -> list[str]:

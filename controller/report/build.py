@@ -105,6 +105,7 @@ def _results(
             **dict(result),
             provider_id=planned.provider_id or None,
             system_uuid=planned.system_uuid or None,
+            product=planned.product or None,
             driver=planned.driver or None,
             topology=planned.topology,
         )
@@ -123,7 +124,7 @@ def _results(
         "fabric_faults": list(faults.values()),
         "rack_key": _rack_key(plan, list(faults.values())),
         "categories": categories,
-        "notes": notes(categories, status.verdict),
+        "notes": plan.statements + notes(categories, status.verdict),
     }
 
 
