@@ -60,6 +60,7 @@ class NodeReason(StrEnum):
     SINGLE_NODE = "SingleNode"
     UNFINISHED = "Unfinished"
     NODE_REPLACED = "NodeReplaced"
+    PASS_EXPIRED = "PassExpired"
 
 
 class CategoryReason(StrEnum):

@@ -52,6 +52,68 @@ class FailureLog(Stored):
     tail: str
 
 
+class Limit(Stored):
+    """A speed that a test was held to and that its criteria do not give."""
+
+    kind: str
+    """`median` of the other groups, `pairs` for that of a search's pairs, or the default `floor`."""
+    metric: str
+    value: FiniteFloat
+    """The worst figure that passes."""
+    required: bool = True
+    """If not, it applies only to a retest that runs such groups."""
+
+
+class Demand(Stored):
+    """What a pass must show to cover a finding."""
+
+    category: str
+    criteria: dict[str, str] = {}
+    together: list[str] = []
+    """Nodes that must pass in one group."""
+    across: str | None = None
+    """A topology label. A group must pass across the switch that it names on the node."""
+    over_network: bool = False
+    """A group that stays on NVLink will not do."""
+    limits: list[Limit] = []
+
+
+class Finding(Problem):
+    """What a run held against some nodes, or left untested, and what became of that."""
+
+    run: str
+    time: AwareDatetime
+    test: str
+    """The label of its category in the merged report."""
+    demand: Demand
+    cleared_by: str | None = None
+    """The run whose pass covers it, or that found another machine. Absent while it stands."""
+    cleared_at: AwareDatetime | None = None
+    replaced: dict[str, str] | None = None
+    """By node, the ID of the machine that it was found on, if another has taken its place."""
+
+
+class Basis(Stored):
+    """The pass that some nodes' result in a category rests on. `nodes` has their machines."""
+
+    nodes: list[str]
+    run: str
+    time: AwareDatetime
+    criteria: dict[str, str] = {}
+    largest_group: int | None = None
+    """The most nodes that they passed with, in any pass that counts."""
+    largest_group_run: str | None = None
+
+
+class PassedGroup(Stored):
+    nodes: list[str]
+    probe: bool = False
+    """It was a short sweep of a search, with no thresholds."""
+    metrics: dict[str, FiniteFloat] = {}
+    transport: str | None = None
+    floor: Limit | None = None
+
+
 class FailedGroup(Stored):
     name: str
     node_count: int
@@ -65,6 +127,9 @@ class FailedGroup(Stored):
     """What each rank ran."""
     curve: Points = []
     failure_log: FailureLog | None = None
+    probe: bool | None = None
+    transport: str | None = None
+    limits: list[Limit] | None = None
 
 
 class Bandwidth(Stored):
@@ -190,6 +255,11 @@ class Category(Stored):
     bandwidth: list[Bandwidth] | None = None
     group_bandwidth: list[GroupBandwidth] | None = None
     failed_groups: list[FailedGroup] | None = None
+    passed_groups: list[PassedGroup] | None = None
+    """Those that have several nodes or a speed."""
+    completion_time: AwareDatetime | None = None
+    basis: list[Basis] | None = None
+    """In a merged report."""
     cliques: list[Clique] | None = None
     domains: list[Domain] | None = None
     iterations: list[Iteration] | None = None
@@ -236,6 +306,41 @@ class Baseline(Stored):
     slower: list[Slowdown] = []
     differences: list[str] = []
     """Settings that are not the same, and so may explain a change."""
+    max_slowdown: FiniteFloat | None = None
+    """Percent."""
+
+    @property
+    def regressions(self) -> list[Slowdown]:
+        limit = self.max_slowdown
+        return [] if limit is None else [each for each in self.slower if each.percent > limit]
+
+    @property
+    def is_void(self) -> bool:
+        """A limit was set, and there was nothing to hold to it."""
+        return self.max_slowdown is not None and not self.compared
+
+
+class Run(Stored):
+    name: str
+    start_time: AwareDatetime
+    completion_time: AwareDatetime | None = None
+    verdict: Verdict
+    nodes: int
+
+
+class SignOff(Stored):
+    """What a merged report was made from, and held against."""
+
+    runs: list[Run]
+    cluster_checked_at: AwareDatetime | None = None
+    """When the machines were compared with the cluster's. Absent if they were not."""
+    max_age: str | None = None
+    expected_nodes: int | None = None
+    withdrawn: list[str] = []
+    """Nodes that were tested, and are no part of the sign-off."""
+    findings: list[Finding] = []
+    """Those that stand, and every failure that was cleared."""
+    warnings: list[str] = []
 
 
 class Report(Stored):
@@ -269,6 +374,8 @@ class Report(Stored):
     failed_node_details: list[FailedNode] = []
     fabric_faults: list[FabricFault] = []
     notes: list[str] = []
+    statements: list[str] | None = None
+    """Those of the notes that limit what the run covered."""
     checks: list[Condition] = []
     categories: list[Category] = []
     rack_key: str | None = None
@@ -277,6 +384,7 @@ class Report(Stored):
     manifest: Object = {}
     """The Certification, less what may be a secret."""
     merged_from: list[str] | None = None
+    sign_off: SignOff | None = None
     baseline: Baseline | None = None
 
     @property
@@ -285,6 +393,10 @@ class Report(Stored):
 
     @property
     def exit_code(self) -> int:
+        if self.baseline and self.baseline.regressions:
+            return EXIT_CODES[Verdict.FAILED]
+        if self.baseline and self.baseline.is_void and self.verdict == Verdict.PASSED:
+            return EXIT_CODES[Verdict.INCOMPLETE]
         return EXIT_CODES[self.verdict] if self.verdict else NO_VERDICT_YET
 
     def wire(self) -> Object:

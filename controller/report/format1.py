@@ -3,17 +3,21 @@
 Nothing here follows later rules. The fixtures in testdata/stored/format-1 hold it to that.
 """
 
+import re
 from collections import defaultdict
-from statistics import median
+from statistics import median, median_high
 
 from nvcre.api.reasons import NodeReason
-from nvcre.api.report import Category, Report
+from nvcre.api.report import Category, FailedGroup, PassedGroup, Report
 from nvcre.api.result import Outcome
 from nvcre.api.status import CategoryStatus, CertificationStatus, NodeResult, NodeState
 from nvcre.controller.isolation import outliers
 from nvcre.controller.model.records import Assessment, Ledger
 from nvcre.controller.report.categories import Source, standing
 from nvcre.controller.results import blame
+from nvcre.controller.results.coverage import limit_below
+
+_PROBES = ("pairs", "retest")
 
 
 def wrote(status: CertificationStatus, ledger: Ledger) -> bool:
@@ -62,8 +66,38 @@ def without_false_passes(report: Report) -> Report:
             results = {each.name: each for each in category.results(report.nodes)}
             _doubt(results, set(results), NodeReason.UNFINISHED)
             category = category.model_copy(update=standing(results.values()))
-        categories.append(category)
+        categories.append(_with_only_group(with_groups(category), report))
     return report.model_copy(update={"categories": categories})
+
+
+def with_groups(category: Category) -> Category:
+    """Its groups as a later report gives them, as far as the display keys tell."""
+    if category.passed_groups is not None:
+        return category
+    speed, trials = category.speed, category.diagnose.tests or [] if category.diagnose else []
+    metric, searched = speed.metric if speed else "", {each.name for each in trials}
+
+    def group(nodes: list[str], rate: str = "", stage: str = "") -> PassedGroup:
+        figure = re.match(r"[0-9]{1,9}(\.[0-9]+)?", rate)
+        metrics = {metric: float(figure[0])} if figure else {}
+        return PassedGroup(nodes=nodes, probe=stage in _PROBES, metrics=metrics)
+
+    def failure(each: FailedGroup) -> FailedGroup:
+        probe, limits = each.stage in _PROBES, []
+        gate = category.criteria.get("maxBelowMedianPercent", "")
+        if speed and each.reason == NodeReason.BELOW_MEDIAN:
+            usual = median_high(speed.by_stage.get("pairs") or [0]) if probe else speed.median
+            limits = [limit_below(metric, usual, int(gate) if gate.isdecimal() else 20, probe)]
+        return each.model_copy(update={"probe": probe, "limits": limits})
+
+    passed = [group(each.nodes, each.bus_bw, each.stage) for each in trials if each.passed]
+    passed += [
+        group(each.nodes, each.bus_bw)
+        for each in category.group_bandwidth or []
+        if not each.failed and each.group_name not in searched
+    ]
+    failed = list(map(failure, category.failed_groups or []))
+    return category.model_copy(update={"passed_groups": passed, "failed_groups": failed or None})
 
 
 def notice(report: Report) -> str:
@@ -76,6 +110,16 @@ def notice(report: Report) -> str:
 
 def is_figure(message: str) -> bool:
     return message[:1].isdigit()
+
+
+def _with_only_group(category: Category, report: Report) -> Category:
+    """The display keys list no group where a category had only one."""
+    if category.passed_groups or category.nodes_per_job != category.passed:
+        return category
+    nodes = sorted({node.name for node in report.nodes} - category.problem_by_node().keys())
+    metrics = {category.speed.metric: category.speed.worst} if category.speed else {}
+    only = [PassedGroup(nodes=nodes, metrics=metrics)] if report.is_format1 else []
+    return category.model_copy(update={"passed_groups": only})
 
 
 def _doubt(results: dict[str, NodeResult], names: set[str], reason: NodeReason) -> None:

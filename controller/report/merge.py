@@ -1,115 +1,91 @@
-"""Several runs as one: each node's latest result in each test, which is the sign-off list."""
+"""Several runs as one: what stands for each node in each test, which is the sign-off list."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from statistics import median
 
 from nvcre.api.base import Object
 from nvcre.api.documents import DocumentError
 from nvcre.api.metrics import metric_of
+from nvcre.api.quantities import seconds
 from nvcre.api.reasons import NodeReason
-from nvcre.api.report import Category, FailedGroup, Node, Report, Speed
-from nvcre.api.status import FabricFault, NodeResult, NodeState, Verdict
-from nvcre.api.text import hostlist
-from nvcre.controller.report import build, format1
+from nvcre.api.report import Category, FailedGroup, Node, Report, Run, SignOff, Speed
+from nvcre.api.status import FabricFault, NodeState, Verdict
+from nvcre.api.text import count, hostlist
+from nvcre.controller.report import build, format1, provenance
 from nvcre.controller.report.categories import standing
+from nvcre.controller.report.history import History, NodeHistory, Outcome, key_of
+from nvcre.controller.report.history import Test as Test
 from nvcre.controller.results import blame, verdict
+from nvcre.controller.results.coverage import Machine
 
-Test = tuple[str, frozenset[tuple[str, str]]]
-"""A category with its criteria: passing an easier form of it clears no failure."""
 _SAID = ("result", "reason", "message", "category")
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    """Of one node in one test."""
+class Terms:
+    """What a sign-off is held against, besides its own runs."""
 
-    report: Report
-    category: Category
-    position: int
-    """Of the category in its run."""
-    node: Node
-    result: NodeResult
-    verdict: Verdict
-    """The best that a merge can have while this stands."""
-
-    @property
-    def passed(self) -> bool:
-        return self.result.result == NodeState.PASSED
-
-    @property
-    def untested(self) -> bool:
-        return self.result.result == NodeState.UNTESTED
-
-    @property
-    def speed(self) -> float | None:
-        metric = self.category.speed.metric if self.category.speed else ""
-        return self.node.metrics.get(self.category.name, {}).get(metric)
+    now: datetime | None = None
+    """Needed for `machines` and `max_age`."""
+    machines: Mapping[str, Machine] | None = None
+    """The cluster's, by name. None if there is no cluster to ask."""
+    others: Sequence[Report] = ()
+    """Runs that are no part of it. What they found is pointed out."""
+    max_age: str | None = None
+    expected_nodes: int | None = None
+    withdrawn: Set[str] = frozenset()
 
 
-@dataclass
-class _History:
-    latest: dict[str, dict[Test, _Outcome]] = field(default_factory=lambda: defaultdict(dict))
-    """By node."""
-    doubts: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The nodes whose later result does not count, by why."""
-
-    def add(self, test: Test, new: _Outcome) -> None:
-        name = new.node.name
-        outcomes = self.latest[name]
-        for other, earlier in list(outcomes.items()):
-            if _replaced(earlier.node, new.node):
-                outcomes[other] = _of_another_machine(earlier, new)
-            elif other[0] == test[0] and new.passed and not earlier.passed:
-                twins = (each for each in new.report.categories if each.name == test[0])
-                if other not in map(_test, twins):
-                    why = f"passed {new.category.variant} in {new.report.name} with other settings"
-                    self.doubts[why].add(name)
-        if test not in outcomes or self._supersedes(new, outcomes[test]):
-            outcomes[test] = new
-
-    def _supersedes(self, new: _Outcome, old: _Outcome) -> bool:
-        if new.passed:
-            flaw = None if old.passed or old.untested else _does_not_clear(old, new)
-            if flaw:
-                self.doubts[f"passed in {new.report.name}, but {flaw}"].add(new.node.name)
-            return not flaw
-        if old.passed and new.verdict == Verdict.FAILED:
-            return True
-        if new.untested and old.passed:
-            self.doubts[f"not fully tested in {new.report.name}"].add(new.node.name)
-        if old.verdict == Verdict.FAILED and new.verdict != Verdict.FAILED:
-            return False
-        return old.untested or not new.untested
+_NO_TERMS = Terms()
 
 
-def merge(reports: Sequence[Report]) -> Report:
+def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
     for report in reports:
         _check(report, reports[0])
-    runs = sorted(map(format1.without_false_passes, reports), key=lambda run: run.start_time)
-    history = _History()
-    for report in runs:
-        for test, outcome in _outcomes(report):
-            history.add(test, outcome)
+    runs = _in_order(reports)
+    history = _history(runs, terms)
+    if strangers := terms.withdrawn - history.topology.keys():
+        raise DocumentError(f"{hostlist(strangers, 80)} cannot be withdrawn: no run has it")
+    if not history.nodes:
+        raise DocumentError("every node is withdrawn, so there is nothing to sign off")
 
-    by_test = defaultdict(list)
-    for outcomes in history.latest.values():
-        for test, outcome in outcomes.items():
-            by_test[test].append(outcome)
-    every = [outcome for outcomes in by_test.values() for outcome in outcomes]
-    joint = verdict.strongest(outcome.verdict for outcome in every)
-    nodes = [_node(history.latest[name].values()) for name in sorted(history.latest)]
-    decided = build.about_nodes(nodes) | {"verdict": joint, "merged_from": [r.name for r in runs]}
-    if len(runs) == 1:
-        return runs[0].model_copy(update=decided)
-
-    labels = build.labels([name.partition("/")[2] for name, _ in by_test])
-    categories = list(map(_category, by_test.values(), labels))
-    doubts = [
-        f"{hostlist(names, 36)}: {why}, so the earlier result stands."
-        for why, names in history.doubts.items()
+    by_node = {name: history.nodes[name].standing() for name in sorted(history.nodes)}
+    rows: dict[Test, list[Outcome]] = {test: [] for test in history.tests}
+    for tests in by_node.values():
+        for test, outcomes in tests.items():
+            rows[test].append(_worst(outcomes))
+    rows = {test: outcomes for test, outcomes in rows.items() if outcomes}
+    labels = dict(zip(rows, build.labels([history.tests[t].variant for t in rows]), strict=True))
+    standing_now = [each for node in history.nodes.values() for each in node.open]
+    nodes = [
+        _node(history.nodes[name], list(map(_worst, tests.values())))
+        for name, tests in by_node.items()
     ]
+    short = _shortfall(len(nodes), terms.expected_nodes)
+    joint = verdict.strongest(
+        [Verdict.INCOMPLETE if short else Verdict.PASSED, *(o.verdict for o in standing_now)]
+    )
+    decided = build.about_nodes(nodes) | {
+        "verdict": joint,
+        "merged_from": [run.name for run in runs],
+        "sign_off": _sign_off(runs, history, labels, terms, short),
+    }
+    bases = {test: provenance.basis(history, test, outcomes) for test, outcomes in rows.items()}
+    if len(runs) == 1 and (joint, decided["counts"]) == (runs[0].verdict, runs[0].counts):
+        kept = [c.model_copy(update={"basis": bases[key_of(c)]}) for c in reports[0].categories]
+        return runs[0].model_copy(update=decided | {"categories": kept})
+
+    categories = [
+        _category(history.tests[test], outcomes, labels[test]).model_copy(
+            update={"basis": bases[test]}
+        )
+        for test, outcomes in rows.items()
+    ]
+    reference = reference_of(runs)
+    statements = [note for run in runs for note in run.statements or ()]
     return Report(
         schema_version=1,
         name=" + ".join(run.name for run in runs),
@@ -121,15 +97,75 @@ def merge(reports: Sequence[Report]) -> Report:
         fabric=runs[0].fabric,
         start_time=runs[0].start_time,
         completion_time=runs[-1].completion_time,
-        report_time=max(run.report_time for run in runs),
+        report_time=terms.now or max(run.report_time for run in runs),
         nvcre_version=runs[-1].nvcre_version,
         total_nodes=len(nodes),
-        fabric_faults=_standing_faults(runs, every),
-        notes=doubts + build.notes(categories, joint),
+        fabric_faults=_standing_faults(standing_now),
+        notes=[
+            *provenance.doubts(history),
+            *dict.fromkeys(statements),
+            *build.notes(categories, joint),
+        ],
         categories=categories,
         rack_key=next((run.rack_key for run in runs if run.rack_key), None),
-        manifest=runs[0].manifest,
+        manifest=provenance.manifest(reference, runs, list(rows)),
         **decided,
+    )
+
+
+def reference_of(runs: Sequence[Report]) -> Report:
+    """The run that says what a node must pass: that of the most nodes, then of the most tests."""
+    return max(runs, key=lambda run: (len(run.nodes), len(run.categories)))
+
+
+def _in_order(reports: Iterable[Report]) -> list[Report]:
+    """By their ends: a run that waited for another's nodes may have begun first."""
+    runs = map(format1.without_false_passes, reports)
+    return sorted(runs, key=lambda run: (run.completion_time or run.start_time, run.start_time))
+
+
+def _history(runs: Sequence[Report], terms: Terms) -> History:
+    history, now = History(runs, terms.withdrawn), terms.now or datetime.now(UTC)
+    history.require(reference_of(runs))
+    if terms.machines is not None:
+        history.hold_against(terms.machines, now)
+    if terms.max_age:
+        age = timedelta(seconds=min(seconds(terms.max_age), now.timestamp()))
+        for node in history.nodes.values():
+            node.expire(now - age, terms.max_age)
+    return history
+
+
+def _shortfall(found: int, expected: int | None) -> list[str]:
+    if not expected or found >= expected:
+        return []
+    return [f"The runs have {count(found, 'node')}, and {expected} are expected."]
+
+
+def _sign_off(
+    runs: Sequence[Report],
+    history: History,
+    labels: Mapping[Test, str],
+    terms: Terms,
+    warnings: Sequence[str],
+) -> SignOff:
+    fleet = runs[0].platform, runs[0].gpu
+    others = [r for r in terms.others if r.verdict and r.nodes and (r.platform, r.gpu) == fleet]
+    left_off = []
+    if others:
+        whole = _history(_in_order([*runs, *others]), terms)
+        left_off = provenance.left_off(whole, [run.name for run in others], history.nodes.keys())
+    return SignOff(
+        runs=[
+            Run(**run.model_dump(include=Run.model_fields.keys() - {"nodes"}), nodes=len(run.nodes))
+            for run in runs
+        ],
+        cluster_checked_at=None if terms.machines is None else terms.now,
+        max_age=terms.max_age,
+        expected_nodes=terms.expected_nodes,
+        withdrawn=sorted(terms.withdrawn),
+        findings=provenance.findings(history, labels),
+        warnings=[*warnings, *left_off],
     )
 
 
@@ -145,24 +181,7 @@ def _check(report: Report, first: Report) -> None:
         raise DocumentError(f"{', and '.join(fleets)}; merge the runs of one fleet")
 
 
-def _test(category: Category) -> Test:
-    return category.name, frozenset(category.criteria.items())
-
-
-def _outcomes(report: Report) -> Iterator[tuple[Test, _Outcome]]:
-    """Where a run has the same test twice, a node's worse result counts."""
-    assert report.verdict
-    twins: dict[tuple[Test, str], list[_Outcome]] = defaultdict(list)
-    for position, category in enumerate(report.categories):
-        test = _test(category)
-        for node, result in zip(report.nodes, category.results(report.nodes), strict=True):
-            owed = verdict.owed_to(result, report.verdict)
-            twins[test, node.name].append(_Outcome(report, category, position, node, result, owed))
-    for (test, _), same in twins.items():
-        yield test, replace(_worst(same), verdict=verdict.strongest(each.verdict for each in same))
-
-
-def _worst(outcomes: Iterable[_Outcome]) -> _Outcome:
+def _worst(outcomes: Iterable[Outcome]) -> Outcome:
     """Among equals, that of the latest run, and in it of the first category."""
     return min(
         outcomes,
@@ -170,70 +189,48 @@ def _worst(outcomes: Iterable[_Outcome]) -> _Outcome:
     )
 
 
-def _of_another_machine(earlier: _Outcome, new: _Outcome) -> _Outcome:
-    result = NodeResult(
-        name=new.node.name,
-        result=NodeState.UNTESTED,
-        reason=NodeReason.NODE_REPLACED,
-        message="is another machine than the one that was tested",
-        category=earlier.category.name,
-    )
-    return replace(new, category=earlier.category, result=result, verdict=Verdict.INCOMPLETE)
-
-
-def _standing_faults(runs: Sequence[Report], outcomes: Sequence[_Outcome]) -> list[FabricFault]:
-    behind = {
-        (each.report.name, each.node.name)
-        for each in outcomes
-        if each.result.reason == NodeReason.FABRIC_FAULT
-    }
-    return [
-        fault
-        for run in runs
+def _standing_faults(outcomes: Iterable[Outcome]) -> list[FabricFault]:
+    behind, runs = defaultdict(set), {}
+    for each in outcomes:
+        if each.demand.across:
+            behind[id(each.report), each.demand.across].add(each.node.name)
+            runs[id(each.report)] = each.report
+    faults = {
+        (fault.key, fault.value): fault
+        for run in sorted(runs.values(), key=lambda run: run.start_time)
         for fault in run.fabric_faults
-        if any((run.name, name) in behind for name in fault.nodes)
-    ]
+        if not behind[id(run), fault.key].isdisjoint(fault.nodes)
+    }
+    return list(faults.values())
 
 
-def _replaced(old: Node, new: Node) -> bool:
-    pairs = ((old.system_uuid, new.system_uuid), (old.provider_id, new.provider_id))
-    return any(before and after and before != after for before, after in pairs)
-
-
-def _does_not_clear(old: _Outcome, new: _Outcome) -> str | None:
-    """Why a later pass is no answer to an earlier failure."""
-    for fault in old.report.fabric_faults:
-        if old.node.name in fault.nodes:
-            passed = (node for node in new.report.nodes if node.result == NodeState.PASSED)
-            if all(node.name in fault.nodes for node in passed):
-                return "with no good node outside the faulty switch"
-    gate, usual = old.category.criteria.get("maxBelowMedianPercent", ""), old.category.speed
-    if not (gate.isdecimal() and usual and new.speed):
-        return None
-    if metric_of(usual.metric).loss(usual.median, new.speed) > int(gate):
-        return f"still over {gate}% below the median of {old.report.name}"
-    return None
-
-
-def _node(outcomes: Collection[_Outcome]) -> Node:
-    worst = _worst(outcomes)
+def _node(history: NodeHistory, outcomes: Collection[Outcome]) -> Node:
+    worst, now = _worst(outcomes), history.node
     metrics: Object = {}
     devices: Object = {}
-    for each in outcomes:
+    for each in filter(_is_measured, outcomes):
         name = each.category.name
         metrics |= {key: found for key, found in each.node.metrics.items() if key == name}
         devices |= {key: found for key, found in (each.node.devices or {}).items() if key == name}
     change = {"run": worst.report.name, "metrics": metrics, "devices": devices or None}
+    change |= {"system_uuid": now.system_uuid, "provider_id": now.provider_id}
+    change |= {key: getattr(now, key) or getattr(worst.node, key) for key in ("product", "driver")}
+    change["topology"] = worst.node.topology | now.topology
     # A pass keeps its remark, such as that it was slow.
-    if not (worst.passed and worst.node.result == NodeState.PASSED):
+    if not (worst.proof and worst.node.result == NodeState.PASSED):
         change |= {key: getattr(worst.result, key) for key in _SAID}
     return worst.node.model_copy(update=change)
 
 
-def _category(outcomes: Sequence[_Outcome], label: str) -> Category:
+def _is_measured(outcome: Outcome) -> bool:
+    """Whether its figures are of the machine that has the name now."""
+    return outcome.result.reason != NodeReason.NODE_REPLACED
+
+
+def _category(first: Category, outcomes: Sequence[Outcome], label: str) -> Category:
     sources = list({id(each.category): each.category for each in outcomes}.values())
-    first, speed = sources[0], _speed(outcomes)
-    tested = sum(not each.untested for each in outcomes)
+    speed = _speed(outcomes)
+    tested = sum(each.result.result != NodeState.UNTESTED for each in outcomes)
     failed = any(each.verdict == Verdict.FAILED for each in outcomes)
     causes = (
         o.category.common_cause for o in outcomes if o.result.reason == NodeReason.COMMON_CAUSE
@@ -247,6 +244,9 @@ def _category(outcomes: Sequence[_Outcome], label: str) -> Category:
         variant=first.variant,
         label=label,
         status="Failed" if failed else "Succeeded" if tested else "Pending",
+        test_scale=first.test_scale,
+        nodes_per_job=first.nodes_per_job,
+        min_nodes=first.min_nodes,
         rounds=sum(source.rounds for source in sources),
         metrics={speed.metric: speed.median} if speed else {},
         speed=speed,
@@ -266,20 +266,28 @@ def _category(outcomes: Sequence[_Outcome], label: str) -> Category:
     )
 
 
-def _speed(outcomes: Sequence[_Outcome]) -> Speed | None:
+def _speed(outcomes: Sequence[Outcome]) -> Speed | None:
     """Over the nodes, each with the speed of its latest group."""
-    values = [each.speed for each in outcomes if each.speed is not None]
     speed = next((each.category.speed for each in outcomes if each.category.speed), None)
+    found = (_own_speed(each, speed.metric) for each in outcomes if speed and _is_measured(each))
+    values = [value for value in found if value is not None]
     if not (speed and values):
         return None
     figures = {"median": median(values), "worst": metric_of(speed.metric).worst(values)}
     return speed.model_copy(update=figures | {"by_stage": {"nodes": values}, "curves": {}})
 
 
+def _own_speed(outcome: Outcome, metric: str) -> float | None:
+    """A node's own record has one figure for a category that a run lists twice."""
+    groups = [group for group in outcome.proof.groups if not group.probe] if outcome.proof else []
+    figures = groups[-1].metrics if groups else outcome.node.metrics.get(outcome.category.name, {})
+    return figures.get(metric)
+
+
 def _standing_groups(
-    sources: Sequence[Category], outcomes: Sequence[_Outcome]
+    sources: Sequence[Category], outcomes: Sequence[Outcome]
 ) -> list[FailedGroup]:
-    uncleared = {(id(each.category), each.node.name) for each in outcomes if not each.passed}
+    uncleared = {(id(each.category), each.node.name) for each in outcomes if not each.proof}
     return [
         group
         for source in sources

@@ -7,6 +7,8 @@ from math import ceil
 
 from nvcre.api import names
 from nvcre.api.base import Object
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.options import Options
 from nvcre.api.reasons import NodeReason
 from nvcre.api.report import Category, Report
 from nvcre.api.status import NodeState
@@ -80,3 +82,15 @@ def manifest(original: Object, nodes: Collection[str], name: str) -> Object:
         "metadata": naming | {"annotations": {RERUN_OF: metadata["name"]}},
         "spec": original["spec"] | {"target": target},
     }
+
+
+def entry(spec: Object, index: int) -> Object:
+    """One of a spec's categories, with the options that it inherits written out."""
+    category = spec["categories"][index]
+    options = CertificationSpec.stored(spec).options_for(index).wire()
+    return {key: category[key] for key in ("domain", "variant")} | {"options": options}
+
+
+def without_options(spec: Object) -> Object:
+    options = {field.alias or name for name, field in Options.model_fields.items()}
+    return {key: value for key, value in spec.items() if key not in options}

@@ -50,6 +50,7 @@ _NO_FAILURE = {
     NodeReason.SINGLE_NODE,
     NodeReason.UNFINISHED,
     NodeReason.NODE_REPLACED,
+    NodeReason.PASS_EXPIRED,
 }
 
 
@@ -107,7 +108,12 @@ def judge(ledger: Ledger, index: int, *, withhold: bool = True) -> Assessment:
 
 def shows_failure(node: NodeResult) -> bool:
     """Whether a test ran on it and failed. A node that was lost or left out shows none."""
-    return node.result != NodeState.PASSED and node.reason not in _NO_FAILURE
+    return node.result != NodeState.PASSED and is_failure(node.reason)
+
+
+def is_failure(reason: str) -> bool:
+    """Of a node or a group that did not pass."""
+    return reason not in _NO_FAILURE
 
 
 def rank(node: NodeResult) -> tuple[int, bool]:

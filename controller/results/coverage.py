@@ -1,0 +1,128 @@
+"""Whether a pass covers a finding. A merge, the node marks and a rerun all ask `gap`."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from nvcre.api.metrics import metric_of
+from nvcre.api.report import Demand, Limit
+from nvcre.api.text import figure, listing
+from nvcre.controller.results import criteria
+
+MEDIAN, PAIRS, FLOOR = "median", "pairs", "floor"
+"""The kinds of Limit."""
+
+
+class Machine(Protocol):
+    """Any of the records of a node."""
+
+    @property
+    def system_uuid(self) -> str | None: ...
+
+    @property
+    def provider_id(self) -> str | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """A group that passed."""
+
+    nodes: Set[str]
+    probe: bool = False
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    floored: bool = False
+    """It was held to its hardware's default floor."""
+    over_network: bool = True
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One node's pass of one category in one run."""
+
+    machine: Machine
+    category: str
+    criteria: criteria.Criteria
+    groups: Sequence[Witness] = ()
+    """Those that it was in."""
+    crossings: Mapping[str, Sequence[Witness]] = field(default_factory=dict)
+    """By topology label, the run's groups with nodes on both sides of this node's switch."""
+    excused: Set[str] = frozenset()
+    """Nodes that a group need not hold: those that the run blamed, which keep their findings."""
+
+
+class Lack(Enum):
+    MACHINE = auto()
+    CATEGORY = auto()
+    CRITERIA = auto()
+    GROUP = auto()
+    PATH = auto()
+    SPEED = auto()
+
+
+class Gap(NamedTuple):
+    lack: Lack
+    words: str
+    """They follow "passed, but"."""
+
+
+def gap(demand: Demand, machine: Machine, passed: Pass) -> Gap | None:
+    """Why a pass is no answer to a finding against `machine`. None if it covers the finding."""
+    if not is_same(machine, passed.machine):
+        return Gap(Lack.MACHINE, "on another machine")
+    if not criteria.includes(passed.category, demand.category):
+        return Gap(Lack.CATEGORY, "in another test")
+    if keys := criteria.laxer(passed.criteria, demand.criteria):
+        return Gap(Lack.CRITERIA, f"with other settings, which are laxer in {listing(keys)}")
+
+    full = [group for group in passed.groups if not group.probe]
+    if demand.together and not (full := _holding(full, demand.together, passed.excused)):
+        size = len(demand.together)
+        return Gap(Lack.GROUP, f"in no group that held the {size} nodes that failed together")
+    path = passed.crossings.get(demand.across, ()) if demand.across else passed.groups
+    if demand.across and not path:
+        return Gap(Lack.PATH, "with no group across the faulty switch")
+    if demand.over_network and not (path := [group for group in path if group.over_network]):
+        return Gap(Lack.PATH, "only over NVLink, and the failure was on the network")
+    return _too_slow(demand, full, path, passed)
+
+
+def is_same(one: Machine, other: Machine) -> bool:
+    """A name and a Node's UID say nothing of the hardware. An ID that is not known is no change."""
+    pairs = (one.system_uuid, other.system_uuid), (one.provider_id, other.provider_id)
+    return not any(before and after and before != after for before, after in pairs)
+
+
+def limit_below(metric: str, usual: float, percent: float, probe: bool) -> Limit:
+    """The limit that a gate of `percent` set, where the median was `usual`."""
+    value = usual - metric_of(metric).merit(usual * percent / 100)
+    return Limit(kind=PAIRS if probe else MEDIAN, metric=metric, value=round(value, 3))
+
+
+def _holding(groups: Iterable[Witness], nodes: Sequence[str], excused: Set[str]) -> list[Witness]:
+    wanted = [name for name in nodes if name not in excused] if excused else nodes
+    return [group for group in groups if all(map(group.nodes.__contains__, wanted))]
+
+
+def _too_slow(
+    demand: Demand, full: Sequence[Witness], path: Sequence[Witness], passed: Pass
+) -> Gap | None:
+    """Retested nodes may all be slow, so they are held to what the earlier run's peers reached."""
+    # The catalog may revise a floor. A user may not, by naming a lower rate for the NICs.
+    same_rate = passed.criteria.get("nicGbps") == demand.criteria.get("nicGbps")
+    for limit in demand.limits:
+        groups = [group for group in path if group.probe] if limit.kind == PAIRS else full
+        if limit.kind == PAIRS and not groups:
+            if limit.required:
+                return Gap(Lack.PATH, "not in pairs, which found it; set testScale: diagnose")
+        elif limit.kind == FLOOR and same_rate and any(group.floored for group in groups):
+            continue
+        elif not any(_meets(group, limit) for group in groups):
+            what = "default floor" if limit.kind == FLOOR else "limit below the median"
+            return Gap(Lack.SPEED, f"short of {figure(limit.value)}, the earlier {what}")
+    return None
+
+
+def _meets(group: Witness, limit: Limit) -> bool:
+    merit, value = metric_of(limit.metric).merit, group.metrics.get(limit.metric)
+    return value is not None and merit(value) >= merit(limit.value)
