@@ -49,6 +49,13 @@ _TABLE = (
         meaning="Algorithm bandwidth in GB/s; the median over groups.",
     ),
     Metric(
+        "largestSizeBusBandwidthGBps",
+        tool="nccl",
+        unit="GB/s",
+        prometheus="nvcre_nccl_largest_size_busbw_gbs",
+        meaning="Bus bandwidth in GB/s at the largest message size; the median over groups.",
+    ),
+    Metric(
         "goodputRatio",
         tool="training",
         unit="",

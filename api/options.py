@@ -119,6 +119,8 @@ class Options(Model):
     """Time allowed for a group's pods to start. Default: 10m."""
     thresholds: dict[str, Annotated[str, Field(max_length=1024)]] | None = None
     """A CEL expression over `value` for each metric, such as `busBandwidthGBps: value >= 300`."""
+    speed_floors: Literal["Enforce", "Off"] | None = None
+    """Hold NCCL tests that have no threshold to their hardware's floor. Default: `Enforce`."""
     measurement_timeout: Duration | None = None
     """Never reached: measurements arrive together with the result."""
     diagnose_on_failure: bool | None = None
@@ -141,6 +143,8 @@ class Options(Model):
 
     mlnx_per_node: Count | None = None
     """NICs requested on each node; 0 for none. Default: by platform and architecture."""
+    nic_gbps: Positive | None = None
+    """The rate that each NIC should have in Gb/s, for the floors. Default: read on the nodes."""
     nic_resource_name: ResourceName | None = None
     """The extended resource of the NICs. Default: by platform, or detected."""
     network_attachments: (

@@ -14,6 +14,9 @@ MEASURED = {tool: measured_by(tool) for tool in TRAITS}
 EXIT_MARK = "NVCRE_EXIT"
 """The workload's last line is this word, a space and its exit code."""
 
+HOST_MARK = "NVCRE_HOST"
+"""Before an NCCL workload, a line for each host: `NAME [GPU] DEVICE:PORT=GBPS@PCI_ADDRESS ...`."""
+
 
 class Outcome(StrEnum):
     PASSED = "Passed"
@@ -33,6 +36,26 @@ class Fault(StrEnum):
     NODE = "node"
 
 
+class GpuLinks(Stored):
+    """What one model of GPU can carry, in GB/s one way."""
+
+    link: float
+    """To the other GPUs of its domain."""
+    mesh: bool = False
+    """`link` is to each of the others."""
+    host_link: float | None = None
+    per_node: int = 8
+    """The GPUs that share the NICs of a whole node."""
+
+
+class Shares(Stored):
+    """A collective's default floors, as shares of the ceiling."""
+
+    domain: float
+    """Within one NVLink domain."""
+    network: float
+
+
 class Expectation(Stored):
     """The plan that output is held to. What is unset is not checked."""
 
@@ -41,6 +64,17 @@ class Expectation(Stored):
     thresholds: dict[str, str] = {}
     speed_floors: bool = False
     """A speed that has no threshold is held to its hardware's default floor."""
+    waivers: dict[str, str] = {}
+    """Thresholds that need not be met, but that excuse a missed floor when they are."""
+    collective: str | None = None
+    """A key of `shares`, for output that does not name its own."""
+    shares: dict[str, Shares] = {}
+    gpu_links: dict[str, GpuLinks] = {}
+    """By a word of the GPU's name, in lower case."""
+    nics: int | None = None
+    """NICs on each node."""
+    nic_gbps: float | None = None
+    """The rate of each, in place of the one that the hosts report."""
     nodes: int | None = None
     """Nodes in the group."""
     ranks_per_node: int | None = None
@@ -50,6 +84,15 @@ class Expectation(Stored):
     node_rank: int | None = None
     """Which of a training group's pods this is. Only the last logs steps."""
     require_rdma: bool = False
+    require_nvlink: bool = False
+    require_channels: bool = False
+    """NCCL was told to log its channels, so output without any proves no path."""
+    multi_node_nvlink: bool | None = None
+    """Whether it was planned to be on or off."""
+    loopback: bool = False
+    """One node sends to itself through its NICs."""
+    without_gpu_direct: bool = False
+    """It was turned off on purpose."""
     max_bytes: int | None = None
     """Where the sweep of message sizes ends."""
     dcgm_level: int | None = None
@@ -59,7 +102,7 @@ class Expectation(Stored):
     stall_seconds: int | None = None
     """The shortest wait for a row or a step that can count as a stall, in place of the tool's."""
     pass_line: str | None = None
-    """Text that a `command` must print, besides exiting 0."""
+    """A whole line that a `command` must print, besides exiting 0."""
 
 
 class Progress(Stored):
@@ -97,6 +140,16 @@ class Floor(Stored):
     """Where the ceiling comes from, such as `8 NICs of 400 Gb/s`."""
 
 
+class HostPath(Stored):
+    """The way that one host's data took."""
+
+    host: str
+    gpu: str = ""
+    nics: int | None = None
+    routes: list[str] = []
+    """Of its channels: `NET`, `GDRDMA`, `P2P`, `MNNVL` and `SHM`."""
+
+
 class Result(Stored):
     """The judgement of one run of one group."""
 
@@ -130,3 +183,5 @@ class Result(Stored):
     hosts: list[str] = []
     """Further hosts that it is evidence against."""
     progress: Progress | None = None
+    path: HostPath | None = None
+    """Of one pod of several, to be compared with its peers'."""

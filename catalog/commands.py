@@ -11,13 +11,22 @@ PIPE = f"{RUN}/pipe"
 
 
 def judge_args(recipe: Recipe, batch: WorkflowInput, place: Place) -> list[str]:
-    changes: Object = {"thresholds": {}} if batch.probe else {}
+    changes: Object = _of_a_probe(recipe) if batch.probe else {}
     if recipe.launch != "pod" and all(len(group) == 1 for group in batch.groups):
         changes["require_rdma"] = False
     expectation = recipe.expectation.model_copy(update=changes)
     expect = json.dumps(expectation.wire(), separators=(",", ":"))
     rank = ["--node-rank", place.rank] if recipe.launch == "torchrun" else []
     return ["--expect", expect, "--nodes", place.nodes, *rank, "--pipe", PIPE]
+
+
+def _of_a_probe(recipe: Recipe) -> Object:
+    """It measures another algorithm or network than a threshold was set for, so has the floor."""
+    plan = recipe.expectation
+    changes: Object = {"thresholds": {}, "waivers": plan.thresholds if plan.speed_floors else {}}
+    if plan.multi_node_nvlink and recipe.probe.env.get("NCCL_MNNVL_ENABLE") == "0":
+        changes["multi_node_nvlink"] = False
+    return changes
 
 
 def tool_command(

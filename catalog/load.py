@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from nvcre.api.text import listing
 from nvcre.catalog.schema import (
     Architecture,
     Category,
+    Collective,
     Environment,
+    Gpu,
     Layer,
     Platform,
     Profile,
@@ -20,7 +22,8 @@ from nvcre.catalog.schema import (
 )
 
 _BUILT_IN = Path(__file__).parent / "data"
-_KINDS = {m.__name__: m for m in (Category, Platform, Architecture, Environment, Topology, Profile)}
+_MODELS = Category, Platform, Architecture, Environment, Topology, Profile, Gpu, Collective
+_KINDS = {model.__name__: model for model in _MODELS}
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Catalog:
     environments: Mapping[str, Environment]
     topologies: Mapping[str, Topology]
     profiles: Mapping[str, Profile]
+    gpus: Mapping[str, Gpu] = field(default_factory=dict)
+    collectives: Mapping[str, Collective] = field(default_factory=dict)
 
     def platform_of(self, provider_id: str | None, labels: Mapping[str, str]) -> str:
         """A site's platforms are asked before the built-in ones."""
@@ -121,14 +126,14 @@ def _check_references(catalog: Catalog, entry: Any, document: Document) -> None:
     for path, layer in layers:
         if not isinstance(layer, Layer):
             continue
-        for field, names, known in (
+        for key, names, known in (
             ("envSets", layer.env_sets, catalog.environments),
             ("dropEnvSets", layer.drop_env_sets, catalog.environments),
             ("topology", [layer.topology] if layer.topology else [], catalog.topologies),
         ):
             if missing := [name for name in names if name not in known]:
-                where = document.where(*path, field)
-                raise DocumentError(f"{where}: {field}: {missing[0]} is not {_one_of(known)}")
+                where = document.where(*path, key)
+                raise DocumentError(f"{where}: {key}: {missing[0]} is not {_one_of(known)}")
 
 
 def _one_of(names: Mapping[str, object]) -> str:

@@ -20,6 +20,8 @@ class Network:
     annotations: dict[str, str] = field(default_factory=dict)
     nad_resource: str | None = None
     host_devices: bool = False
+    interfaces: int = 0
+    """Of GKE networks."""
     asks: list[Ask] = field(default_factory=list)
 
     @property
@@ -27,6 +29,14 @@ class Network:
         """NICs are planned, even if their resource is still to be detected."""
         claimed = self.claims.keys() - {GPU_CLAIM}
         return bool(self.resources or claimed or self.annotations or self.asks or self.host_devices)
+
+    @property
+    def nics(self) -> int | None:
+        """How many the pod gets. A unit of a shared device stands for any number of them."""
+        if any(name.startswith("rdma/") or "shared" in name for name in self.resources):
+            return None
+        claimed = sum(claim.count for name, claim in self.claims.items() if name != GPU_CLAIM)
+        return self.resources.total() + claimed or self.interfaces or None
 
 
 def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics: int) -> Network:
@@ -86,6 +96,7 @@ def _add_gke_interfaces(network: Network, settings: Layer, site: Site) -> None:
         network.asks.append("gke_networks")
     elif settings.detect_gke_networks and len(site.gke_networks or []) == len(interfaces):
         interfaces = dict(zip(interfaces, site.gke_networks or [], strict=True))
+    network.interfaces = len(interfaces)
     entries = [
         {"interfaceName": interface, "network": name}
         for interface, name in ({"eth0": "default"} | interfaces).items()

@@ -11,7 +11,7 @@ from nvcre.api.options import Options
 from nvcre.api.quantities import seconds
 from nvcre.api.result import Expectation
 from nvcre.api.text import listing, nearest
-from nvcre.catalog import notes, placement
+from nvcre.catalog import notes, placement, proof
 from nvcre.catalog.environment import users_env, variables
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.network import Network, plan_network
@@ -41,6 +41,7 @@ class _Choice:
     networked: bool
     warnings: list[str]
     asks: list[str]
+    of_gpu: Object
 
 
 def resolve(
@@ -95,7 +96,10 @@ def _choose(
     warnings += notes.nic_warnings(settings, options, network, site, nics) if networked else []
     env = _base_env(category, mnnvl) | environment(catalog, layers)
     asks = [*network.asks, *(["tcpxo_plugin"] if releases and not site.tcpxo_plugin else [])]
-    return _Choice(category, options, settings, network, gpus, nics, env, networked, warnings, asks)
+    of_gpu = proof.for_gpu(catalog, category, site.architecture)
+    return _Choice(
+        category, options, settings, network, gpus, nics, env, networked, warnings, asks, of_gpu
+    )
 
 
 def _test(chosen: _Choice) -> Object:
@@ -117,6 +121,7 @@ def _test(chosen: _Choice) -> Object:
             ranks_per_node=chosen.gpus,
             require_rdma=chosen.networked and chosen.network.has_rdma and category.traits.uses_nccl,
             **call.expects,
+            **proof.demands(category, settings, options, chosen.network, values, chosen.of_gpu),
         ),
         "timeout_seconds": seconds(options.timeout_per_job or timeout),
         "warnings": [*settings.warnings, *call.warnings, *chosen.warnings],

@@ -29,6 +29,8 @@ Text = Annotated[str, Verbatim]
 EnvName = Annotated[str, matching(r"^[_a-zA-Z][_a-zA-Z0-9]*$", "a variable name", 253)]
 Release = Annotated[str, matching(r"^v[0-9]+(\.[0-9]+)*$", "a release such as v1.0.17", 32)]
 MountPath = Annotated[str, matching(r"^/.", "an absolute path", 1024), Verbatim]
+Speed = Annotated[float, Field(ge=1, le=1e6)]
+Share = Annotated[float, Field(gt=0, le=2)]
 
 
 class Toleration(Model):
@@ -79,6 +81,8 @@ class Layer(Model):
     gke_interfaces: dict[Name, Name] = {}
     """The GKE network of each further interface."""
     detect_gke_networks: bool = False
+    nic_gbps: Positive | None = None
+    """The rate of each NIC, where a pod cannot read it. The option `nicGbps` replaces it."""
     tcp_only: bool = False
     """These machines have no RDMA, so its absence is no cause for a warning."""
     fixed_algorithm: bool = False
@@ -142,6 +146,8 @@ class Category(Layer):
     """Fixed NCCL counts, which the options do not change."""
     needs_network: bool = False
     """It uses the NICs even on one node."""
+    needs_nvlink: bool = False
+    """It is about NVLink, on GPUs that have it."""
     dcgm_level: Annotated[int, Field(ge=1, le=4)] | None = None
     min_gpus: Positive = 1
     env_flags: dict[Text, EnvName] = {}
@@ -153,6 +159,13 @@ class Category(Layer):
     @property
     def traits(self) -> Traits:
         return TRAITS[self.tool]
+
+    @field_validator("pass_line")
+    @classmethod
+    def _is_one_line(cls, text: str | None) -> str | None:
+        if text is not None and len(text.strip().splitlines()) != 1:
+            raise ValueError("must be one line that is not blank")
+        return text and text.strip()
 
     @model_validator(mode="after")
     def _suits_its_tool(self) -> Self:
@@ -177,6 +190,30 @@ class Architecture(Counts):
     name: Name
     enable_mnnvl: bool = Field(default=False, alias="enableMNNVL")
     overlays: list[Overlay] = []
+
+
+class Gpu(Model):
+    """The ceilings of a GPU on an NVLink or xGMI board, in GB/s one way."""
+
+    kind: Literal["Gpu"]
+    name: Name
+    """A word of the name that the driver gives it."""
+    link: Speed
+    """To the other GPUs of its domain."""
+    mesh: bool = False
+    """`link` is to each of the others."""
+    host_link: Speed | None = None
+    per_node: Positive = 8
+
+
+class Collective(Model):
+    """Its default floors, as shares of the ceiling."""
+
+    kind: Literal["Collective"]
+    name: Name
+    """As nccl-tests names its program, with hyphens and without `_perf`."""
+    domain: Share
+    network: Share
 
 
 class Match(Model):

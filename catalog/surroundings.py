@@ -53,6 +53,8 @@ def _files(recipe: Recipe) -> dict[str, str]:
     scripts = ["run.sh", "common.sh"]
     if recipe.launch == "mpi":
         scripts += ["launcher.sh", "worker.sh", "ready.sh"]
+    if recipe.traits.uses_nccl:
+        scripts.append("host.sh")
     if recipe.traits.trains:
         scripts.append("megatron.sh")
     files = {name: _script(name) for name in scripts}

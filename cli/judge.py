@@ -64,7 +64,10 @@ def _speed_options(tool: Tool) -> Callable[[Command], Command]:
     rdma = click.option(
         "--require-rdma", is_flag=True, help="Pass only if NCCL names a transport that is not TCP."
     )
-    return lambda function: threshold(rdma(function))
+    nvlink = click.option(
+        "--require-nvlink", is_flag=True, help="Pass only if NVLink joined each host's GPUs."
+    )
+    return lambda function: threshold(rdma(nvlink(function)))
 
 
 def _thresholds(tool: Tool, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -85,18 +88,40 @@ def _thresholds(tool: Tool, pairs: tuple[str, ...]) -> dict[str, str]:
     return found
 
 
+def _rate(_context: click.Context, _option: click.Parameter, gbps: float | None) -> float | None:
+    if gbps is not None and not 1 <= gbps <= 100_000:
+        raise click.BadParameter("give Gb/s from 1 to 100000, such as 400")
+    return gbps
+
+
 @command.command()
 @_log_options
 @click.option("--ranks", type=_COUNT, help="Ranks that had to take part.")
 @click.option("--nodes", "--hosts", type=_COUNT, help="Hosts that had to take part.")
 @_speed_options("nccl")
+@click.option(
+    "--collective",
+    type=click.Choice(["all-reduce", "all-gather", "alltoall"]),
+    help="Hold the speed to this collective's default floor, unless a threshold is given.",
+)
+@click.option("--nics", type=click.IntRange(1, 1024), help="NICs that each host must have.")
+@click.option("--nic-gbps", type=float, callback=_rate, help="The rate of each NIC, for the floor.")
 def nccl(file: BinaryIO, output: str, **plan: Any) -> None:
-    """Judge the output of nccl-tests.
+    """Judge the output of nccl-tests, or its JSON.
 
     \b
-    Example:
+    Examples:
       nvcre judge nccl run.log --ranks 16 --threshold 'busBandwidthGBps=value >= 300'
+      nvcre judge nccl run.log --collective all-reduce --nics 8 --nic-gbps 400
     """
+    if plan["collective"]:
+        # Reading the catalog takes longer than judging most logs.
+        from nvcre.catalog.load import load_catalog
+        from nvcre.catalog.proof import floor_data
+
+        plan |= floor_data(load_catalog())
+    elif plan["nic_gbps"]:
+        raise click.UsageError("--nic-gbps sets the default floor, which needs --collective")
     _judge(file, Expectation(tool="nccl", **plan), output)
 
 

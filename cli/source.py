@@ -221,17 +221,22 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
         example = f"'{nearest(key, keys)}=value >= 300'"
         raise InputError(f"--threshold {text!r} should be like {example}; keys: {listing(keys)}")
 
-    used = False
+    chosen, loopbacks = [], []
     for category in spec["categories"]:
         entry = _entry(category, catalog)
         measured = measured_by(entry.tool) if entry else keys
         called = ("", category["variant"], f"{category['domain']}/{category['variant']}")
         if key in measured and scope in called:
-            own = category.setdefault("options", {})
-            inherited = {k: v for k, v in spec.get("thresholds", {}).items() if k in measured}
-            own["thresholds"] = (own.get("thresholds") or inherited) | {key: expression.strip()}
-            used = True
-    if not used:
+            through_one_nic = entry and entry.needs_network and entry.launch == "pod"
+            (loopbacks if through_one_nic else chosen).append((category, measured))
+    for category, _ in loopbacks if chosen else []:
+        name = category["variant"]
+        note(f"{name} runs at one NIC's speed, so takes only --threshold '{name}:{key}=...'.")
+    for category, measured in chosen or loopbacks:
+        own = category.setdefault("options", {})
+        inherited = {k: v for k, v in spec.get("thresholds", {}).items() if k in measured}
+        own["thresholds"] = (own.get("thresholds") or inherited) | {key: expression.strip()}
+    if not (chosen or loopbacks):
         among = listing({category["variant"] for category in spec["categories"]})
         which = f"category called {scope}" if scope else "category"
         raise InputError(f"--threshold {text!r}: no {which} measures {key}; the run has {among}")

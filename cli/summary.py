@@ -17,6 +17,7 @@ from nvcre.controller.isolation.outliers import PEERS
 from nvcre.controller.model.records import Plan, PlannedCategory, Round
 from nvcre.controller.preview import Preview
 from nvcre.controller.rounds.next_round import next_round
+from nvcre.judge.floors import large_enough
 
 _PASS = Result(verdict=Outcome.PASSED, reason="Passed")
 _STATES = {"True": "passed", "False": "REFUSED", "Unknown": "not checked"}
@@ -85,6 +86,8 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
     sizes = Counter(len(group.nodes) for batch in batches for group in batch.groups)
     judged = [f"{key}: {text}" for key, text in category.recipe.expectation.thresholds.items()]
     if headline(measured_by(category.recipe.expectation.tool)):
+        if not judged and _has_floor(category, max(sizes, default=1)):
+            judged.append("the default floor")
         gate = category.max_below_median_percent
         if gate and sizes.total() >= PEERS:
             judged.append(f"{gate}% below the median")
@@ -96,6 +99,20 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
         format_duration(limit.seconds),
         "; ".join(judged) or "its own checks",
     ]
+
+
+def _has_floor(category: PlannedCategory, nodes: int) -> bool:
+    """As far as the plan can tell. The GPU's form and the NICs' rate are read in the pod."""
+    plan = category.recipe.expectation
+    ranks = nodes * category.recipe.gpus_per_node
+    return (
+        plan.speed_floors
+        and bool(plan.shares and plan.gpu_links)
+        and not plan.loopback
+        and ranks > 1
+        and (nodes == 1 or plan.require_rdma or bool(plan.multi_node_nvlink))
+        and large_enough(plan.max_bytes or 0, ranks)
+    )
 
 
 def _searches(category: PlannedCategory) -> bool:

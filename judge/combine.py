@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from nvcre.api.base import Object
 from nvcre.api.metrics import metric_of
 from nvcre.api.result import Expectation, Outcome, Progress, Result
+from nvcre.api.text import listing
 from nvcre.api.tools import traits
-from nvcre.judge import goodput
-from nvcre.judge.reasons import Finding, conclude, severity
+from nvcre.judge import goodput, path, thresholds
+from nvcre.judge.reasons import REASONS, Finding, conclude, naming, severity
 
 _ENDED_WELL = {"Passed", "PartOfGroup", "ThresholdViolated", "NotMeasured"}
 """The pod's workload exited with 0. What the pod made of its speed is decided again here."""
 
-_LASTING = {"WrongValues", "GPUError", "LossNotFinite"}
+_LASTING = {"WrongValues", "GPUError", "LinkDown", "LossNotFinite"}
 """A later attempt that goes well does not undo these."""
 
 _TRANSIENT = {
@@ -36,7 +38,7 @@ def combine(
         joint = _training(results, expectation, [each.progress or Progress() for each in earlier])
     else:
         joint = min(results, key=severity).model_copy(update={"metrics": _worst_metrics(results)})
-    return joint.model_copy(update={"devices": _devices(results)})
+    return joint.model_copy(update={"devices": _devices(results), "path": None})
 
 
 def can_resume(result: Result) -> bool:
@@ -65,19 +67,37 @@ def _devices(results: Sequence[Result]) -> dict[str, list[float | None]]:
 def _training(results: Sequence[Result], plan: Expectation, earlier: list[Progress]) -> Result:
     attempts = [*earlier, _progress(results, earlier)]
     nodes = max(len(results), plan.nodes or 0)
-    facts = {"progress": attempts[-1], "metrics": goodput.metrics(attempts), "speed_judged": False}
+    facts: Object = {"progress": attempts[-1], "metrics": goodput.metrics(attempts)}
+    facts |= {"speed_judged": False, "unjudged": None}
     if failed := [result for result in results if result.reason not in _ENDED_WELL]:
         worst = min(failed, key=severity)
         where = f" (Node rank {results.index(worst)}.)" if nodes > 1 else ""
-        return worst.model_copy(update=facts | {"message": worst.message + where})
+        worst = worst.model_copy(update=facts | {"message": worst.message + where})
+        alike = [each.host for each in failed if each.reason == worst.reason and each.host]
+        if len(alike) < 2 or worst.reason not in REASONS:
+            return worst
+        return conclude(naming(worst.reason, worst.message, alike), nodes, worst)
+    paths = [result.path for result in results if result.path]
     if len(results) < nodes:
         finding: Finding | None = Finding("NoOutput", f"Of {nodes} pods, {len(results)} reported.")
     else:
         # An attempt is proof only with steps of its own, which the last pod logs.
         finding = goodput.shortfall(attempts[-1:], plan, ended_well=True)
+    if paths:
+        finding = finding or path.shortfall(paths, plan, in_pod=True)
+        facts |= _measured(results) | {"unused": path.unused(paths, plan)}
+    if finding is None and not plan.thresholds:
+        facts["unjudged"] = thresholds.NONE_SET
     facts["speed_judged"] = finding is None and bool(plan.thresholds)
     finding = finding or goodput.speed(attempts, plan.thresholds)
     return conclude(finding, nodes, results[-1].model_copy(update=facts))
+
+
+def _measured(results: Sequence[Result]) -> Object:
+    """Only some pods of an NVLink domain have a network channel."""
+    direct = [each.gpu_direct for each in results if each.gpu_direct is not None]
+    ways = {way for each in results if each.transport for way in each.transport.split(", ")}
+    return {"gpu_direct": all(direct) if direct else None, "transport": listing(ways) or None}
 
 
 def _progress(results: Sequence[Result], earlier: list[Progress]) -> Progress:

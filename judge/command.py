@@ -1,7 +1,7 @@
 """Judges a site's own test, by its exit code and a line that it must print."""
 
 from nvcre.api.result import Expectation, Result
-from nvcre.judge.lines import INFO
+from nvcre.judge.lines import INFO, MPI_TAG
 from nvcre.judge.reader import LINE_LIMIT, Clock, Reader
 from nvcre.judge.reasons import Finding, conclude, first, measurements
 from nvcre.judge.symptoms import Symptoms
@@ -18,7 +18,8 @@ class CommandReader(Reader):
         self._printed = not plan.pass_line
 
     def read(self, line: str, whole: bool) -> None:
-        self._printed = self._printed or (self.plan.pass_line or "") in line
+        if not self._printed and (text := MPI_TAG.sub("", line).strip()):
+            self._printed = text == (self.plan.pass_line or "").strip()
         if INFO in line:
             self._transport.feed(line[:LINE_LIMIT])
         else:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from statistics import median_high
 
 from nvcre.api.base import Object
 from nvcre.api.result import Expectation, Result
 from nvcre.api.text import clip, count, listing
 from nvcre.judge.dcgm_report import Error, Report, Test
 from nvcre.judge.dcgm_text import JsonParser, TableParser
-from nvcre.judge.lines import KUBELET_TIME, split_prefix
+from nvcre.judge.json_text import JSON_BYTES
+from nvcre.judge.lines import split_prefix
 from nvcre.judge.reader import LINE_LIMIT, Clock, Reader, Runs
 from nvcre.judge.reasons import Finding, conclude, first, measurements
 from nvcre.judge.symptoms import Symptoms
@@ -42,9 +44,25 @@ _TOOL = re.compile(
     r"|aborted early|couldn't allocate|cannot allocate|api call|error (?:calling nvml|using dcgm)"
     r"|cannot reliably read|no valid gpus|unknown error\.|unrecognized error"
 )
-_NOT_RUN = re.compile(r"Error: |Aborting the iterative runs|Unable to connect to host engine")
+_BUSY = re.compile(
+    r"memory copy utilization.*(?:is greater than|idle threshold)"
+    r"|diag\w* (?:\w+ )?is already running|resource is in use"
+)
+_NOT_RUN = re.compile(
+    r"Error: |Aborting the iterative runs|Unable to connect to host engine|Cannot run diagnostic"
+    r"|GPU \d+'s MIG configuration|A diag instance is already running"
+)
 _SOURCES = 4096
-_JSON_BYTES = 1 << 24
+_SLOW = 0.8
+"""A GPU under this share of its node's median is slow."""
+_LEAD = re.compile(r'(?:\[[^][{}"|]++\]|\+(?!-)|(?!null,?$)[^][{}"|+])*+')
+"""Whatever precedes a line of a table or of JSON."""
+_TABLE_LINE = re.compile(r"[|+].*[|+]")
+_OPENING = re.compile(r'\{\s*+(?:$|")')
+_TIME = re.compile(
+    r"(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[ T]|[A-Z][a-z]{2} ++\d\d? )?\d\d:\d\d:\d\d(?:[.,]\d++)?"
+    r"|\[ *+\d++\.\d++\]|(?<!\S)\d++\.\d++(?!\S)"
+)
 
 
 class DcgmReader(Reader):
@@ -61,8 +79,7 @@ class DcgmReader(Reader):
         self._not_run: str | None = None
 
     def read(self, line: str, whole: bool) -> None:
-        prefix, text = split_prefix(line)
-        source, text = KUBELET_TIME.sub("", prefix).strip(), text.strip()
+        source, text = self._split(line)
         document = self._documents.get(source) or JsonParser()
         if text.startswith(("|", "+")):
             if source not in self._tables and len(self._tables) >= _SOURCES:
@@ -75,10 +92,20 @@ class DcgmReader(Reader):
             if not self._not_run and _NOT_RUN.match(text):
                 self._not_run = clip(text, 300)
 
+    def _split(self, line: str) -> tuple[str, str]:
+        """Who wrote a line, and its text. A report is found behind a prefix of any form."""
+        prefix, text = split_prefix(line.rstrip())
+        lead = found[0] if (found := _LEAD.match(text, 0, 400)) else ""
+        source, rest = _TIME.sub("", prefix + lead).strip(), text[len(lead) :]
+        in_report = source in self._documents or _OPENING.match(rest) or _TABLE_LINE.fullmatch(rest)
+        return (
+            (source, rest) if rest and in_report else (_TIME.sub("", prefix).strip(), text.strip())
+        )
+
     def _read_json(self, source: str, document: JsonParser, text: str) -> None:
         self._held -= document.size
         self._add(document.feed(text))
-        if self._held + document.size > _JSON_BYTES:
+        if self._held + document.size > JSON_BYTES:
             self._add(document.close())
         self._held += document.size
         self._documents[source] = document
@@ -97,7 +124,8 @@ class DcgmReader(Reader):
             self._add(document.close())
         ending = self._ending()
         if not self._runs.count:
-            nothing = self._symptoms.unfinished(Finding("NoOutput", "There is no DCGM report."))
+            message = f"There is no DCGM report. {self._symptoms.evidence()}".strip()
+            nothing = self._symptoms.unfinished(Finding("NoOutput", message))
             return conclude(ending or nothing, 1)
         result = self._runs.result()
         # A failed test makes dcgmi exit non-zero too, and the report says more than that.
@@ -120,7 +148,7 @@ def _judge(report: Report, plan: Expectation) -> Finding:
     failed = [test for test in report.tests if test.failed]
     skipped = [test.name for test in report.tests if test.skipped]
     skips = f" Skipped: {listing(skipped)}." if skipped else ""
-    if worst := first(finding for test in failed for finding in _failures(test)):
+    if worst := first([*(found for test in failed for found in _failures(test)), _slow(report)]):
         names = f" Failed: {listing(test.name for test in failed)}." if len(failed) > 1 else ""
         return worst._replace(message=worst.message + names + skips)
     if report.error:
@@ -141,7 +169,17 @@ def _judge(report: Report, plan: Expectation) -> Finding:
 
 
 def _not_run(error: str) -> Finding:
-    return Finding("DiagnosticNotRun", f"The diagnostic could not run: {error}")
+    reason = "DiagnosticBusy" if _BUSY.search(error.lower()) else "DiagnosticNotRun"
+    return Finding(reason, f"The diagnostic could not run: {error}")
+
+
+def _slow(report: Report) -> Finding | None:
+    """DCGM passes a GPU at any speed, unless it is given a tolerance."""
+    rates = report.gigaflops
+    usual = median_high(rates.values()) if rates else 0
+    slow = [f"GPU {gpu} reached {rate:.0f}" for gpu, rate in rates.items() if rate < _SLOW * usual]
+    message = f"{listing(slow)} gigaflops, where the node's median is {usual:.0f}."
+    return Finding("SlowGPU", message) if slow else None
 
 
 def _left_out(report: Report, level: int | None) -> list[str]:
@@ -170,6 +208,8 @@ def _reason(test: Test, error: Error) -> str:
     text = error.text.lower()
     if _HARDWARE.search(text):
         return "DiagnosticFailed"
+    if _BUSY.search(text):
+        return "DiagnosticBusy"
     if error.code in _SETUP_CODES:
         return "SetupFinding"
     if error.code in _TOOL_CODES or _TOOL.search(text):

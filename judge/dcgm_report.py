@@ -1,5 +1,6 @@
 """One DCGM diagnostic report, and how to read it from JSON."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,9 @@ LIMIT = 256
 """More tests, GPUs or messages than any real report has."""
 
 _ALIASES = {"gpu_memory": "memory", "pulse": "pulse_test"}
+_GIGAFLOPS = re.compile(
+    r"GPU (\d{1,3}) calculated at approximately (\d{1,12}(?:\.\d+)?) giga", re.A
+)
 
 
 @dataclass
@@ -77,6 +81,14 @@ class Report:
     error: str | None = None
     """Why the diagnostic could not run."""
     whole: bool = False
+    notes: list[Error] = field(default_factory=list)
+    """The lines of information, which hold DCGM's own figures."""
+
+    @property
+    def gigaflops(self) -> dict[int, float]:
+        """By GPU. DCGM 4 drops its notes after the first few, so some may be absent."""
+        texts = (" ".join(note.text.split()) for note in self.notes)
+        return {int(gpu): float(rate) for text in texts for gpu, rate in _GIGAFLOPS.findall(text)}
 
     @property
     def gpus(self) -> int:
@@ -120,13 +132,16 @@ def _report(document: Object) -> Iterator[Report]:
         report.devices = len(_items(document.get("GPU Device IDs")))
         for category in _objects(body.get("test_categories")):
             deployment = category.get("category") == "Deployment"
-            report.tests += [_test(entry, deployment) for entry in _objects(category.get("tests"))]
+            for entry in _objects(category.get("tests")):
+                report.tests.append(_test(entry, deployment))
+                for result in _results(entry):
+                    report.notes += [Error(_text(note)) for note in _items(result.get("info"))]
         yield report
 
 
 def _test(entry: Object, deployment: bool) -> Test:
     test = Test(_text(entry.get("name") or "unnamed")[:60], deployment)
-    for result in _objects(entry.get("results")) + _objects(entry.get("test_summary")):
+    for result in _results(entry):
         gpus = _gpus(result)
         for gpu in gpus:
             test.note(str(result.get("status")), gpu)
@@ -136,6 +151,10 @@ def _test(entry: Object, deployment: bool) -> Test:
             if error.gpu is not None or all(error.text != seen.text for seen in test.errors):
                 test.add(error)
     return test
+
+
+def _results(entry: Object) -> list[Object]:
+    return _objects(entry.get("results")) + _objects(entry.get("test_summary"))
 
 
 def _gpus(result: Object) -> list[int | None]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from nvcre.judge.dcgm_report import LIMIT, Error, Report, Test, from_json
+from nvcre.judge.json_text import JsonText
 
 _BORDER = re.compile(r"\+-{10,}+\+-{10,}+\+")
 _SECTION = re.compile(r"[+|]-++\s++(\w++)\s++-")
@@ -16,9 +17,6 @@ _NOTE = re.compile(r"(Warning|Error|Info)(?:: (?:GPU(\d{1,3})|.*))?", re.A)
 _NAMED_GPU = re.compile(r"GPU (\d{1,3}) ", re.A)
 _WRAP = 45
 _VERSIONS = {"DCGM Version": "dcgm", "Driver Version Detected": "driver"}
-
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
-_JSON_LINE = re.compile(r'\s*+(?:[]{}"]|\[\s*+(?:$|[]{"])|null)')
 
 
 class TableParser:
@@ -80,6 +78,8 @@ class TableParser:
         gpu = note[2] or (named and named[1])
         self._note = Error(cell[:_WRAP], int(gpu) if gpu else None)
         if note[1] == "Info":
+            if len(report.notes) < LIMIT:
+                report.notes.append(self._note)
             return
         if not report.tests:
             report.tests.append(Test("dcgmi", deployment=False, statuses={None: "fail"}))
@@ -100,27 +100,13 @@ class TableParser:
         return True
 
 
-class JsonParser:
-    def __init__(self) -> None:
-        self._lines: list[str] = []
-        self._depth = 0
-        self.size = 0
-
-    def wants(self, line: str) -> bool:
-        """Lines of stderr can fall inside a document, and are not part of it."""
-        return bool(_JSON_LINE.match(line)) if self._lines else line.startswith("{")
-
+class JsonParser(JsonText):
     def feed(self, line: str) -> Iterator[Report]:
-        self._lines.append(line)
-        self.size += len(line) + 64
-        bare = _STRING.sub("", line)
-        self._depth += bare.count("{") - bare.count("}")
-        if self._depth <= 0:
+        if self.add(line):
             yield from self.close()
 
     def close(self) -> Iterator[Report]:
-        text = "\n".join(self._lines).removesuffix(",")
-        self._lines, self._depth, self.size = [], 0, 0
+        text = self.take()
         try:
             yield from from_json(json.loads(text, strict=False))
         except (ValueError, RecursionError):

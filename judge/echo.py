@@ -11,7 +11,9 @@ from nvcre.judge.lines import INFO, printable
 _BEFORE, _AFTER, _TAIL, _WIDTH = 15, 25, 40, 300
 """So the excerpt fits, with the verdict, into the 32 KiB that outlive the pod."""
 
-_FACT = re.compile(r"Using network .*|via NET/[^/]*|NCCL version .*|Selected [Pp]rovider is \w*")
+_FACT = re.compile(
+    r"Using network .*|via (?:NET/[^/]*|P2P/\w*|SHM)|NCCL version .*|Selected [Pp]rovider is \w*"
+)
 
 
 class Echo:

@@ -1,22 +1,34 @@
 """Bytes to clean lines, in constant memory and without the flood of NCCL INFO lines."""
 
+import codecs
 import re
 from collections.abc import Iterator
+from typing import BinaryIO
+
+from nvcre.judge.json_text import JSON_BYTES
 
 CHUNK = 1 << 18
-"""Bytes to read at a time. A line is cut at about this length too."""
+"""Bytes to read at a time. A line is cut at about this length too, unless it is JSON."""
 
 INFO = " NCCL INFO "
 
 # A line is flood when only single-spaced words (prefixes, host, device) precede the marker. A table
 # row that an INFO line broke into has wider gaps, and so is kept.
-_MARK = rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected)"
+_MARK = (
+    rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected|NET/IB : Using"
+    rb"|MNNVL 1)"
+)
 _FLOOD = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?" + _MARK
 _USUAL_FLOOD = rb"[!-~]++ \[.\] " + _MARK  # Its most common form, which this finds twice as fast.
 _BEFORE_KEPT = re.compile(rb"\n(?!%b)(?!\n|%b)" % (_USUAL_FLOOD, _FLOOD))
 _BEFORE_ANY = re.compile(rb"\n(?!\n)")
-_SAMPLES = (b" via NET/", b"/GDRDMA", b" via NET/Socket")
-"""Of a stretch of flood, the first line with each of these is kept, to tell the transport."""
+_CHANNEL = re.compile(
+    rb" via (?:(?:COLL)?NET/([^/\n]*+)[^G\n]*+(GDRDMA)?|P2P/(MNNVL)?|SHM/|direct shared)"
+)
+_HOST = re.compile(rb"(?<![\w.-])[\w.-]++(?=:\d++:\d++ \[)")
+_PATIENCE = 50_000
+"""After this many channel lines in a row that say nothing new, they are only sampled."""
+_SAMPLES = (b" via ", b" via NET/Socket")
 
 _UNPRINTABLE = re.compile(
     r"\x1b\[[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b]*+\x07"
@@ -26,6 +38,9 @@ MPI_TAG = re.compile(r"\[[\w@.-]{1,80},\d++\](?:\[[^\]]{1,80}\])?<std(?:out|err)
 KUBELET_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d++)?(?:Z|[+-]\d\d:\d\d)")
 _PREFIX = re.compile(
     rf"(?:\s*+(?:{KUBELET_TIME.pattern}(?: std(?:out|err) [FP])?|{MPI_TAG.pattern}"
+    r"|(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,15} )?[\w.-]++ [\w.@-]++\[\d++\]:|>(?=\s)"
+    r"|\[?(?:\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d(?:[.,]\d++)?Z?\]?(?=\s)"
+    r"|[a-z][\w.-]*+ ++\|(?=\s++[][{}\"|+])"
     r"|\[(?:pod/[^\] ]++|\w++)\]:?|[\w.-]*?\d[\w.-]*+:(?=\s)"
     r"|[a-z][\w.-]*+:(?=\s++[][{}\"|+]))){0,6}"
 )
@@ -37,10 +52,20 @@ def printable(text: str) -> str:
 
 
 def split_prefix(line: str) -> tuple[str, str]:
-    """What kubectl, mpirun, srun, pdsh or torchrun put before a line, and the line itself."""
+    """What a launcher, kubectl or a system log put before a line, and the line itself."""
     prefix = _PREFIX.match(line, 0, 400)
     end = prefix.end() if prefix else 0
     return line[:end], line[end:]
+
+
+def chunks(stream: BinaryIO) -> Iterator[bytes]:
+    """A saved log as UTF-8. PowerShell saves UTF-16, with its byte order mark."""
+    chunk = stream.read(CHUNK)
+    wide = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16")("replace")
+    while chunk:
+        yield decoder.decode(chunk).encode() if wide else chunk
+        chunk = stream.read(CHUNK)
 
 
 class Lines:
@@ -49,12 +74,13 @@ class Lines:
     def __init__(self, skip_flood: bool) -> None:
         self._before_line = _BEFORE_KEPT if skip_flood else _BEFORE_ANY
         self._rest = b"\n"
+        self._channels = _Channels()
 
     def feed(self, chunk: bytes) -> Iterator[str]:
         chunk = chunk.replace(b"\r", b"\n") if b"\r" in chunk else chunk
         end = chunk.rfind(b"\n")
         if end < 0:
-            if len(self._rest) < CHUNK:
+            if len(self._rest) < (JSON_BYTES if b"{" in self._rest[:8] else CHUNK):
                 self._rest += chunk
             return
         first = chunk.find(b"\n")
@@ -70,20 +96,48 @@ class Lines:
         """Each line of the block begins with its newline."""
         for newline in self._before_line.finditer(block, start, end):
             if newline.start() > start + 1:
-                yield from _samples(block, start, newline.start())
+                yield from self._channels.of(block, start, newline.start())
             start = _line_end(block, newline.end(), end)
             if start > newline.end():
-                yield _text(block[newline.end() : start])
-        yield from _samples(block, start, end)
+                line = _text(block[newline.end() : start])
+                if "Using network" in line:
+                    self._channels.patience = _PATIENCE
+                yield line
+        yield from self._channels.of(block, start, end)
 
 
-def _samples(block: bytes, start: int, end: int) -> Iterator[str]:
-    for needle in _SAMPLES:
-        found = block.find(needle, start, end)
-        if found >= 0:
-            yield _text(block[block.rfind(b"\n", 0, found) + 1 : _line_end(block, found, end)])
-        elif needle is _SAMPLES[0]:
-            return
+class _Channels:
+    """Picks from a stretch of flood one channel line for each host and route."""
+
+    def __init__(self) -> None:
+        self.patience = _PATIENCE
+        self._known: set[int] = set()
+
+    def of(self, block: bytes, start: int, end: int) -> Iterator[str]:
+        picked: dict[int, str] = {}
+        if self.patience <= 0:
+            for found in (block.find(needle, start, end) for needle in _SAMPLES):
+                if found < 0:
+                    break
+                if channel := _CHANNEL.match(block, found, end):
+                    self._pick(block, channel, end, picked)
+        if self.patience > 0:
+            for channel in _CHANNEL.finditer(block, start, end):
+                self._pick(block, channel, end, picked)
+        yield from picked.values()
+
+    def _pick(
+        self, block: bytes, channel: re.Match[bytes], end: int, picked: dict[int, str]
+    ) -> None:
+        near = max(0, channel.start() - 1024)
+        start = max(near, block.rfind(b"\n", near, channel.start()) + 1)
+        host = _HOST.search(block, start, channel.start())
+        fact = hash((host and host[0], channel[0][:8], channel.groups()))
+        self.patience = self.patience - 1 if fact in self._known else _PATIENCE
+        if len(self._known) < 1 << 16:
+            self._known.add(fact)
+        if fact not in picked:
+            picked[fact] = _text(block[start : _line_end(block, channel.end(), end)])
 
 
 def _line_end(block: bytes, start: int, end: int) -> int:

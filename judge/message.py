@@ -13,6 +13,9 @@ from nvcre.judge.reasons import REASONS
 
 LIMIT = 1024
 _CURVE, _FIGURES = "busbw", "figures"
+_PROOF = ("host", "hosts", "speedJudged", "floor", "unjudged", "unused", "transport", "path")
+"""What a verdict rests on. It outlasts the other details."""
+_HOSTS = 8
 
 
 def exit_code(result: Result) -> int:
@@ -65,7 +68,9 @@ def _forms(result: Result) -> Iterator[Object]:
     packed = {_FIGURES: b64encode(zlib.compress(json.dumps(figures).encode(), 9)).decode()}
     kept = ("reason", "message", "verdict", "fault", "corrupt", "version")
     core = {key: form[key] for key in kept if key in form}
-    for rest in form, core:
+    proof = core | {key: form[key] for key in _PROOF if key in form}
+    fewer = proof | {"hosts": result.hosts[:_HOSTS]}
+    for rest in form, proof, fewer, core:
         for limit in range(900, 0, -50):
             shorter = rest | {"message": clip(result.message, limit)}
             yield from (shorter | figures, shorter | packed)

@@ -1,10 +1,12 @@
 """Judges nccl-tests."""
 
 from nvcre.api.base import Object
-from nvcre.api.result import Expectation, Result
+from nvcre.api.result import HOST_MARK, Expectation, Result
 from nvcre.api.text import count
-from nvcre.judge import thresholds
-from nvcre.judge.lines import INFO
+from nvcre.judge import floors, path, thresholds
+from nvcre.judge.json_text import JSON_BYTES, JsonText
+from nvcre.judge.lines import INFO, split_prefix
+from nvcre.judge.nccl_json import table_lines
 from nvcre.judge.nccl_run import Run, comment
 from nvcre.judge.reader import LINE_LIMIT, Clock, Reader, Runs
 from nvcre.judge.reasons import Finding, conclude, first, measurements
@@ -22,11 +24,25 @@ class NcclReader(Reader):
         super().__init__(plan, in_pod, clock)
         self._run = Run()
         self._runs = Runs()
+        self._json = JsonText()
         self._last_row_at = clock() if clock else 0
         self._slowest_row: float | None = None
 
     def read(self, line: str, whole: bool) -> None:
-        line = line[:LINE_LIMIT]
+        text = split_prefix(line)[1].strip() if self._json.size or "{" in line else ""
+        if not text or not self._json.wants(text):
+            self._read_text(line[:LINE_LIMIT], whole)
+        elif self._json.add(text) or self._json.size > JSON_BYTES:
+            self._read_json()
+
+    def _read_json(self) -> None:
+        for line in table_lines(self._json.take()):
+            self._read_text(line[:LINE_LIMIT], True)
+
+    def _read_text(self, line: str, whole: bool) -> None:
+        if HOST_MARK in line:
+            self._run.transport.feed(line)
+            return
         if fields := comment(line):
             self._read_comment(fields, line, whole)
             return
@@ -35,7 +51,7 @@ class NcclReader(Reader):
         if is_row:
             self._note_row()
         if "NCCL " in line:
-            run.transport.feed(line)
+            run.transport.feed(line, is_row)
         if INFO not in line and (not is_row or ":" in line[-120:]):
             self.troubled = run.symptoms.feed(line)
 
@@ -73,6 +89,7 @@ class NcclReader(Reader):
         return None
 
     def finish(self) -> Result:
+        self._read_json()
         self._run.table.close()
         self._close(self.ending(self._run.symptoms))
         return self._runs.result()
@@ -92,14 +109,22 @@ class NcclReader(Reader):
                 ending,
             ]
         )
-        finding = finding or _unfinished(run) or run.transport.unproven(plan.require_rdma)
-        judged = finding is None
+        paths = run.transport.paths
+        finding = (
+            finding
+            or _unfinished(run)
+            or run.transport.unproven(plan.require_rdma)
+            or path.shortfall(paths, plan, self.in_pod)
+        )
+        unused = path.unused(paths, plan)
+        held: Object = {}
         if finding is None:
-            speed = thresholds.verdict(_summary(run, detail), plan.thresholds, metrics)
+            speed, held = _speed(run, plan, _summary(run, detail, unused), metrics)
             finding = first([speed, _own_floor(run), _coverage(run, plan)]) or speed
         measured = measurements(
+            **held,
             metrics=metrics,
-            speed_judged=judged and bool(plan.thresholds),
+            unused=unused,
             corrupt=run.corrupt,
             transport=run.transport.name,
             gpu_direct=run.transport.gpu_direct,
@@ -111,7 +136,8 @@ class NcclReader(Reader):
 
 
 def _metrics(run: Run, detail: Object) -> dict[str, float]:
-    if not run.table.rows:
+    """The peak of a sweep that died is that of its small sizes, and so no measurement."""
+    if not run.table.rows or not run.completed or run.table.damaged:
         return {}
     return {
         "busBandwidthGBps": detail["peakBusbw"],
@@ -120,12 +146,42 @@ def _metrics(run: Run, detail: Object) -> dict[str, float]:
     }
 
 
-def _summary(run: Run, detail: Object) -> str:
+def _speed(
+    run: Run, plan: Expectation, summary: str, metrics: dict[str, float]
+) -> tuple[Finding, Object]:
+    """The finding on the speed, and the result's fields that say what it was held to."""
+    floor, why = None, thresholds.NONE_SET
+    try:
+        floor = floors.floor(run, plan) if plan.speed_floors else None
+    except floors.NoFloor as limit:
+        why = str(limit)
+    finding = thresholds.verdict(summary, plan.thresholds, metrics, why)
+    judged: Object = {"speed_judged": True}
+    if floor is None:
+        return finding, judged if plan.thresholds else {"unjudged": why}
+
+    speed = metrics[floor.metric]
+    met = speed >= floor.value
+    against = f"{speed:g} GB/s at the largest size {'meets' if met else 'misses'}"
+    against += f" {floors.describe(floor)}."
+    if plan.thresholds:
+        if met and finding.reason == "ThresholdViolated":
+            # The threshold may have been meant for another test.
+            finding = finding._replace(message=f"{finding.message} {against}")
+        return finding, judged
+    if not met and plan.waivers and not thresholds.check(plan.waivers, metrics):
+        return thresholds.verdict(summary, plan.waivers, metrics), judged
+    finding = Finding("Passed", f"{summary} {against}")
+    return finding if met else Finding("ThresholdViolated", against), judged | {"floor": floor}
+
+
+def _summary(run: Run, detail: Object, unused: str | None) -> str:
     ranks = f" on {count(len(run.ranks), 'rank')}" if run.ranks else ""
     over = f" over {run.transport.name}" if run.transport.name else ""
     data = "no wrong values" if run.table.checked else "data was not checked"
     cut = " GPU memory cut the sweep short." if run.size_limit else ""
-    return f"Peak bus bandwidth {detail['peakBusbw']:g} GB/s{ranks}{over}; {data}.{cut}"
+    idle = f" It did not use {unused}." if unused else ""
+    return f"Peak bus bandwidth {detail['peakBusbw']:g} GB/s{ranks}{over}; {data}.{cut}{idle}"
 
 
 def _wrong_values(run: Run) -> Finding | None:
@@ -166,6 +222,8 @@ def _ranks(run: Run, plan: Expectation) -> Finding | None:
 
 
 def _unfinished(run: Run) -> Finding | None:
+    if run.completed and run.table.damaged:
+        return Finding("OutputTruncated", "The table's lines are wrapped or cut.")
     if run.completed and run.table.rows:
         return None
     if run.completed:

@@ -14,6 +14,7 @@ _COMMENT = re.compile(
     r"|Collective test starting: (?:\S*/)?(?P<collective>\w{1,40}?)(?:_perf|\s|$)"
     r"|nThread:? .*?(?P<start>minBytes)(?:.*?step: (?P<factor>\d{1,6})\(factor)?"
     r"|Rank\s++(?P<rank>\d{1,6}) .*?Pid\s++(?P<pid>\d++) on\s++(?P<host>\S{1,100}) device"
+    r"(?:[^]]{0,40}\] (?P<gpu>.{1,80}))?"
     r"|Reducing maxBytes to (?P<limit>\d{1,20})"
     r"|(?P<header>size)\s++count\s.*busbw"
     r"|Out of bounds values\s*+:\s*+(?P<bad>\d{1,20}) (?P<status>OK|FAILED)"
@@ -28,6 +29,11 @@ def comment(line: str) -> dict[str, str]:
     """The fields of one of the tool's own `#` lines."""
     found = _COMMENT.search(line) if "#" in line else None
     return {name: text for name, text in found.groupdict().items() if text} if found else {}
+
+
+def _is_whole(mean: str, end: str) -> bool:
+    """Whether a mean that lacks its line end has lost nothing. The tool prints up to six digits."""
+    return end.startswith(" ") or len(mean.replace(".", "").lstrip("0")) >= 6
 
 
 @dataclass
@@ -67,6 +73,7 @@ class Run:
             self.factor = int(fields.get("factor", 2))
         elif "rank" in fields:
             self._note_rank(int(fields["rank"]), fields["host"], fields["pid"])
+            self.transport.host(fields["host"]).gpu = fields.get("gpu", "").strip()
         elif "limit" in fields:
             self.size_limit = int(fields["limit"])
         elif "header" in fields:
@@ -77,7 +84,7 @@ class Run:
             self.unjoined |= self.out_of_bounds is not None
             bad = int(fields["bad"]) or int(fields["status"] == "FAILED")
             self.out_of_bounds = (self.out_of_bounds or 0) + bad
-        elif "mean" in fields and (whole or fields.get("end", "").startswith(" ")):
+        elif "mean" in fields and (whole or _is_whole(fields["mean"], fields.get("end", ""))):
             self.mean_busbw = float(fields["mean"]) if fields["mean"][0].isdigit() else 0
             self.under_own_floor |= "FAILED" in fields.get("end", "")
 

@@ -41,6 +41,9 @@ class Table:
     checked: bool = False
     sums: dict[int, tuple[float, float, int]] = field(default_factory=dict)
     """By size: algbw and busbw summed over the cycles, and the number of cycles."""
+    damaged: bool = False
+    """The header or a row was wrapped or cut, so that its columns cannot be told."""
+    has_root: bool = False
     _open: _Row | None = None
 
     def read_header(self, line: str) -> None:
@@ -52,6 +55,9 @@ class Table:
             words = [word for word in words[start:] if word[0] != "timestamp"]
             self.columns = tuple(word[0] for word in words)
             self.edges = tuple(word.end() - header.end(1) for word in words)
+            self.has_root = "root" in names
+            half = len(self.columns) // 2
+            self.damaged |= self.columns[:half] != self.columns[half:]
 
     def feed(self, line: str, hosts: Collection[str]) -> bool:
         """Take the line if it is a row or the rest of one."""
@@ -59,7 +65,7 @@ class Table:
         if row := _ROW.search(line):
             self.close()
             cells = list(_WORD.finditer(line, *row.span(2)))
-            if cells and cells[0][0] == "-1":
+            if cells and (cells[0][0] == "-1" or self.has_root):
                 del cells[0]
             edges = [cell.end() - row.end(1) for cell in cells]
             self._open = _Row(int(row[1]), [cell[0] for cell in cells], edges)
@@ -77,6 +83,8 @@ class Table:
         if row is None:
             return
         if len(row.cells) >= len(self.columns):
+            # Without a header, one more cell may be the root.
+            self.damaged |= len(row.cells) > len(self.columns) + (not self.edges)
             self._add(
                 row.size, list(zip(self.columns, row.cells[-len(self.columns) :], strict=True))
             )
@@ -88,6 +96,7 @@ class Table:
             for cell, end in zip(row.cells, row.edges, strict=False)
             if abs(edge - end) <= 2
         ]
+        self.damaged |= len(placed) < len(self.columns) // 2
         self._add(row.size, placed)
 
     def _add(self, size: int, cells: list[tuple[str, str]]) -> None:

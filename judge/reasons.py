@@ -12,7 +12,7 @@ _CONFIG, _TOOL, _FABRIC, _NODE = Fault.CONFIGURATION, Fault.TOOL, Fault.FABRIC, 
 class Reason(NamedTuple):
     verdict: Outcome
     alone: Fault | None
-    """The class when one node ran the test."""
+    """The class when one node ran the test. If `node`, also when some of several are named."""
     together: Fault | None
     """The class when several did, or an unknown number."""
     remedy: str | None
@@ -26,6 +26,10 @@ def _failed(fault: Fault, remedy: str, alone: Fault | None = None) -> Reason:
     return Reason(Outcome.FAILED, alone or fault, fault, remedy)
 
 
+def _hardware(fault: Fault, remedy: str) -> Reason:
+    return Reason(Outcome.FAILED, _NODE, fault, remedy, proof=True)
+
+
 def _open(verdict: Outcome, remedy: str) -> Reason:
     return Reason(verdict, None, None, remedy)
 
@@ -34,13 +38,15 @@ _ISOLATE = "on several nodes, use testScale: diagnose to find the one at fault."
 
 # The order is how telling a reason is: of several results, the earliest here speaks for all.
 REASONS = {
-    "WrongValues": _failed(
-        _FABRIC, f"Keep work off these nodes and run DCGM level 4 on them; {_ISOLATE}", _NODE
+    "WrongValues": _hardware(
+        _FABRIC, f"Keep work off these nodes and run DCGM level 4 on them; {_ISOLATE}"
     ),
-    "GPUError": _failed(
+    "GPUError": _hardware(
         _NODE, "Drain the node, read its Xid messages and reset or replace the GPU."
     ),
-    "DiagnosticFailed": _failed(_NODE, "Drain the node and follow DCGM's message for that GPU."),
+    "DiagnosticFailed": _hardware(_NODE, "Drain the node and follow DCGM's message for that GPU."),
+    "SlowGPU": _hardware(_NODE, "Check that GPU's clocks, power limit and cooling, or replace it."),
+    "LinkDown": _hardware(_FABRIC, "Check that port's cable, transceiver and switch port."),
     "FabricManagerNotReady": _failed(
         _NODE, "Start nvidia-fabricmanager on the node, at the version of its driver."
     ),
@@ -61,6 +67,9 @@ REASONS = {
     "GPUsNotVisible": _failed(
         _CONFIG, "Check gpusPerNode, the device plugin and the NVIDIA container runtime."
     ),
+    "NVLinkError": _failed(
+        _CONFIG, "Check Fabric Manager and the NVSwitches, then reset the node's GPUs.", _NODE
+    ),
     "NetworkNotConfigured": _failed(
         _CONFIG, "Check that NCCL's network settings name devices and plugins that the pod has."
     ),
@@ -73,6 +82,9 @@ REASONS = {
         _CONFIG, "Check cluster DNS and that network policies let the test's pods reach each other."
     ),
     "SetupFinding": _failed(_CONFIG, "Change the node's set-up as DCGM's message says."),
+    "DiagnosticBusy": _failed(
+        _TOOL, "Wait until the GPUs are idle and no other diagnostic runs, and run again."
+    )._replace(retry=True),
     "DiagnosticError": _failed(
         _TOOL, "Read the DCGM host engine's log, then restart or upgrade it and run again."
     ),
@@ -85,7 +97,7 @@ REASONS = {
     ),
     "AllStepsSkipped": _failed(_CONFIG, "Check the precision and loss-scale settings."),
     "WorkloadStalled": _failed(
-        _FABRIC, f"Look for a hung GPU or a link that is down; {_ISOLATE}", _NODE
+        _FABRIC, f"Look for a hung GPU or a link that is down; {_ISOLATE}", _TOOL
     ),
     "StartupStalled": _failed(
         _FABRIC,
@@ -95,10 +107,25 @@ REASONS = {
     "WorkloadKilled": _failed(
         _CONFIG, "Look for an out-of-memory kill, and raise the memory limit."
     ),
-    "NetworkError": _failed(
-        _FABRIC, f"Check the links and error counters of the NICs; {_ISOLATE}", _NODE
+    "NetworkError": _failed(_FABRIC, f"Check the links and error counters of the NICs; {_ISOLATE}"),
+    "WorkloadFailed": _failed(_FABRIC, f"Read the lines around the failure; {_ISOLATE}", _TOOL),
+    "NICsMissing": _failed(
+        _CONFIG, "Look for a port that is down with ibstat, and check NCCL_IB_HCA.", _NODE
     ),
-    "WorkloadFailed": _failed(_FABRIC, f"Read the lines around the failure; {_ISOLATE}", _NODE),
+    "GPUDirectOff": _failed(
+        _CONFIG,
+        "Load nvidia-peermem or enable DMA-BUF, and check NCCL's topology and NCCL_NET_GDR_LEVEL.",
+        _NODE,
+    ),
+    "NVLinkUnused": _failed(
+        _CONFIG, "Check nvidia-smi nvlink -s, Fabric Manager and NCCL's P2P settings.", _NODE
+    ),
+    "MultiNodeNVLinkOff": _failed(
+        _FABRIC, "Check each GPU's fabric state in nvidia-smi -q, or set enableMNNVL: false."
+    ),
+    "NetworkUnused": _failed(
+        _CONFIG, "Remove the setting that lets NCCL go around the NICs, or test several nodes."
+    ),
     "PassLineMissing": _failed(_TOOL, "Make the command print its pass line, or correct the line."),
     "TooFewSteps": _failed(_TOOL, "Find what ended the run early, or judge the whole log."),
     "InvalidThresholdExpression": _failed(
@@ -106,7 +133,7 @@ REASONS = {
     ),
     "ThresholdViolated": _failed(
         _FABRIC,
-        f"Check that the threshold suits the hardware, then links and clocks; {_ISOLATE}",
+        f"Check links and clocks, and that the threshold or floor suits the hardware; {_ISOLATE}",
         _NODE,
     ),
     "NotMeasured": _failed(_CONFIG, "Make the tool log that figure, or remove its threshold."),
@@ -143,6 +170,13 @@ class Finding(NamedTuple):
     reason: str
     message: str
     host: str | None = None
+    hosts: tuple[str, ...] = ()
+    """Further hosts that show the same."""
+
+
+def naming(reason: str, message: str, hosts: Iterable[str]) -> Finding:
+    host, *others = list(hosts) or [""]
+    return Finding(reason, message, host or None, tuple(others))
 
 
 def first(findings: Iterable[Finding | None]) -> Finding | None:
@@ -158,7 +192,7 @@ def severity(result: Result) -> tuple[int, int]:
 def conclude(finding: Finding, nodes: int | None, measured: Result | None = None) -> Result:
     """The result that a finding makes, on top of what was measured."""
     reason = REASONS[finding.reason]
-    fault = reason.alone if nodes == 1 else reason.together
+    fault = reason.alone if nodes == 1 else _in_group(reason, finding, nodes)
     return (measured or UNJUDGED).model_copy(
         update={
             "verdict": reason.verdict,
@@ -167,8 +201,18 @@ def conclude(finding: Finding, nodes: int | None, measured: Result | None = None
             "fault": fault,
             "remedy": reason.remedy,
             "host": finding.host if fault is Fault.NODE else None,
+            "hosts": list(finding.hosts) if fault is Fault.NODE else [],
         }
     )
+
+
+def _in_group(reason: Reason, finding: Finding, nodes: int | None) -> Fault | None:
+    if not finding.host or reason.alone is not _NODE:
+        return reason.together
+    if not nodes or 1 + len(finding.hosts) < nodes:
+        return _NODE
+    # What every host shows is a common cause, unless nothing but a host's own hardware gives it.
+    return _CONFIG if reason.together is _NODE and not reason.proof else reason.together
 
 
 UNJUDGED = Result(verdict=Outcome.NO_RESULT, reason="NoOutput")

@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 
 from nvcre.api.text import clip
 from nvcre.judge.lines import split_prefix
-from nvcre.judge.reasons import Finding, first
+from nvcre.judge.reasons import Finding, first, naming
 
 # Phrases in lower case, separated by bars: plain text is found far faster than a pattern. None of
-# these fails a run that ended well, except that a GPU error always does.
+# these fails a run that ended well, except those of `_LASTING`.
 _PHRASES = {
     "GPUError": "uncorrectable ecc error|uncorrectable nvlink error|cuda_error_ecc_uncorrectable"
     "|xid (pci:|fallen off the bus|gpu is lost|gpu requires reset|unspecified launch failure",
+    "LinkDown": "event : port error|event: port error|async fatal event: ",
     "FabricManagerNotReady": "system not yet initialized",
-    "LockedMemoryLimit": "failed with error cannot allocate memory|rlimit_memlock|memlock limit",
+    "NVLinkError": "failed to bind nvlink sharp|transport/nvls.cc:"
+    "|p2p is disabled between nvlink connected",
+    "LockedMemoryLimit": "failed with error cannot allocate memory|rlimit_memlock|memlock limit"
+    "|12, error: cannot allocate memory",
     "SharedMemoryTooSmall": "shared memory segment|failed to extend /dev/shm|posix_fallocate failed"
     "|insufficient shared memory|(bus error)",
     "OutOfMemory": "out of memory|outofmemoryerror|oom-kill|oom_kill|std::bad_alloc",
@@ -23,7 +27,8 @@ _PHRASES = {
     "GPUsNotVisible": "no cuda-capable device|invalid device ordinal|invalid number of gpus"
     "|no cuda gpus are available|found no nvidia driver|busy or unavailable|duplicate gpu detected",
     "NetworkNotConfigured": "no socket interface found|warn error: network "
-    "|failed to initialize any net plugin|is available but not working|available but not supported",
+    "|failed to initialize any net plugin|is available but not working|available but not supported"
+    "|local gid ::,",
     "CommandNotFound": "command not found|exec format error|error while loading shared libraries"
     "|symbol lookup error|can't open file|unable to find the specified executable"
     "|unable to launch the specified application",
@@ -40,6 +45,7 @@ _PHRASES = {
     "Interrupted": "got signal: 15",
 }
 _CAUSES = {phrase: reason for reason, phrases in _PHRASES.items() for phrase in phrases.split("|")}
+_LASTING = ("GPUError", "LinkDown")
 _FATAL = (
     "test failure ",
     "test nccl failure",
@@ -61,6 +67,7 @@ _ANY = (*_CAUSES, *_FATAL, "nccl warn ", "error: ", "exception: ")
 _EXCEPTION = re.compile(r"\w(?:Error|Exception): ")
 _HOST = re.compile(
     r"(?:^|(?<=[\s:\]]))(?P<a>[\w.-]++)(?:: Test (?:NCCL|CUDA|timeout)| pid \d++: Test failure"
+    r"|(?: kernel|(?<!kernel)): (?:\[[ \d.]++\] )?NVRM"
     r"|:\d++:\d++ \[\d++\] |: tasks? \d)| on node (?P<b>[\w.-]++) exited"
 )
 _ECHO = re.compile(
@@ -82,9 +89,13 @@ class Symptoms:
     fatal: bool = False
     hosts: set[str] = field(default_factory=set)
     """Those that reported a failure, which need not be those at fault."""
+    named: dict[str, dict[str, None]] = field(default_factory=dict)
+    """By cause, the hosts that showed it, in order."""
 
     def feed(self, line: str) -> bool:
         """Note the line, and say whether it is the first sign of the present trouble."""
+        if '"env"' in line:
+            return False  # nccl-tests' JSON, with the secrets of its environment.
         self.last_line = line
         lower = line.lower()
         phrases = list(filter(lower.__contains__, _ANY))
@@ -95,6 +106,8 @@ class Symptoms:
         text = _quote(line, host)
         for reason in (_CAUSES[phrase] for phrase in phrases if phrase in _CAUSES):
             self.causes.setdefault(reason, Finding(reason, text, host))
+            if host and len(self.named.setdefault(reason, {})) < 4096:
+                self.named[reason][host] = None
         if "NCCL WARN " in line:
             self.first_warning = self.first_warning or Finding("WorkloadFailed", text, host)
         elif set(phrases) & set(_FATAL) or (self.fatal and _EXCEPTION.search(line)):
@@ -111,12 +124,18 @@ class Symptoms:
 
     def survived(self) -> None:
         """The workload went on, so what was seen did not kill it."""
-        self.causes = {"GPUError": self.causes["GPUError"]} if self.gpu_error else {}
+        self.causes = {key: self.causes[key] for key in _LASTING if key in self.causes}
+        self.named = {key: self.named[key] for key in _LASTING if key in self.named}
         self.troubled, self.fatal, self.last_error = False, False, None
 
     @property
     def gpu_error(self) -> Finding | None:
-        return self.causes.get("GPUError")
+        """An error of a GPU or its NIC, which fails a run even if it ends well."""
+        cause = first(map(self.causes.get, _LASTING))
+        return cause and self._finding(cause.reason, self.evidence())
+
+    def _finding(self, reason: str, message: str) -> Finding:
+        return naming(reason, message, self.named.get(reason, ()))
 
     def death(self, exit_code: int | None) -> Finding | None:
         """Why the workload failed, if it did. Without an exit code, its lines decide."""
@@ -127,12 +146,12 @@ class Symptoms:
             return Finding("Interrupted", "The workload was told to stop before its end.")
         reason = cause.reason if cause else _EXIT_CODES.get(exit_code or 0, "WorkloadFailed")
         status = f"Exit code {exit_code}." if exit_code else ""
-        return Finding(reason, f"{self.evidence()} {status}".strip(), cause and cause.host)
+        return self._finding(reason, f"{self.evidence()} {status}".strip())
 
     def unfinished(self, finding: Finding) -> Finding:
         """The cause that the output gives for a run that lacks its end, or else `finding`."""
         cause = first(self.causes.values())
-        return cause._replace(message=self.evidence()) if cause else finding
+        return self._finding(cause.reason, self.evidence()) if cause else finding
 
     def evidence(self) -> str:
         """The line that gave the cause, the first NCCL warning and the last error, once each."""

@@ -10,6 +10,8 @@ from nvcre.judge.reasons import Finding, first
 if TYPE_CHECKING:
     from cel_expr_python.cel import Expression
 
+NONE_SET = "no threshold is set"
+
 
 def problem(expression: str) -> str | None:
     """Why the expression cannot be a threshold, if it cannot."""
@@ -33,11 +35,11 @@ def check(thresholds: Mapping[str, str], metrics: Mapping[str, float]) -> Findin
     return worst and Finding(worst.reason, "; ".join(miss.message for miss in misses) + ".")
 
 
-def verdict(summary: str, thresholds: Mapping[str, str], metrics: Mapping[str, float]) -> Finding:
+def verdict(
+    summary: str, thresholds: Mapping[str, str], metrics: Mapping[str, float], why: str = NONE_SET
+) -> Finding:
     """The finding of a run that has nothing against it but, perhaps, its speed."""
-    speed = (
-        "Every threshold was met." if thresholds else "Speed was not judged: no threshold is set."
-    )
+    speed = "Every threshold was met." if thresholds else f"Speed was not judged: {why}."
     return check(thresholds, metrics) or Finding("Passed", f"{summary} {speed}")
 
 

@@ -6,7 +6,7 @@ from nvcre.api.base import Object
 from nvcre.api.result import Expectation, Result
 from nvcre.judge.command import CommandReader
 from nvcre.judge.dcgm import DcgmReader
-from nvcre.judge.lines import CHUNK, Lines
+from nvcre.judge.lines import Lines, chunks
 from nvcre.judge.nccl import NcclReader
 from nvcre.judge.reader import Reader
 from nvcre.judge.training import TrainingReader
@@ -23,7 +23,7 @@ def judge_log(stream: BinaryIO, expectation: Expectation) -> tuple[Result, list[
     """The result of a saved log, and the detail of each run in it."""
     reader = READERS[expectation.tool](expectation)
     lines = Lines(reader.skip_flood)
-    while chunk := stream.read(CHUNK):
+    for chunk in chunks(stream):
         for line in lines.feed(chunk):
             reader.feed(line)
     if rest := lines.rest():

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from nvcre.api.base import Object
-from nvcre.api.result import Expectation, Progress, Result
-from nvcre.judge import goodput
+from nvcre.api.result import HOST_MARK, Expectation, Progress, Result
+from nvcre.judge import goodput, path, thresholds
 from nvcre.judge.lines import INFO, KUBELET_TIME
 from nvcre.judge.reader import LINE_LIMIT, Clock, Reader, Runs
 from nvcre.judge.reasons import Finding, conclude, first, measurements
@@ -40,7 +40,7 @@ class TrainingReader(Reader):
             if whole or self._has_every_field(line):
                 self._read_step(step, now)
                 self._step_fields = line.count("|")
-        elif INFO in line:
+        elif INFO in line or HOST_MARK in line:
             self._attempt.transport.feed(line)
         else:
             self._read_event(parse_event(line), now)
@@ -149,12 +149,18 @@ class TrainingReader(Reader):
     def _close(self, ending: Finding | None, ended_well: bool) -> None:
         run, plan, last = self._run, self.plan, self._run[-1]
         attempts = [attempt.progress() for attempt in run]
+        paths = last.transport.paths
         finding = (
             first([ending, *map(self._evidence, run), *(a.symptoms.gpu_error for a in run)])
             or self._unfit(last)
             or self._short(attempts, ended_well)
             or last.transport.unproven(plan.require_rdma)
+            # One pod cannot tell its own shortfall from the whole group's.
+            or (None if self._shared else path.shortfall(paths, plan, self.in_pod))
         )
+        own = paths[0] if self.in_pod and len(paths) == 1 else None
+        if finding and own and not finding.host:
+            finding = finding._replace(host=own.host)
         # One pod of several does not see all that goodput needs.
         limits = {
             k: v for k, v in plan.thresholds.items() if k != "goodputRatio" or not self._shared
@@ -166,7 +172,10 @@ class TrainingReader(Reader):
                 if key != "goodputRatio" or not self._shared
             },
             speed_judged=finding is None and bool(limits),
-            transport=last.transport.name,
+            unjudged=None if finding or limits else thresholds.NONE_SET,
+            unused=path.unused(paths, plan),
+            path=own if self._shared else None,
+            transport=last.transport.measured(plan.nodes),
             gpu_direct=last.transport.gpu_direct,
             versions=last.transport.versions,
             progress=attempts[-1],

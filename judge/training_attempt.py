@@ -74,6 +74,8 @@ class Attempt:
     def note_step(self, step: Step, now: float | None) -> None:
         if step.nans or (step.loss is not None and not math.isfinite(step.loss)):
             self.not_finite = self.not_finite or f"at step {step.number}"
+        elif not step.skipped and not math.isfinite(step.norm or 0):
+            self.not_finite = self.not_finite or f"in its gradient norm at step {step.number}"
         self.total = step.total or self.total
         if self.last and step.done <= self.last.done:
             return

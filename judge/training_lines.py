@@ -9,6 +9,7 @@ _MEGATRON = re.compile(r"iteration\s++(\d{1,12})/\s*+(\d{1,12}) ?\|", re.A)
 _ELAPSED = re.compile(rf"elapsed time per iteration \((m?s)\):{_NUMBER}", re.A)
 _TFLOPS = re.compile(rf"(?:TFLOP/s/GPU\):|TFLOPs:|TFLOPS_per_GPU ?[:=]){_NUMBER}", re.A)
 _LOSS = re.compile(rf"(?:lm[ _]loss|reduced_train_loss|\| loss) ?[:=]{_NUMBER}", re.A)
+_NORM = re.compile(rf"grad norm:{_NUMBER}", re.A)
 _SKIPPED = re.compile(r"number of skipped iterations:\s*+(\d{1,12})", re.A)
 _NANS = re.compile(r"number of nan iterations:\s*+(\d{1,12})", re.A)
 _NEMO_STEP = re.compile(r"global_step ?[:=] ?(\d{1,12})(?:\.\d*+)?(e\+)?", re.A)
@@ -41,6 +42,8 @@ class Step:
     loss: float | None
     skipped: int = 0
     nans: int = 0
+    norm: float | None = None
+    """Of the gradient."""
 
 
 def parse_step(line: str) -> Step | None:
@@ -66,7 +69,8 @@ def _megatron_step(line: str) -> Step | None:
     vanished = "nan iterations" in line and ("loss:" not in line or "grad norm: nan" in line)
     if loss is None and vanished and not skipped:
         loss = math.nan
-    return Step(number, number, int(place[2]), seconds, tflops, loss, skipped, nans)
+    norm = _last(_NORM, line)
+    return Step(number, number, int(place[2]), seconds, tflops, loss, skipped, nans, norm)
 
 
 def _nemo_step(line: str) -> Step | None:

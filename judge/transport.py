@@ -1,51 +1,146 @@
-"""What NCCL's debug lines say about the network that it chose."""
+"""What NCCL's debug lines say about the way that each host's data took."""
 
 import re
 from dataclasses import dataclass, field
 
+from nvcre.api.result import HOST_MARK, HostPath
 from nvcre.api.text import listing
+from nvcre.judge.path import GDR, MNNVL, NET, P2P, SHM, on_board, routes_of
 from nvcre.judge.reasons import Finding
 
-_NETWORK = re.compile(r"NCCL INFO Using network (\w[\w -]{0,30})| via NET/(\w[\w -]{0,30})/\d")
-_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (tcp|sockets)")
+_NETWORK = re.compile(r"NCCL INFO Using network (\w[\w -]{0,30})")
+_CHANNEL = re.compile(
+    r" via (?:(?:COLL)?NET/(?P<network>\w[\w -]{0,30})/\d"
+    r"|(?P<P2P>P2P/)(?P<MNNVL>MNNVL)?|(?P<SHM>SHM/|direct shared memory))"
+)
+_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w++)(?:.*\(found (\d{1,4}) nics\))?")
+_PORT = re.compile(r"(?<=[\] ])([\w.+-]++):(\d++)/(?:IB|RoCE)")
+_CLIQUE = re.compile(r"NCCL INFO MNNVL 1 cliqueId \w++ cliqueSize ([1-9]\d{0,5}) ", re.A)
+_OWN_LINE = re.compile(rf"{HOST_MARK} ([\w.-]{{1,80}}) \[([^]]{{0,80}})\]")
+_RATE = re.compile(r" ([\w.-]++):(\d++)=(\d{1,5}(?:\.\d)?)@(\S*+)", re.A)
 _VERSIONS = {
     "nccl": re.compile(r"NCCL version (\d[\w.+]{0,30})"),
     "cudaDriver": re.compile(r"cudaDriverVersion (\d{1,8})"),
 }
 _HOST = re.compile(r"(?<![\w.-])([\w.-]{1,80}):\d++:\d++ \[")
+_HOSTS, _PORTS = 1 << 14, 256
+
+
+@dataclass
+class Host:
+    gpu: str = ""
+    routes: set[str] = field(default_factory=set)
+    ports: set[str] = field(default_factory=set)
+    """Those that NCCL listed, such as `mlx5_0:1`. A merged NIC has several."""
+    adapters: int | None = None
+    """What Libfabric found, which lists no names."""
+    rates: dict[str, tuple[str, float]] = field(default_factory=dict)
+    """By port: its physical port, which virtual functions share, and its Gb/s."""
+
+    @property
+    def nics(self) -> int | None:
+        return self.adapters or len(self.ports) or None
+
+    @property
+    def wires(self) -> list[float]:
+        """The Gb/s of each physical port that NCCL can use."""
+        usable = (self.rates[port] for port in self.rates if self.adapters or port in self.ports)
+        return list(dict(usable).values())
 
 
 @dataclass
 class Transport:
     networks: set[str] = field(default_factory=set)
-    gpu_direct: bool | None = None
+    """Those that NCCL loaded, which it does whether or not a channel uses them."""
+    hosts: dict[str, Host] = field(default_factory=dict)
+    cliques: set[int] = field(default_factory=set)
+    """The sizes in ranks of the smallest and the largest multi-node NVLink domain."""
     sockets: str | None = None
     """Who first used TCP, if anyone did."""
     versions: dict[str, str] = field(default_factory=dict)
 
-    def feed(self, line: str) -> None:
-        if found := _NETWORK.search(line):
-            self._add((found[1] or found[2]).strip(), line)
-            if found[2]:
-                self.gpu_direct = bool(self.gpu_direct) or "/GDRDMA" in line
-        elif _PROVIDER.search(line):
-            # Libfabric keeps its own name when it falls back to TCP.
-            self._add("Socket", line)
-        for name, pattern in _VERSIONS.items():
-            if name not in self.versions and (found := pattern.search(line)):
-                self.versions[name] = found[1]
+    def host(self, name: str) -> Host:
+        if name and name not in self.hosts and len(self.hosts) < _HOSTS:
+            self.hosts[name] = Host()
+        return self.hosts.get(name) or Host()
 
-    def _add(self, network: str, line: str) -> None:
+    def feed(self, line: str, in_row: bool = False) -> None:
+        """A line that broke into a row has that row's last cell glued to its host name."""
+        if own := _OWN_LINE.search(line):
+            self._read_own_line(own, line)
+            return
+        name = named[1] if (named := _HOST.search(line)) else ""
+        if in_row:
+            name = next((name[i:] for i in range(len(name)) if name[i:] in self.hosts), "")
+        if channel := _CHANNEL.search(line):
+            routes = self.host(name).routes
+            routes.update(route for route in (P2P, MNNVL, SHM) if channel[route])
+            if channel["network"]:
+                self._add(channel["network"], name)
+                routes.update([NET, GDR] if "/GDRDMA" in line else [NET])
+        elif network := _NETWORK.search(line):
+            self._add(network[1].strip(), name)
+        elif provider := _PROVIDER.search(line):
+            if provider[1] in ("tcp", "sockets"):
+                self._add("Socket", name)  # Libfabric keeps its own name when it falls back.
+            elif provider[2]:
+                self.host(name).adapters = int(provider[2])
+        elif "NET/IB : Using" in line and "; OOB" in line:
+            self._read_ports(self.host(name), line)
+        elif clique := _CLIQUE.search(line):
+            sizes = {*self.cliques, int(clique[1])}
+            self.cliques = {min(sizes), max(sizes)}
+        for library, pattern in _VERSIONS.items():
+            if library not in self.versions and (found := pattern.search(line)):
+                self.versions[library] = found[1]
+
+    def _read_own_line(self, own: re.Match[str], line: str) -> None:
+        host = self.host(own[1])
+        host.gpu = host.gpu or own[2]
+        host.rates = {
+            f"{device}:{port}": (f"{card or device}:{port}", float(gbps))
+            for device, port, gbps, card in _RATE.findall(line)
+        }
+
+    def _read_ports(self, host: Host, line: str) -> None:
+        for devices, port in _PORT.findall(line) if len(host.ports) < _PORTS else ():
+            # With Data Direct, NCCL lists a port a second time.
+            host.ports.update(f"{each.removesuffix('_dma')}:{port}" for each in devices.split("+"))
+
+    def _add(self, network: str, host: str) -> None:
         if network.lower().startswith("socket"):
-            host = _HOST.search(line)
-            self.sockets = self.sockets or (host[1] if host else "a rank")
+            self.sockets = self.sockets or host or "a rank"
             self.networks.add("Socket")
         elif len(self.networks) < 3:
             self.networks.add(network)
 
     @property
+    def paths(self) -> list[HostPath]:
+        return [
+            HostPath(host=name, gpu=host.gpu, nics=host.nics, routes=sorted(host.routes))
+            for name, host in self.hosts.items()
+        ]
+
+    @property
+    def gpu_direct(self) -> bool | None:
+        """Whether every host that has a network channel uses GPUDirect."""
+        used = [GDR in host.routes for host in self.hosts.values() if NET in host.routes]
+        return all(used) if used else None
+
+    @property
     def name(self) -> str | None:
-        return listing(self.networks) or None
+        return self.measured(None)
+
+    def measured(self, nodes: int | None) -> str | None:
+        """What joined the hosts or, on one host, the GPUs."""
+        paths = self.paths
+        routes, several = routes_of(paths), (nodes or len(paths)) > 1
+        if several and MNNVL in routes:
+            return listing([*(self.networks if NET in routes else ()), "multi-node NVLink"])
+        if several or NET in routes or not routes:
+            return listing(self.networks) or None
+        direct = "NVLink" if MNNVL in routes or on_board(paths[0].gpu) else P2P
+        return listing(name for route, name in ((P2P, direct), (SHM, SHM)) if route in routes)
 
     def fallback(self, require_rdma: bool) -> Finding | None:
         if not (require_rdma and self.sockets):

@@ -39,6 +39,7 @@ class Fleet(BaseModel):
     architecture: str = "amd64"
     instance_type: str
     resources: dict[str, str]
+    nic_gbps: int = 400
     nodes_per_clique: int | None = None
     """How many nodes share an NVLink domain."""
     switch_labels: list[str] = []
@@ -74,6 +75,7 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
         GPU_PRODUCT: fleet.product,
         "nvidia.com/gpu.count": fleet.resources[GPU],
         names.FLEET: prefix,
+        names.NIC_GBPS: str(fleet.nic_gbps),
         **dict.fromkeys([names.SWITCH, *fleet.switch_labels], switch),
     }
     if fleet.nodes_per_clique:

@@ -22,3 +22,8 @@ while true; do
   fi
   sleep 1
 done
+
+if [ -e "$nvcre_scripts/host.sh" ]; then
+  cut -d ' ' -f 1 "$nvcre_run/hostfile" | xargs -P 64 -I % timeout 40 \
+    ssh -F "$nvcre_run/ssh_config" % /bin/bash "$nvcre_scripts/host.sh" 2>/dev/null
+fi

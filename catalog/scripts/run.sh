@@ -5,7 +5,11 @@
 exec >"$nvcre_run/pipe" 2>&1
 (
   nvcre_setup
-  if [ -e "$nvcre_scripts/launcher.sh" ]; then . "$nvcre_scripts/launcher.sh"; fi
+  if [ -e "$nvcre_scripts/launcher.sh" ]; then
+    . "$nvcre_scripts/launcher.sh"
+  elif [ -e "$nvcre_scripts/host.sh" ]; then
+    "$BASH" "$nvcre_scripts/host.sh"
+  fi
   type -P -- "$1" >/dev/null || nvcre_fail "the image has no program $1"
   exec "$@"
 ) </dev/null

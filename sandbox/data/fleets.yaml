@@ -19,3 +19,4 @@ aws-h100:
   providerID: aws:///us-east-1a/i-{id}
   instanceType: p5.48xlarge
   resources: {cpu: "192", memory: 2000Gi, nvidia.com/gpu: "8", vpc.amazonaws.com/efa: "32"}
+  nicGbps: 100

@@ -28,6 +28,7 @@ class Node:
     fault: str | None
     workload_seconds: float
     termination_seconds: float
+    nic_gbps: int = 400
 
 
 def simulated(node: Object) -> Node | None:
@@ -42,6 +43,7 @@ def simulated(node: Object) -> Node | None:
     status = node["status"]
     ready = [item["status"] for item in status.get("conditions", []) if item["type"] == "Ready"]
     gpus = status.get("capacity", {}).get(GPU, "")
+    rate = labels.get(names.NIC_GBPS, "")
     return Node(
         name=node["metadata"]["name"],
         uid=node["metadata"]["uid"],
@@ -56,6 +58,7 @@ def simulated(node: Object) -> Node | None:
         fault=fault,
         workload_seconds=_seconds(annotations, names.WORKLOAD_SECONDS, 0.3),
         termination_seconds=_seconds(annotations, names.TERMINATION_SECONDS, 0),
+        nic_gbps=(int(rate) if rate.isdecimal() else 0) or Node.nic_gbps,
     )
 
 

@@ -11,6 +11,7 @@ from sandbox.workloads.job import Host
 
 _NIC = re.compile(r"rdma|mlnx|sriov|roce|infiniband|hostdev|/efa$")
 _FIELD = re.compile(r"(\w+)\.(\w+)(?:\['(.*)'\])?")
+_CLAIMED_NICS = 8
 
 
 def container(pod: Object, name: str) -> Object | None:
@@ -57,6 +58,15 @@ def host(pod: Object, node: Node) -> Host:
     claims = {claim["name"] for claim in resources.get("claims", [])}
     fabric_claims = {name for name in claims if _NIC.search(name)}
     gpus = int(quantity(resources.get("limits", {}).get(GPU, 0)))
+    limits = resources.get("limits", {})
+    # A unit of a shared device, such as rdma/ib, brings all of the node's NICs.
+    own = {
+        name: int(quantity(amount))
+        for name, amount in limits.items()
+        if "/" in name and name != GPU and not name.startswith("rdma/")
+    }
+    nics = sum(own.values()) or (_CLAIMED_NICS if fabric_claims else node.gpus)
+    efa = any(name.endswith("/efa") for name in own)
     return Host(
         name=pod["spec"].get("hostname", node.name),
         product=node.product,
@@ -65,6 +75,9 @@ def host(pod: Object, node: Node) -> Host:
         clique=node.clique if claims - fabric_claims - {"gpu"} else None,
         switch=node.switch,
         fault=node.fault,
+        nics=nics,
+        nic_gbps=node.nic_gbps,
+        efa=efa,
     )
 
 

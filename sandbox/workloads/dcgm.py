@@ -43,6 +43,10 @@ def _test(name: str, host: Host) -> Object:
     results: list[Object] = [
         {**_GPU, "entity_id": gpu, "status": "Pass"} for gpu in range(host.gpus)
     ]
+    for result in results if name == "diagnostic" else ():
+        gpu = result["entity_id"]
+        figure = f"approximately {43100 + 37.3 * gpu:.2f} gigaflops"
+        result["info"] = [f"GPU {gpu} calculated at {figure} during this test"]
     failed = host.fault == Fault.ECC and name in ("software", "memory")
     if failed:
         warning = {

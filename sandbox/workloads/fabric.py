@@ -1,21 +1,18 @@
 """Which way NCCL's traffic would go, how fast, and what NCCL would say about it."""
 
-from typing import NamedTuple
+import re
+from collections import Counter
 
+from nvcre.api.result import HOST_MARK
 from sandbox.names import Fault
 from sandbox.workloads.job import Host, Job
 
-
-class Speeds(NamedTuple):
-    """Invented all-reduce bus bandwidths in GB/s, of the order that such machines reach."""
-
-    nvlink: float
-    network: float
-
-
-_GRACE_BLACKWELL = Speeds(nvlink=900, network=380)
-_OTHERS = Speeds(nvlink=470, network=350)
-_SOCKETS = 4.0
+# Invented all-reduce bus bandwidths in GB/s, of the order that such machines reach.
+_NVLINK = {r"\bG?B[23]00": 900, r"\bA[18]00": 235, r"\b[HM]I?\d00": 470}
+_PCIE, _SHARED_MEMORY, _SOCKETS = 22.0, 8.0, 4.0
+_EFFICIENCY = 0.875
+"""The share of the NICs' rate that a healthy fabric gives."""
+_WITHOUT_GPU_DIRECT = 0.35
 
 
 def uses_sockets(job: Job, host: Host) -> bool:
@@ -23,26 +20,67 @@ def uses_sockets(job: Job, host: Host) -> bool:
     return turned_off or not host.rdma or host.fault == Fault.TCP
 
 
-def stays_on_nvlink(job: Job) -> bool:
-    if job.env.get("NCCL_P2P_DISABLE") == "1":
-        return False
-    cliques = {host.clique for host in job.hosts}
-    in_one_domain = len(cliques) == 1 and None not in cliques
-    return len(job.hosts) == 1 or (in_one_domain and job.env.get("NCCL_MNNVL_ENABLE") != "0")
+def _uses_gpu_direct(job: Job, host: Host) -> bool:
+    turned_off = job.env.get("NCCL_NET_GDR_LEVEL") in ("0", "LOC")
+    return not (turned_off or uses_sockets(job, host) or host.fault == Fault.NO_GPUDIRECT)
+
+
+def _route_within(job: Job) -> str | None:
+    """Between the GPUs of one host. None if they have only their NICs."""
+    if job.env.get("NCCL_P2P_DISABLE") != "1":
+        return "P2P/MNNVL" if _domains(job) else "P2P/CUMEM"
+    return None if job.env.get("NCCL_SHM_DISABLE") == "1" else "SHM/direct/direct"
+
+
+def _domains(job: Job) -> Counter[str | None]:
+    """The hosts of each NVLink domain. It is on for all of them, or for none."""
+    cliques = Counter(host.clique for host in job.hosts)
+    off = job.env.get("NCCL_MNNVL_ENABLE") == "0" or job.env.get("NCCL_P2P_DISABLE") == "1"
+    return Counter() if off or None in cliques else cliques
+
+
+def _uses_network(job: Job) -> bool:
+    return not _route_within(job) or len(_domains(job) or job.hosts) > 1
 
 
 def crosses_sockets(job: Job) -> bool:
-    return not stays_on_nvlink(job) and any(uses_sockets(job, host) for host in job.hosts)
+    return _uses_network(job) and any(uses_sockets(job, host) for host in job.hosts)
 
 
-def bus_bandwidth(job: Job) -> float:
-    speeds = _GRACE_BLACKWELL if " GB" in job.hosts[0].product else _OTHERS
-    if stays_on_nvlink(job):
-        return speeds.nvlink
+def bus_bandwidth(job: Job, test: str = "all_reduce_perf") -> float:
+    host = job.hosts[0]
+    within = next((gbs for name, gbs in _NVLINK.items() if re.search(name, host.product)), _PCIE)
+    if "SHM" in (_route_within(job) or ""):
+        within = _SHARED_MEMORY
+    if not _uses_network(job):
+        return within
     if crosses_sockets(job):
         return _SOCKETS
-    # A node that talks to itself sends everything through one NIC.
-    return speeds.network / (job.hosts[0].gpus if len(job.hosts) == 1 else 1)
+    node = min(each.nics * each.nic_gbps for each in job.hosts) / 8 * _EFFICIENCY
+    if not all(_uses_gpu_direct(job, each) for each in job.hosts):
+        node *= _WITHOUT_GPU_DIRECT
+    if not _route_within(job):
+        return node / host.gpus  # Each step of the ring goes through one GPU's NIC.
+    together = min(_domains(job).values(), default=1)
+    if test == "alltoall_perf":
+        # Only the messages for other domains cross a GPU's NIC.
+        ranks = host.gpus * len(job.hosts)
+        return min(within, node / host.gpus * (ranks - 1) / (ranks - together * host.gpus))
+    return min(within, node * together)
+
+
+def host_line(host: Host) -> str:
+    """What the pod's script prints before the test."""
+    ports = (
+        f" {device}:1={host.nic_gbps}@0000:{index + 16:02x}:00.0"
+        for index, device in enumerate(_devices(host))
+    )
+    return f"{HOST_MARK} {host.name} [{host.product}]{''.join(ports)}"
+
+
+def _devices(host: Host) -> list[str]:
+    names = "rdmap{}s0" if host.efa else "mlx5_{}"
+    return [names.format(index) for index in range(host.nics if host.rdma else 0)]
 
 
 def debug_lines(job: Job, host: Host) -> list[str]:
@@ -50,16 +88,24 @@ def debug_lines(job: Job, host: Host) -> list[str]:
     if job.env.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE"):
         return []
     if uses_sockets(job, host):
-        found, network, route = "NET/IB : No device found.", "Socket", "NET/Socket/0"
+        found, network = "NET/IB : No device found.", "Socket"
+    elif host.efa:
+        found = f"NET/OFI Selected provider is efa, fabric is efa (found {host.nics} nics)"
+        network = "Libfabric"
     else:
-        found, network, route = "NET/IB : Using [0]mlx5_0:1/RoCE [RO]", "IB", "NET/IB/0/GDRDMA"
-    if stays_on_nvlink(job):
-        route = "P2P/MNNVL" if len(job.hosts) > 1 else "P2P/CUMEM"
-    said = [
-        "cudaDriverVersion 13000",
-        "NCCL version 2.29.2+cuda13.1",
-        found,
-        f"Using network {network}",
-        f"Channel 00/0 : 0[0] -> 1[1] via {route}",
-    ]
+        ports = " ".join(f"[{n}]{device}:1/RoCE" for n, device in enumerate(_devices(host)))
+        found, network = f"NET/IB : Using {ports} [RO]; OOB eth0:192.0.2.1<0>", "IB"
+    said = ["cudaDriverVersion 13000", "NCCL version 2.29.2+cuda13.1", found]
+    said.append(f"Using network {network}")
+
+    rank = job.hosts.index(host) * host.gpus
+    if size := _domains(job)[host.clique] * host.gpus:
+        said.append(f"MNNVL 1 cliqueId 1 cliqueSize {size} cliqueRank {rank % size}")
+    if (route := _route_within(job)) and (host.gpus > 1 or size > 1):
+        said.append(f"Channel 00/0 : {rank}[0] -> {rank + 1}[1] via {route}")
+    if _uses_network(job):
+        peer = (rank + host.gpus) % (host.gpus * len(job.hosts)) if len(job.hosts) > 1 else 1
+        route = f"NET/{network}/0{'/GDRDMA' * _uses_gpu_direct(job, host)}"
+        said.append(f"Channel 00/0 : {peer}[0] -> {rank}[0] [receive] via {route}")
+        said.append(f"Channel 00/0 : {rank}[0] -> {peer}[0] [send] via {route}")
     return [f"{host.name}:700:700 [0] NCCL INFO {line}" for line in said]

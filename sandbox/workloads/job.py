@@ -21,6 +21,9 @@ class Host:
     """Set only if the pod has also claimed a channel of the NVLink domain."""
     switch: str | None = None
     fault: str | None = None
+    nics: int = 8
+    nic_gbps: int = 400
+    efa: bool = False
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def run(job: Job) -> Output:
     if short := next((host for host in job.hosts if host.gpus < max(1, per_host)), None):
         return Output(_cuda_failure(short, "invalid device ordinal"), 2)
 
-    lines = _header(job, test, per_host)
+    lines = [*map(fabric.host_line, job.hosts), *_header(job, test, per_host)]
     lines += [line for host in job.hosts for line in fabric.debug_lines(job, host)]
     rows, bandwidths = _table(job, test, per_host * len(job.hosts))
     first_rows = [*lines, *_COLUMNS, *rows[: min(len(rows) // 2, 12)]]
@@ -89,7 +89,7 @@ def _table(job: Job, test: str, ranks: int) -> tuple[list[str], list[float]]:
         size = max(1, size * factor)
     reduces = test == "all_reduce_perf"
     bus_factor = (2 if reduces else 1) * (ranks - 1) / ranks
-    bytes_per_second = fabric.bus_bandwidth(job) * 1e9 / (bus_factor or 1)
+    bytes_per_second = fabric.bus_bandwidth(job, test) * 1e9 / (bus_factor or 1)
     speed = job.speed
     kind = job.option("-d", "--datatype", default="float")
     width = 1 if kind.endswith("8") else 4

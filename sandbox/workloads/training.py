@@ -50,7 +50,8 @@ class _Log:
     """One pod's lines. They are dated back, so that their times agree with the step times."""
 
     def __init__(self, job: Job, steps: int, unfinished: bool) -> None:
-        self.lines = fabric.debug_lines(job, job.hosts[job.rank])
+        host = job.hosts[job.rank]
+        self.lines = [fabric.host_line(host), *fabric.debug_lines(job, host)]
         self._job, self._steps = job, steps
         self._speed = job.speed * (0.2 if fabric.crosses_sockets(job) else 1)
         self._every = int(job.option("--log-interval", default="100"))

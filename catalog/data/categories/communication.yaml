@@ -27,12 +27,14 @@ extends: communication/nccl-all-reduce
 description: NCCL all-reduce within each node, over NVLink
 launch: pod
 tags: [nccl, loopback]
+needsNvlink: true
 ---
 kind: Category
 name: communication/nccl-loopback
 extends: communication/nccl-loopback-nvswitch
 description: NCCL all-reduce within each node, forced through its NICs
 needsNetwork: true
+needsNvlink: false
 sweep: {iterations: 10, cycles: 2}
 env:
   NCCL_SHM_DISABLE: 1

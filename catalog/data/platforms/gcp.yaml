@@ -10,6 +10,7 @@ overlays:
     image: nvcr.io/nvidia/pytorch:25.06-py3
     envSets: [fastrak]
     fixedAlgorithm: true
+    nicGbps: 200
     detectGkeNetworks: true
     gkeInterfaces: {
       eth1: gpu-nic0, eth2: gpu-nic1, eth3: gpu-nic2, eth4: gpu-nic3,

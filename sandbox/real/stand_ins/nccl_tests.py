@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from mpi4py import MPI  # type: ignore[import-not-found]
-from stand_in import FAULT, hold, say, show_text  # type: ignore[import-not-found]
+from stand_in import FAULT, hold, path_lines, say, show_text  # type: ignore[import-not-found]
 
 OPTIONS = "t:g:b:e:i:f:n:m:w:N:p:c:o:d:r:z:y:T:G:C:a:R:"
 DEFAULTS = {"-b": "32M", "-e": "32M", "-f": "2", "-g": "1", "-n": "20", "-N": "1", "-d": "float"}
@@ -75,16 +75,10 @@ def introduce(options: dict[str, str], low: int, high: int) -> int:
     return len(devices)
 
 
-def connect() -> None:
+def connect(ranks: int) -> None:
     if topology := os.environ.get("NCCL_TOPO_FILE"):
         info(f"Loading topology file {topology} of {len(Path(topology).read_bytes())} bytes")
-    path = "Socket/0" if FAULT == "tcp" else "IB/0/GDRDMA"
-    peer = (WORLD.rank + 1) % WORLD.size
-    info(
-        "NCCL version 2.29.2+cuda13.1",
-        f"Using network {path.partition('/')[0]}",
-        f"Channel 00/0 : {WORLD.rank}[0] -> {peer}[0] [send] via NET/{path}",
-    )
+    info(*path_lines(WORLD.rank, ranks, len(set(WORLD.allgather(HOST))) > 1))
 
 
 def misbehave() -> None:
@@ -135,7 +129,7 @@ def main() -> None:
     sizes = [size for n in range(64) if (size := low * int(options["-f"]) ** n) <= high]
     ranks = introduce(options, low, high)
     show_text()
-    connect()
+    connect(ranks)
     meet()
     misbehave()
     sweep(options, sizes, ranks)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from megatron_arguments import parse  # type: ignore[import-not-found]
-from stand_in import FAULT, say, show_text  # type: ignore[import-not-found]
+from stand_in import FAULT, path_lines, say, show_text  # type: ignore[import-not-found]
 
 STEP_SECONDS = 0.05
 RENDEZVOUS_SECONDS = 300
@@ -110,7 +110,9 @@ def main() -> None:
         f" tensor-model-parallel size: {tensor}, pipeline-model-parallel size: {pipeline}"
     )
     if os.environ.get("NCCL_DEBUG") == "INFO":
-        say(f"{socket.gethostname()}:{os.getpid()}:{os.getpid()} [0] NCCL INFO Using network IB")
+        prefix = f"{socket.gethostname()}:{os.getpid()}:{os.getpid()} [0] NCCL INFO "
+        several = world.size > int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        say(*(prefix + line for line in path_lines(world.rank, world.size, several)))
     first = restore(options, world)
     world.announce(f"[before the start of training step] datetime: {now()} ")
     train(options, world, first)

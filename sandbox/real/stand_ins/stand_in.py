@@ -16,6 +16,28 @@ def say(*lines: str) -> None:
         data = data[os.write(1, data) :]
 
 
+def path_lines(rank: int, ranks: int, several_hosts: bool) -> list[str]:
+    """What NCCL says of the way that a rank's data takes, given its variables."""
+    if FAULT == "tcp":
+        found, network, route = "NET/IB : No device found.", "Socket", "NET/Socket/0"
+    elif os.environ.get("FI_PROVIDER") == "efa":
+        found = "NET/OFI Selected provider is efa, fabric is efa (found 32 nics)"
+        network, route = "Libfabric", "NET/Libfabric/0/GDRDMA"
+    else:
+        ports = " ".join(f"[{n}]mlx5_{n}:1/IB" for n in range(8))
+        found = f"NET/IB : Using {ports} [RO]; OOB eth0:192.0.2.1<0>"
+        network, route = "IB", "NET/IB/0/GDRDMA"
+    lines = ["NCCL version 2.29.2+cuda13.1", found, f"Using network {network}"]
+    channel = f"Channel 00/0 : {rank}[0] -> {(rank + 1) % ranks}[0]"
+    direct = os.environ.get("NCCL_P2P_DISABLE") != "1"
+    if direct and os.environ.get("NCCL_MNNVL_ENABLE") == "1":
+        clique = f"MNNVL 1 cliqueId 1 cliqueSize {ranks} cliqueRank {rank}"
+        return [*lines, clique, f"{channel} via P2P/MNNVL"]
+    if direct:
+        lines.append(f"{channel} via P2P/CUMEM")
+    return [*lines, f"{channel} [send] via {route}"] if several_hosts or not direct else lines
+
+
 def show_text() -> None:
     """Print the variables named SHOW_*, as this process got them."""
     shown = {name: value for name, value in os.environ.items() if name.startswith("SHOW_")}
