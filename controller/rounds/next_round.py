@@ -1,16 +1,20 @@
 """Chooses a category's next round from its results so far."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from nvcre.api.certification import CertificationSpec
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.result import Outcome, Result
+from nvcre.api.status import NodeState
 from nvcre.api.target import Target
 from nvcre.controller.isolation import outliers
 from nvcre.controller.isolation.search import Search, search
+from nvcre.controller.model.children import Pod
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import (
+    Assessment,
     Exclusion,
     Group,
     Plan,
@@ -21,9 +25,12 @@ from nvcre.controller.model.records import (
 )
 from nvcre.controller.rounds import fitness, groups
 from nvcre.judge.combine import can_resume
+from nvcre.judge.reasons import REASONS
 
 TEST, OVERFLOW, RESTART = ORDINARY = ("test", "overflow", "restart")
 """The stages outside fault isolation."""
+_RETRIES = 2
+"""Of a group whose tool declined to start."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class Pass:
     """Those of `groups` that the judge failed, or that are too slow beside the others."""
     outliers: Sequence[tuple[Group, Shortfall]] = ()
     """The groups of any round that failed by slowness alone."""
+    trials: Sequence[Group] = ()
+    """Of the search's rounds."""
 
 
 def passes(
@@ -99,6 +108,32 @@ def departures(
     return found
 
 
+def stuck(pods: Iterable[Pod], absent: Collection[str]) -> dict[str, Exclusion]:
+    """Between rounds, the nodes that still run one of the Certification's pods."""
+    return {
+        pod.node: Exclusion(
+            reason=ExclusionReason.POD_STUCK,
+            message=f"still has the pod {pod.name} of an earlier round, which does not end",
+        )
+        for pod in pods
+        if pod.is_live and pod.node and pod.node not in absent
+    }
+
+
+def failed_earlier(
+    spec: CertificationSpec, ended: Sequence[Assessment], absent: Collection[str]
+) -> dict[str, Exclusion]:
+    return {
+        name: Exclusion(
+            reason=ExclusionReason.FAILED_EARLIER,
+            message=f"failed {each.name}, and onNodeFailure is Exclude",
+        )
+        for each in (ended if spec.on_node_failure == "Exclude" else ())
+        for name in each.named(NodeState.FAILED)
+        if name not in absent
+    }
+
+
 def lost(planned: PlannedNode, node: Node | None, target: Target) -> Exclusion | None:
     if node is None or node.uid != planned.uid:
         change = "deleted" if node is None else "replaced by another of its name"
@@ -116,7 +151,7 @@ def _pass(
     probes = [round_ for round_ in rounds if round_.stage not in ORDINARY]
     latest = {(g.workspace, tuple(g.nodes)): g for round_ in ordinary for g in round_.groups}
     ran = list(latest.values())
-    shortfalls = outliers.below_median(ran, category.rules.peers)
+    shortfalls = outliers.below_median(ran, category.rules)
     failed = [
         group
         for position, group in enumerate(ran)
@@ -131,7 +166,8 @@ def _pass(
             slow = [(ran[at], by) for at, by in shortfalls.items() if too_slow(by, category)]
             return Pass(ran, shortfalls, None, upcoming, failed, slow)
     found = search(nodes, category, absent, probes, ordinary)
-    return Pass(ran, shortfalls, found, found.next, failed, found.outliers)
+    trials = [group for round_ in probes for group in round_.groups]
+    return Pass(ran, shortfalls, found, found.next, failed, found.outliers, trials)
 
 
 def _next_ordinary(
@@ -146,11 +182,11 @@ def _next_ordinary(
 
     restarts = [
         Group(nodes=group.nodes, workspace=group.workspace)
-        for group in (rounds[-1].groups if category.recipe.checkpoint else ())
+        for group in rounds[-1].groups
         if group.result
-        and can_resume(group.result)
+        and (allowed := _restarts_allowed(group.result, category))
         and not any(name in absent for name in group.nodes)
-        and len(earlier_attempts(group, rounds)) <= category.recipe.max_restarts
+        and len(earlier_attempts(group, rounds)) <= allowed
     ]
     if restarts:
         return Round(RESTART, restarts)
@@ -164,6 +200,16 @@ def _next_ordinary(
         for name in group.nodes
     }
     return _round(OVERFLOW, groups.overflow(present, category, tested, doubtful))
+
+
+def is_declined(result: Result) -> bool:
+    return result.reason in REASONS and REASONS[result.reason].retry
+
+
+def _restarts_allowed(result: Result, category: PlannedCategory) -> int:
+    if is_declined(result):
+        return _RETRIES
+    return category.recipe.max_restarts if category.recipe.checkpoint and can_resume(result) else 0
 
 
 def _round(stage: str, members: Sequence[list[str]]) -> Round | None:

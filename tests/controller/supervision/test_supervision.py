@@ -122,3 +122,28 @@ def test_a_pod_that_argo_made_again_does_not_hide_the_loss():
     assert (
         reason(pod(0), pod(1), pod(0, True, deleted=at(4), gone=True), second_launcher) == "PodLost"
     )
+
+
+@pytest.mark.parametrize(
+    ("pods", "phase", "expected"),
+    [
+        ((pod(0), pod(1)), "Running", (False, False)),
+        ((pod(0), pod(1), launcher(passed())), "Running", (False, False)),
+        ((launcher(passed()),), "Running", (False, True)),
+        ((pod(0), pod(1, disruption="Evicted")), "Running", (True, False)),
+        ((pod(0), pod(1, disruption="Evicted")), "Failed", (False, False)),
+    ],
+)
+def test_argo_is_stopped_after_a_forced_end_and_a_batch_closes_without_pods(pods, phase, expected):
+    found = orders(*pods, phase=phase)
+
+    assert (found.terminate, found.close) == expected
+
+
+@pytest.mark.parametrize("host", ["g0-1", "g0-1.run.default.svc", "b", "b.example.com"])
+def test_the_host_that_a_result_names_becomes_its_node(host):
+    named = CRASH.model_copy(update={"fault": Fault.NODE, "host": host, "hosts": ["g0-0"]})
+
+    result = orders(pod(0), pod(1), launcher(named)).ended[0].result
+
+    assert (result.host, result.hosts) == ("b", ["a"])
