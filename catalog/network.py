@@ -20,9 +20,9 @@ class Network:
     annotations: dict[str, str] = field(default_factory=dict)
     nad_resource: str | None = None
     host_devices: bool = False
+    asks: list[Ask] = field(default_factory=list)
     interfaces: int = 0
     """Of GKE networks."""
-    asks: list[Ask] = field(default_factory=list)
 
     @property
     def has_rdma(self) -> bool:

@@ -1,6 +1,6 @@
 """Makes a Certification from a file, a profile or categories, and the flags that change it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -221,7 +221,8 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
         example = f"'{nearest(key, keys)}=value >= 300'"
         raise InputError(f"--threshold {text!r} should be like {example}; keys: {listing(keys)}")
 
-    chosen, loopbacks = [], []
+    chosen: list[tuple[Object, Sequence[str]]] = []
+    loopbacks: list[tuple[Object, Sequence[str]]] = []
     for category in spec["categories"]:
         entry = _entry(category, catalog)
         measured = measured_by(entry.tool) if entry else keys

@@ -41,10 +41,10 @@ class Table:
     checked: bool = False
     sums: dict[int, tuple[float, float, int]] = field(default_factory=dict)
     """By size: algbw and busbw summed over the cycles, and the number of cycles."""
+    _open: _Row | None = None
     damaged: bool = False
     """The header or a row was wrapped or cut, so that its columns cannot be told."""
     has_root: bool = False
-    _open: _Row | None = None
 
     def read_header(self, line: str) -> None:
         header = _HEADER.search(line)

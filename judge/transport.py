@@ -25,6 +25,14 @@ _VERSIONS = {
 _HOST = re.compile(r"(?<![\w.-])([\w.-]{1,80}):\d++:\d++ \[")
 _HOSTS, _PORTS = 1 << 14, 256
 
+SOCKET, NVLINK, MULTI_NODE_NVLINK = "Socket", "NVLink", "multi-node NVLink"
+"""With P2P and SHM, the transports that are not RDMA. A plugin may have any name."""
+
+
+def is_rdma(transport: str) -> bool:
+    """Whether a measured transport has an RDMA network among its parts."""
+    return bool(set(transport.split(", ")) - {SOCKET, NVLINK, MULTI_NODE_NVLINK, P2P, SHM})
+
 
 @dataclass
 class Host:
@@ -52,12 +60,15 @@ class Host:
 class Transport:
     networks: set[str] = field(default_factory=set)
     """Those that NCCL loaded, which it does whether or not a channel uses them."""
-    hosts: dict[str, Host] = field(default_factory=dict)
-    cliques: set[int] = field(default_factory=set)
-    """The sizes in ranks of the smallest and the largest multi-node NVLink domain."""
+    gpu_direct: bool | None = None
+    """Whether every host that has a network channel uses GPUDirect."""
     sockets: str | None = None
     """Who first used TCP, if anyone did."""
     versions: dict[str, str] = field(default_factory=dict)
+    hosts: dict[str, Host] = field(default_factory=dict)
+    cliques: set[int] = field(default_factory=set)
+    """The sizes in ranks of the smallest and the largest multi-node NVLink domain."""
+    _indirect: set[str] = field(default_factory=set)
 
     def host(self, name: str) -> Host:
         if name and name not in self.hosts and len(self.hosts) < _HOSTS:
@@ -73,16 +84,12 @@ class Transport:
         if in_row:
             name = next((name[i:] for i in range(len(name)) if name[i:] in self.hosts), "")
         if channel := _CHANNEL.search(line):
-            routes = self.host(name).routes
-            routes.update(route for route in (P2P, MNNVL, SHM) if channel[route])
-            if channel["network"]:
-                self._add(channel["network"], name)
-                routes.update([NET, GDR] if "/GDRDMA" in line else [NET])
+            self._read_channel(channel, name, line)
         elif network := _NETWORK.search(line):
             self._add(network[1].strip(), name)
         elif provider := _PROVIDER.search(line):
             if provider[1] in ("tcp", "sockets"):
-                self._add("Socket", name)  # Libfabric keeps its own name when it falls back.
+                self._add(SOCKET, name)  # Libfabric keeps its own name when it falls back.
             elif provider[2]:
                 self.host(name).adapters = int(provider[2])
         elif "NET/IB : Using" in line and "; OOB" in line:
@@ -93,6 +100,19 @@ class Transport:
         for library, pattern in _VERSIONS.items():
             if library not in self.versions and (found := pattern.search(line)):
                 self.versions[library] = found[1]
+
+    def _read_channel(self, channel: re.Match[str], name: str, line: str) -> None:
+        routes = self.host(name).routes
+        routes.update(route for route in (P2P, MNNVL, SHM) if channel[route])
+        if not channel["network"]:
+            return
+        self._add(channel["network"], name)
+        routes.update([NET, GDR] if "/GDRDMA" in line else [NET])
+        if GDR in routes:
+            self._indirect.discard(name)
+        elif len(self._indirect) < _HOSTS:
+            self._indirect.add(name)
+        self.gpu_direct = not self._indirect
 
     def _read_own_line(self, own: re.Match[str], line: str) -> None:
         host = self.host(own[1])
@@ -110,7 +130,7 @@ class Transport:
     def _add(self, network: str, host: str) -> None:
         if network.lower().startswith("socket"):
             self.sockets = self.sockets or host or "a rank"
-            self.networks.add("Socket")
+            self.networks.add(SOCKET)
         elif len(self.networks) < 3:
             self.networks.add(network)
 
@@ -122,12 +142,6 @@ class Transport:
         ]
 
     @property
-    def gpu_direct(self) -> bool | None:
-        """Whether every host that has a network channel uses GPUDirect."""
-        used = [GDR in host.routes for host in self.hosts.values() if NET in host.routes]
-        return all(used) if used else None
-
-    @property
     def name(self) -> str | None:
         return self.measured(None)
 
@@ -136,10 +150,10 @@ class Transport:
         paths = self.paths
         routes, several = routes_of(paths), (nodes or len(paths)) > 1
         if several and MNNVL in routes:
-            return listing([*(self.networks if NET in routes else ()), "multi-node NVLink"])
+            return listing([*(self.networks if NET in routes else ()), MULTI_NODE_NVLINK])
         if several or NET in routes or not routes:
             return listing(self.networks) or None
-        direct = "NVLink" if MNNVL in routes or on_board(paths[0].gpu) else P2P
+        direct = NVLINK if MNNVL in routes or on_board(paths[0].gpu) else P2P
         return listing(name for route, name in ((P2P, direct), (SHM, SHM)) if route in routes)
 
     def fallback(self, require_rdma: bool) -> Finding | None:

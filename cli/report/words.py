@@ -10,6 +10,7 @@ from nvcre.api.report import Category, Node, Report, Slowdown, Speed
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count, figure, listing
 from nvcre.controller.report import format1
+from nvcre.judge.transport import is_rdma
 
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 COLUMNS = ["CATEGORY", "PASSED", "MEDIAN", "WORST", "FLOOR"]
@@ -32,12 +33,8 @@ def fleet(report: Report) -> str:
     over = FABRICS.get(report.fabric or "", report.fabric)
     if report.verdict and not report.is_format1:
         seen = {name for category in report.categories for name in category.transport or ()}
-        over = over if over and any(map(_is_rdma, seen)) else listing(seen)
+        over = over if over and any(map(is_rdma, seen)) else listing(seen)
     return f"{nodes}, {over}" if over else nodes
-
-
-def _is_rdma(transport: str) -> bool:
-    return not any(word in transport for word in ("Socket", "NVL", "SHM", "P2P", "PCIe"))
 
 
 def length(report: Report) -> str:

@@ -89,13 +89,12 @@ def _results(
     plan, is_format1 = ledger.plan, format1.wrote(status, ledger)
     stored, results = (ledger.assessments, ledger.results) if status.verdict else ({}, [])
     assessments, categories = [], []
-    floors_off = getattr(spec, "speed_floors", None) == "Off"
     for index, reported in enumerate(status.category_statuses or []):
         if is_format1:
             assessments.append(format1.assessment(ledger, index, reported))
         else:
             assessments.append(stored.get(index) or blame.assess(ledger, index))
-        source = Source(ledger, index, spec.options_for(index), assessments[index], floors_off)
+        source = Source(ledger, index, spec.options_for(index), assessments[index])
         category = describe(source, status, logs)
         categories.append(format1.with_doubts(category, source) if is_format1 else category)
     names = labels([category.variant for category in categories])

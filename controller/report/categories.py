@@ -31,7 +31,6 @@ class Source:
     index: int
     options: Options
     assessment: Assessment
-    floors_off: bool = False
 
     @property
     def planned(self) -> PlannedCategory:
@@ -250,7 +249,7 @@ def _criteria(source: Source) -> dict[str, str]:
     found = {f"thresholds.{key}": text for key, text in recipe.expectation.thresholds.items()}
     return found | _texts(
         maxBelowMedianPercent=planned.max_below_median_percent,
-        speedFloors="Off" if source.floors_off and sweeps else None,
+        speedFloors="Off" if options.speed_floors == "Off" and sweeps else None,
         testScale=planned.scale,
         nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
         gpusPerNode=recipe.gpus_per_node,

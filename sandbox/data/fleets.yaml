@@ -5,6 +5,7 @@ oci-gb300:
   architecture: arm64
   instanceType: BM.GPU.GB300.4
   resources: {cpu: "144", memory: 960Gi, nvidia.com/gpu: "4", nvidia.com/mlnxnics: "4"}
+  nicGbps: 800
   nodesPerClique: 16
   switchLabels: [oci.oraclecloud.com/rdma.local_block_id]
   networkResource: nvidia.com/mlnxnics

@@ -89,7 +89,7 @@ class Pod:
         """The arguments and the variables that the tool was started with."""
         text = self.output(**image_env)
         assert text.endswith("\nNVCRE_EXIT 0\n"), text
-        return json.loads(text.splitlines()[0])
+        return json.loads(next(line for line in text.split("\n") if line.startswith("[")))
 
     def result(self, **image_env):
         plan = self.made.expectation.model_copy(update={"nodes": 1})
@@ -155,7 +155,7 @@ def test_a_catalog_path_extends_the_images_own(tmp_path):
 def test_the_exit_code_follows_the_output_on_a_line_of_its_own(tmp_path):
     pod = Pod(tmp_path, recipe(LOOPBACK))
     pod.program(pod.tool, "#!/bin/bash\necho out; printf 'no newline' >&2; exit 7\n")
-    assert pod.output() == "out\nno newline\nNVCRE_EXIT 7\n"
+    assert pod.output().partition("\n")[2] == "out\nno newline\nNVCRE_EXIT 7\n"
 
 
 def test_the_workload_ends_when_the_judge_has_gone(tmp_path):
@@ -163,6 +163,7 @@ def test_the_workload_ends_when_the_judge_has_gone(tmp_path):
     pod.program(pod.tool, "#!/bin/bash\nexec yes\n")
     with pod.start() as process:
         with (tmp_path / "nvcre/run/pipe").open("rb") as pipe:
+            assert pipe.readline().startswith(b"NVCRE_HOST ")
             assert pipe.read(2) == b"y\n"
         process.wait(120)
 

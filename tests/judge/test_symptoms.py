@@ -37,8 +37,8 @@ def test_a_death_is_classed_by_its_cause_at_any_size(line, reason, fault, nodes)
     assert outcome(in_pod("nccl", line, exit_code=1, nodes=nodes)) == ("Failed", reason, fault)
 
 
-@pytest.mark.parametrize(("nodes", "fault"), [(1, "node"), (2, "fabric"), (None, "fabric")])
-def test_a_death_of_unknown_cause_blames_only_a_node_that_ran_alone(nodes, fault):
+@pytest.mark.parametrize(("nodes", "fault"), [(1, "tool"), (2, "fabric"), (None, "fabric")])
+def test_a_death_of_unknown_cause_blames_no_node_by_itself(nodes, fault):
     result = in_pod("nccl", "the last words\n", exit_code=139, nodes=nodes)
 
     assert outcome(result) == ("Failed", "WorkloadFailed", fault)
@@ -73,10 +73,14 @@ def test_trouble_that_the_run_outlived_is_not_the_cause_of_its_death():
 @pytest.mark.parametrize(
     ("text", "code", "reason"),
     [
-        ("burn: ALL OK\n", 0, "Passed"),
-        ("h:1:1 [0] NCCL INFO burn: ALL OK\n", 0, "Passed"),
-        ("burn: ALL OK\n", 2, "WorkloadFailed"),
-        ("burn: ALL OK\n", None, "Interrupted"),
+        ("ALL OK\n", 0, "Passed"),
+        ("  ALL OK \r\n", 0, "Passed"),
+        ("[1,0]<stdout>:ALL OK\n", 0, "Passed"),
+        ("ALL OK\n", 2, "WorkloadFailed"),
+        ("ALL OK\n", None, "Interrupted"),
+        ("NOT ALL OK\n", 0, "PassLineMissing"),
+        ("ALL OKAY\n", 0, "PassLineMissing"),
+        ("+ echo 'ALL OK'\n", 0, "PassLineMissing"),
         ("burn: ALL\nOK\n", 0, "PassLineMissing"),
     ],
 )

@@ -47,12 +47,14 @@ def train(fault=None, checkpoint=0, earlier=()):
     return pods[0][0], combine([result for _, result in pods], TRAINING, earlier)
 
 
-@pytest.mark.parametrize("test", ["all_reduce", "all_gather", "alltoall"])
-def test_a_healthy_collective_passes_over_rdma(test):
+@pytest.mark.parametrize(
+    ("test", "speed"), [("all_reduce", 350), ("all_gather", 350), ("alltoall", 153)]
+)
+def test_a_healthy_collective_passes_over_rdma(test, speed):
     _, result = collective(test)
 
     assert (result.verdict, result.transport) == ("Passed", "IB")
-    assert result.metrics["busBandwidthGBps"] == pytest.approx(380, rel=0.04)
+    assert result.metrics["busBandwidthGBps"] == pytest.approx(speed, rel=0.04)
 
 
 @pytest.mark.parametrize("second", [{"rdma": False}, {"fault": "tcp"}])
