@@ -264,7 +264,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"nccl","thresholds":{"busBandwidthGBps":"value >= 300"},"ranksPerNode":4,"requireRdma":true,"maxBytes":17179869184}'
+      - '{"tool":"nccl","thresholds":{"busBandwidthGBps":"value >= 300"},"speedFloors":true,"waivers":{},"collective":"all-reduce","shares":{"all-reduce":{"domain":0.6,"network":0.65}},"gpuLinks":{"gb300":{"link":900.0,"mesh":false,"hostLink":225.0,"perNode":4}},"nics":4,"ranksPerNode":4,"requireRdma":true,"requireNvlink":false,"requireChannels":true,"multiNodeNvlink":true,"loopback":false,"withoutGpuDirect":false,"maxBytes":17179869184}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --pipe

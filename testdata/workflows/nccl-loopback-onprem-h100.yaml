@@ -57,7 +57,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"nccl","thresholds":{},"ranksPerNode":8,"requireRdma":true,"maxBytes":17179869184}'
+      - '{"tool":"nccl","thresholds":{},"speedFloors":true,"waivers":{},"collective":"all-reduce","shares":{"all-reduce":{"domain":0.6,"network":0.65}},"gpuLinks":{"h100":{"link":450.0,"mesh":false,"hostLink":63.0,"perNode":8}},"ranksPerNode":8,"requireRdma":true,"requireNvlink":false,"requireChannels":true,"multiNodeNvlink":false,"loopback":true,"withoutGpuDirect":false,"maxBytes":17179869184}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --pipe
