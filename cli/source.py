@@ -225,7 +225,7 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
     loopbacks: list[tuple[Object, Sequence[str]]] = []
     for category in spec["categories"]:
         entry = _entry(category, catalog)
-        measured = measured_by(entry.tool) if entry else keys
+        measured: Sequence[str] = measured_by(entry.tool) if entry else keys
         called = ("", category["variant"], f"{category['domain']}/{category['variant']}")
         if key in measured and scope in called:
             through_one_nic = entry and entry.needs_network and entry.launch == "pod"
