@@ -30,6 +30,8 @@ class Node(NodeResult):
     product: str | None = None
     """Its GPUs, as its label names them."""
     driver: str | None = None
+    versions: dict[str, str] | None = None
+    """As the output of its tests gave them."""
     topology: dict[str, str] = {}
     """Its values of the labels that name switches and racks."""
     run: str | None = None

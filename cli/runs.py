@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+import click
 from pydantic import ValidationError
 
 from nvcre.api import kinds, names
@@ -10,7 +11,8 @@ from nvcre.api.base import Object
 from nvcre.api.errors import Conflict, Invalid, NotFound
 from nvcre.api.report import Report
 from nvcre.api.text import nearest
-from nvcre.cli.common import ClusterError, InputError
+from nvcre.cli.common import ClusterError, InputError, checked
+from nvcre.cli.report import saved
 from nvcre.cli.terminal import one_line
 
 if TYPE_CHECKING:
@@ -66,6 +68,18 @@ async def read_report(client: "Client", certification: Object) -> Report:
             f"the records of {owner.name} cannot be read at {one_line(where)}; "
             "if a later release wrote them, upgrade nvcre"
         ) from None
+
+
+def is_file(name: str) -> bool:
+    return name == "-" or "/" in name or name.lower().endswith(".json")
+
+
+def read_file(name: str) -> list[Report]:
+    try:
+        with click.open_file(name, "rb") as file:
+            return checked(saved.read, file.read(), name)
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}") from None
 
 
 async def _require_crd(client: "Client") -> None:

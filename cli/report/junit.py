@@ -11,7 +11,7 @@ from nvcre.api.text import hostlist
 from nvcre.cli.report import words
 from nvcre.cli.terminal import plain
 
-_BULK = {"group_bandwidth", "diagnose", "speed", "cliques"}
+_BULK = {"group_bandwidth", "diagnose", "speed", "cliques", "passed_groups", "basis"}
 
 
 def render(reports: Sequence[Report]) -> bytes:
@@ -45,19 +45,30 @@ def _suite(root: Element, report: Report) -> None:
         if value:
             _add(properties, "property", name=name, value=value)
 
+    unpassed = report.verdict != Verdict.PASSED
     for category in report.categories:
         classname, time = f"{report.name}.{category.domain}", f"{category.runtime_seconds or 0:.3f}"
         case = _add(suite, "testcase", name=category.label, classname=classname, time=time)
-        if report.exit_code and (trouble := _trouble(category, report)):
+        if unpassed and (trouble := _trouble(category, report)):
             details = category.model_dump(mode="json", exclude_none=True, exclude=_BULK)
             _add(case, trouble[0], json.dumps(details, indent=2), message=trouble[1])
 
     needed = "failure" if report.result == "FAILED" else "error"
-    if not report.categories or (report.exit_code and suite.find(f"*/{needed}") is None):
+    if not report.categories or (unpassed and suite.find(f"*/{needed}") is None):
         case = _add(suite, "testcase", name="certification", classname=report.name, time="0.000")
-        if report.exit_code:
-            why = report.message or words.answer(report)
+        if unpassed:
+            warnings = report.sign_off.warnings if report.sign_off else []
+            why = report.message or " ".join(warnings) or words.answer(report)
             _add(case, needed, "\n".join(words.explanations(report)), message=why)
+    if report.baseline and report.baseline.max_slowdown is not None:
+        case = _add(suite, "testcase", name="baseline", classname=report.name, time="0.000")
+        if regression := words.regression(report.baseline):
+            lines = (
+                f"{hostlist(each.nodes) or 'The median'}: {words.slowdown(each)}"
+                for each in report.baseline.regressions
+            )
+            kind = "error" if report.baseline.is_void else "failure"
+            _add(case, kind, "\n".join(lines), message=regression)
     _count(suite)
 
 

@@ -21,6 +21,12 @@ output_options = options(
     click.option(
         "--baseline", type=click.File("rb"), help="A saved report to compare speeds with."
     ),
+    click.option(
+        "--max-slowdown",
+        type=click.FloatRange(0, 100, max_open=True),
+        metavar="PERCENT",
+        help="Fail if a test or a node lost more speed than this since --baseline.",
+    ),
     click.option("--results-file", type=_FILE, help="Write the report as JSON."),
     click.option("--junit-file", type=_FILE, help="Write it as JUnit XML."),
     click.option("--html", type=_FILE, help="Write it as one self-contained page."),
@@ -37,6 +43,7 @@ class Output:
     junit_file: Path | None
     html: Path | None
     bundle: Path | None
+    max_slowdown: float | None = None
 
     def __post_init__(self) -> None:
         """A run takes hours, so whatever would keep its report from being written is told now."""
@@ -47,6 +54,8 @@ class Output:
             seen[real] = flag
             if path != _STDOUT and not (path.exists() or os.access(path.parent, os.W_OK | os.X_OK)):
                 raise InputError(f"{flag} {path}: {path.parent} is not a folder that you can write")
+        if self.max_slowdown is not None and not (self.baseline and self.max_slowdown >= 0):
+            raise InputError("--max-slowdown needs a number of percent, and --baseline")
         self._old: list[Report] = []
         if self.baseline:
             source = getattr(self.baseline, "name", "<stdin>")
@@ -77,7 +86,7 @@ class Output:
         from nvcre.controller.report import baseline
 
         for old in self._old:
-            reports = [baseline.compare(report, old) for report in reports]
+            reports = [baseline.compare(report, old, self.max_slowdown) for report in reports]
         forms: dict[str, Callable[[Sequence[Report]], str | bytes]] = {
             "--results-file": saved.render,
             "--junit-file": junit.render,

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from nvcre.api.report import Baseline, Category, Node, Report
+from nvcre.api.report import Baseline, Category, Node, Report, SignOff
 from nvcre.api.status import NodeState
 from nvcre.api.text import count, hostlist
-from nvcre.cli.report import charts, words
+from nvcre.cli.report import charts, sign_off, words
 from nvcre.cli.report.markup import Child, table, tag
 
 _SIGNS = {
@@ -53,6 +53,8 @@ def _parts(report: Report) -> Iterator[Child]:
         yield table([title.title() for title in head], rows)
     for line in report.notes:
         yield tag("p", line, class_="note")
+    if report.sign_off:
+        yield from _sign_off(report, report.sign_off)
     if report.baseline:
         yield from _baseline(report.baseline)
     for category in report.categories:
@@ -62,13 +64,14 @@ def _parts(report: Report) -> Iterator[Child]:
 
 def _header(report: Report) -> Element:
     answer = words.answer(report)
+    kind = "failed" if report.baseline and report.baseline.regressions else answer.lower()
     end = report.completion_time or report.report_time
     when = f"{words.utc(report.start_time)} to {words.utc(end)}"
     facts = filter(None, [words.fleet(report), report.platform, words.length(report), when])
     counts = [tag("li", _sign(state), text) for state, text in words.counts(report).items()]
     return tag(
         "header",
-        tag("h1", report.name, " ", tag("span", answer, class_=f"verdict {answer.lower()}")),
+        tag("h1", report.name, " ", tag("span", answer, class_=f"verdict {kind}")),
         tag("p", " · ".join(facts)),
         tag("ul", *counts, class_="counts") if report.nodes else None,
     )
@@ -132,11 +135,25 @@ def _cell(node: Node, named: bool) -> Element:
     return tag("span", text, class_=kind, title=about, role="img", aria_label=about)
 
 
+def _sign_off(report: Report, record: SignOff) -> Iterator[Element]:
+    yield tag("h2", "What it rests on")
+    yield from (tag("p", line, class_="why") for line in record.warnings)
+    yield tag("ul", *(tag("li", sign_off.run(each)) for each in record.runs))
+    yield tag("p", " ".join(sign_off.checks(record)))
+    head, *rows = sign_off.basis_rows(report)
+    yield table([title.capitalize() for title in head], rows)
+    if cleared := sign_off.cleared(record):
+        found: list[list[Child]] = [[_names(nodes), said] for nodes, said in cleared]
+        yield table(["Nodes", "Found earlier, and cleared"], found)
+
+
 def _baseline(baseline: Baseline) -> Iterator[Element]:
     yield tag("h2", f"Compared with {baseline.name}")
     rows = [[hostlist(c.nodes) or "The median", words.slowdown(c)] for c in baseline.slower]
     nothing = f"Nothing got slower, in {count(baseline.compared, 'test')} with a speed."
     yield table(["Nodes", "Change"], rows) if rows else tag("p", nothing)
+    if regression := words.regression(baseline):
+        yield tag("p", regression, class_="why")
     for difference in baseline.differences:
         yield tag("p", f"Not the same: {difference}", class_="note")
 
@@ -158,7 +175,7 @@ def _category(category: Category) -> Iterator[Element]:
 def _records(report: Report) -> Iterator[Element]:
     yield tag("h2", "Records")
     if report.nodes:
-        head = ["Node", "Result", "Run", "Rack", "Provider ID", "Driver"]
+        head = ["Node", "Result", "Run", "Rack", "Provider ID", "System UUID", "Driver"]
         rows = (
             [
                 n.name,
@@ -166,6 +183,7 @@ def _records(report: Report) -> Iterator[Element]:
                 n.run or report.name,
                 n.topology.get(report.rack_key or ""),
                 n.provider_id,
+                n.system_uuid,
                 n.driver,
             ]
             for n in report.nodes

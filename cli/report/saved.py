@@ -9,6 +9,7 @@ from nvcre.api.base import Object
 from nvcre.api.certification import Certification
 from nvcre.api.documents import DocumentError, explain
 from nvcre.api.report import Report
+from nvcre.controller.report.consistency import contradictions
 
 _REMEDY = "give a file that `nvcre report --results-file` wrote"
 
@@ -56,7 +57,9 @@ def _report(item: object, source: str) -> Report:
         report = Report.model_validate(item)
     except ValidationError as error:
         raise DocumentError(f"{source}: {explain(Report, error.errors()[0])}; {_REMEDY}") from None
-    if report.nodes and not report.merged_from and not _has_manifest(report):
+    if found := next(contradictions(report), None):
+        raise DocumentError(f"{source} contradicts itself: {found}; {_REMEDY}")
+    if report.nodes and (report.sign_off or not report.merged_from) and not _has_manifest(report):
         raise DocumentError(f"{source}: its manifest does not match its categories; {_REMEDY}")
     return report
 

@@ -1,16 +1,15 @@
 """The report for a terminal: the answer first, and a screen at most unless all is asked for."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import click
 
 from nvcre.api.reasons import SLOW
-from nvcre.api.report import Baseline, Node, Report
+from nvcre.api.report import Baseline, Node, Report, SignOff
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count, hostlist
-from nvcre.cli.report import words
+from nvcre.cli.report import sign_off, words
 from nvcre.cli.terminal import one_line, paint, section, table
 from nvcre.controller.report import format1
 from nvcre.controller.report.baseline import NOTICEABLE
@@ -24,19 +23,19 @@ Entry = tuple[Sequence[str], str]
 
 def render(report: Report, source: str = "", everything: bool = False) -> str:
     """`source` is how a command line names this report, for the closing advice."""
-    answer = paint(words.answer(report), _COLOURS.get(report.verdict or Verdict.INCOMPLETE))
+    slower = report.baseline and report.baseline.regressions
+    colour = "red" if slower else _COLOURS.get(report.verdict or Verdict.INCOMPLETE)
+    answer = paint(words.answer(report), colour)
     length = "" if report.merged_from else words.length(report)
-    head = [
-        "  ".join(
-            filter(None, [one_line(report.name), answer, one_line(words.fleet(report)), length])
-        )
-    ]
+    facts = [one_line(words.fleet(report)), length, words.dated(report)]
+    head = ["  ".join(filter(None, [one_line(report.name), answer, *facts]))]
     if report.nodes:
         head.append(" | ".join(words.counts(report).values()))
     blocks = [
         head,
         table(words.table_rows(report)) if report.categories else [],
         _findings(report, everything),
+        *(_rests_on(report, report.sign_off, everything) if report.sign_off else ()),
         _baseline(report.baseline, everything) if report.baseline else [],
         _advice(report, one_line(source)) if source else [],
     ]
@@ -63,16 +62,15 @@ def _findings(report: Report, everything: bool) -> list[str]:
         faults[room:] = [f"and {len(faults) - room} more; --all lists them"]
     title = "WHY" if report.verdict else "NOW"
     return [
-        *section(
-            title, words.explanations(report), None, None if everything or not report.nodes else 6
-        ),
+        *section(title, words.explanations(report)),
         *nodes("FAILED", NodeState.FAILED, "red", 5),
-        *section("FABRIC", faults, "red", room),
+        *section("FABRIC", faults, "red"),
         *nodes("SUSPECT", NodeState.SUSPECT, "yellow", 2),
         *nodes("UNTESTED", NodeState.UNTESTED, "yellow", 2),
         *nodes("SLOW", NodeState.PASSED, "yellow", 1),
         *_section("PASSED", _sign_off(report), "green", None),
         *section("NOTE", report.notes),
+        *section("WARNING", report.sign_off.warnings if report.sign_off else (), "yellow"),
     ]
 
 
@@ -94,6 +92,19 @@ def _sign_off(report: Report) -> list[Entry]:
     return [(names, run) for run, names in by_run.items()]
 
 
+def _rests_on(report: Report, record: SignOff, everything: bool) -> list[list[str]]:
+    cleared = sign_off.cleared(record)
+    rows = [row if everything else row[:-1] for row in sign_off.basis_rows(report, not everything)]
+    return [
+        table(rows) if rows[1:] else [],
+        [
+            *_section("CLEARED", cleared, "green", None if everything else 5),
+            *section("RUNS", map(sign_off.run, record.runs)),
+            *section("CHECKED", sign_off.checks(record)),
+        ],
+    ]
+
+
 def _section(title: str, entries: Sequence[Entry], colour: str, room: int | None) -> list[str]:
     """At most `room` entries in full, and one that names the nodes of the rest."""
     shown = entries[:room] if room and len(entries) > room + 1 else entries
@@ -105,7 +116,7 @@ def _section(title: str, entries: Sequence[Entry], colour: str, room: int | None
     ]
     if rest := {name for nodes, _ in entries[len(shown) :] for name in nodes}:
         lines.append(f"also {hostlist(rest, 50)}; --all says why")
-    return section(title, lines, colour, room and (2 if len(entries) <= 3 else 1))
+    return section(title, lines, colour)
 
 
 def _baseline(baseline: Baseline, everything: bool) -> list[str]:
@@ -118,6 +129,7 @@ def _baseline(baseline: Baseline, everything: bool) -> list[str]:
         *section("BASELINE", [compared]),
         *section("SLOWER", medians, "yellow"),
         *_section("" if medians else "SLOWER", entries, "yellow", None if everything else 4),
+        *section("LIMIT", filter(None, [words.regression(baseline)]), "red"),
         *section("WARNING", _first(baseline.differences, everything), "yellow"),
     ]
 
@@ -132,9 +144,6 @@ def _advice(report: Report, source: str) -> list[str]:
     if report.verdict is None:
         return [f"Follow:   nvcre report {source} --watch"]
     advice = [f"Evidence: nvcre report {source} --bundle evidence.tgz"] if report.nodes else []
-    if not report.merged_from and any(category.problems for category in report.categories):
-        # A rerun needs the cluster, so it takes the name even where the report came from a file.
-        live = source.split()[0] == report.name
-        named = source if live else one_line(shlex.join([report.name, "-n", report.namespace]))
-        advice.append(f"Retest:   nvcre rerun {named}")
+    if any(category.problems for category in report.categories):
+        advice.append(f"Retest:   nvcre rerun {source.replace(' --merge', '')}")
     return advice

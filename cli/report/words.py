@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from nvcre.api.quantities import format_duration
 from nvcre.api.reasons import ExclusionReason, NodeReason
-from nvcre.api.report import Category, Node, Report, Slowdown, Speed
+from nvcre.api.report import Baseline, Category, Node, Report, Slowdown, Speed
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count, figure, listing
 from nvcre.controller.report import format1
@@ -18,7 +18,8 @@ _WAITING = (ExclusionReason.NOT_RUN, NodeReason.UNFINISHED)
 
 
 def answer(report: Report) -> str:
-    return (report.verdict or "Running").upper()
+    slower = report.baseline and report.baseline.regressions
+    return (report.verdict or "Running").upper() + (", BUT SLOWER" if slower else "")
 
 
 def utc(moment: datetime | None) -> str:
@@ -58,6 +59,25 @@ def table_rows(report: Report) -> list[list[str]]:
         if pairs := category.network_speed:
             rows.append(["- in pairs", "", *_figures(pairs, "none"), *_basis(pairs)])
     return [row[: len(rows[0])] for row in rows]
+
+
+def dated(report: Report) -> str:
+    """Format 1 gave no date, and a merged report gives one for each run."""
+    return "" if report.is_format1 or report.merged_from else minute(report.start_time)
+
+
+def minute(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def regression(baseline: Baseline) -> str | None:
+    """Why --max-slowdown is not met."""
+    if baseline.is_void:
+        return f"No speed can be compared with {baseline.name}, so --max-slowdown is not met."
+    if not baseline.regressions:
+        return None
+    tests = listing({each.category for each in baseline.regressions}, 3)
+    return f"More than {baseline.max_slowdown:g}% slower than {baseline.name}: {tests}."
 
 
 def category_row(category: Category, report: Report) -> list[str]:
@@ -112,7 +132,9 @@ def explanations(report: Report) -> Iterator[str]:
     message = "" if refusals or report.verdict == Verdict.PASSED else report.message
     accused = report.verdict and (report.counts.failed or report.counts.suspect)
     common = report.verdict and any(category.common_cause for category in report.categories)
-    if accused or common or (report.result == "INCOMPLETE" and report.counts.untested):
+    if report.verdict == Verdict.PASSED:
+        message = report.notice or ""
+    elif accused or common or (report.result == "INCOMPLETE" and report.counts.untested):
         message = message and (format1.notice(report) if report.is_format1 else report.notice or "")
     if message.strip():
         yield message.strip()

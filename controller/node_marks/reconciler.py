@@ -22,6 +22,7 @@ from nvcre.controller.model.records import Plan
 from nvcre.controller.node_marks import rules
 from nvcre.controller.node_marks.rules import Mark
 from nvcre.controller.node_marks.store import MarkStore
+from nvcre.controller.report.evidence import Proceedings
 from nvcre.controller.settings import Clock, utc_now
 from nvcre.controller.tasks import in_bulk
 
@@ -68,6 +69,7 @@ class Marks:
         certification_name: str,
         plan: Plan,
         results: Sequence[tuple[str, Sequence[NodeResult]]],
+        proceedings: Proceedings | None = None,
     ) -> str | None:
         """Mark the nodes of a finished run, once. Says so if the limit held taints back.
 
@@ -79,7 +81,8 @@ class Marks:
             await self._settle()
             marks, now = await self._store.read(), self._clock()
             nodes = list(self._nodes.items.values())
-            new = rules.after_run(marks, certification_uid, certification_name, plan, results, now)
+            run = certification_uid, certification_name, plan, results
+            new = rules.after_run(marks, *run, now, proceedings)
             gone = dict.fromkeys(rules.expired(marks, {node.name for node in nodes}, now))
             self._wake.set()
             await self._store.write(gone | rules.within_limit(new, marks, nodes, self._limit))

@@ -9,9 +9,11 @@ from pydantic import AwareDatetime
 from nvcre.api import names
 from nvcre.api.base import Object, Stored
 from nvcre.api.status import NodeResult, NodeState
-from nvcre.api.text import clip, count, listing
+from nvcre.api.text import count, listing
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import Plan, PlannedNode
+from nvcre.controller.node_marks.findings import Evidence, Owed, Tested
+from nvcre.controller.report.evidence import Proceedings
 from nvcre.controller.results import blame
 
 RESULT = f"{names.GROUP}/result"
@@ -34,8 +36,14 @@ class Mark(Stored):
     certifications: list[str] = []
     """The UIDs of the last few that are counted in, the latest last."""
     failed: dict[str, str] = {}
-    """By category, why. Each stays until the node passes that category."""
+    """By category, why. Each stays until a pass covers it."""
     suspect: dict[str, str] = {}
+    owed: list[Owed] = []
+    """What would clear each of those. One that has no entry goes with any pass."""
+    member_of: list[str] = []
+    """The failed groups that it was in, as `Owed.group` names them."""
+    doubt: str = ""
+    """Why its last pass left a warning standing."""
     complete: bool = False
     """It passed every category of its last test."""
     label: bool = True
@@ -69,23 +77,36 @@ def after_run(
     plan: Plan,
     results: Sequence[tuple[str, Sequence[NodeResult]]],
     now: datetime,
+    proceedings: Proceedings | None = None,
 ) -> dict[str, Mark]:
-    """The marks that a Certification changes. A new failure is `held` until `within_limit`."""
+    """The marks that a Certification changes. A new failure is `held` until `within_limit`.
+
+    `proceedings` has its criteria and groups. Without it, only names are compared.
+    """
     tests = defaultdict(list)
-    for category, nodes in results:
+    for position, (category, nodes) in enumerate(results):
         for result in nodes:
             if result.result != NodeState.UNTESTED or result.reason in blame.WITHHELD:
-                tests[result.name].append((category, result))
+                tests[result.name].append(Tested(position, category, result))
+    members = defaultdict(list)
+    for member, mark in marks.items():
+        for group in mark.member_of:
+            members[group].append(member)
+    evidence = Evidence(name, plan, proceedings, members)
+    in_use = {each.group for mark in marks.values() for each in mark.owed}
     changed = {}
     for node in plan.nodes:
         old = marks.get(node.name)
         if node.name in tests and not (old and uid in old.certifications):
-            new = _tested(old, node, tests[node.name], name, now.replace(microsecond=0))
-            passes = sum(result.result == NodeState.PASSED for _, result in tests[node.name])
+            new = _tested(old, node, tests[node.name], evidence, now.replace(microsecond=0))
+            passes = sum(each.result.result == NodeState.PASSED for each in tests[node.name])
             changed[node.name] = new.but(
                 certifications=[*new.certifications[-2:], uid],
                 complete=passes >= len(plan.categories),
             )
+    for member, mark in changed.items():
+        kept = [group for group in mark.member_of if group in in_use]
+        changed[member] = mark.but(member_of=sorted({*kept, *evidence.joined[member]}))
     return changed
 
 
@@ -164,6 +185,7 @@ def patch(mark: Mark, node: Node) -> Object:
     if mark.label:
         labels[RESULT] = mark.result if fits else None
     why = "; ".join(f"{key}: {text}" for key, text in (mark.failed or mark.suspect).items())
+    why = "; ".join(filter(None, [why, why and mark.doubt]))
     annotations = {RECEIPT: receipt(mark, node) if fits else None, WHY: why or None}
     change: Object = {"metadata": {"labels": labels, "annotations": annotations}}
     others = [taint for taint in node.taints if taint["key"] != names.FAILED_TAINT]
@@ -190,23 +212,14 @@ def _fits(mark: Mark, node: Node) -> bool:
 
 
 def _tested(
-    old: Mark | None,
-    node: PlannedNode,
-    tests: Sequence[tuple[str, NodeResult]],
-    certification: str,
-    now: datetime,
+    old: Mark | None, node: PlannedNode, tests: Sequence[Tested], evidence: Evidence, now: datetime
 ) -> Mark:
-    def found(state: NodeState) -> dict[str, str]:
-        return {
-            category: f"{clip(result.message or result.reason, 200)} (in {certification})"
-            for category, result in tests
-            if result.result == state
-        }
-
     old = old or Mark(tested_at=now - timedelta(seconds=1), tested_uid="")
-    failed, suspect = found(NodeState.FAILED), found(NodeState.SUSPECT)
-    unpassed = {category for category, result in tests if result.result != NodeState.PASSED}
-    passed = found(NodeState.PASSED).keys() - unpassed
+    before = {NodeState.FAILED: old.failed, NodeState.SUSPECT: old.suspect}
+    standing, doubt = evidence.standing(node, tests, before, old.owed)
+    found = evidence.found(tests)
+    failed, suspect = (_why(found, state) for state in before)
+    owed = list({each.key: each for each in [*found, *standing]}.values())
     new = Mark(
         # The stamp tells one test's marks from the next, so it must differ.
         tested_at=max(now, old.tested_at + timedelta(seconds=1)),
@@ -214,8 +227,11 @@ def _tested(
         system_uuid=node.system_uuid,
         provider_id=node.provider_id,
         certifications=old.certifications,
-        failed={key: why for key, why in old.failed.items() if key not in passed} | failed,
-        suspect={key: why for key, why in old.suspect.items() if key not in passed} | suspect,
+        failed=_why(standing, NodeState.FAILED) | failed,
+        suspect=_why(standing, NodeState.SUSPECT) | suspect,
+        owed=owed,
+        member_of=old.member_of,
+        doubt=doubt,
     )
     if failed:
         return new.but(taint=old.taint, held=not old.taint)
@@ -223,3 +239,7 @@ def _tested(
         # An old warning stands as it is. Placing it anew could undo an operator's removal.
         return new.but(label=old.label, taint=old.taint, placed_on=old.placed_on)
     return new
+
+
+def _why(owed: Sequence[Owed], state: NodeState) -> dict[str, str]:
+    return {each.demand.category: each.why for each in owed if each.state == state}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from math import inf
 from statistics import median
 
 from nvcre.api.metrics import metric_of
@@ -10,9 +11,11 @@ from nvcre.api.text import listing
 
 NOTICEABLE = 5
 """Percent. Less than this is taken for noise."""
+_ROUNDING = 0.05
 
 
-def compare(report: Report, old: Report) -> Report:
+def compare(report: Report, old: Report, max_slowdown: float | None = None) -> Report:
+    """A loss of more than `max_slowdown` percent is always listed, and sets the exit status."""
     earlier = {category.label: category for category in old.categories}
     differences: dict[str, list[str]] = defaultdict(list)
     slower: list[Slowdown] = []
@@ -25,13 +28,14 @@ def compare(report: Report, old: Report) -> Report:
             differences["the baseline has no speed"].append(category.label)
             continue
         compared += 1
-        slower += _slowdowns(report, category, category.speed, old, before.speed)
+        slower += _slowdowns(report, category, category.speed, old, before.speed, max_slowdown)
         for change in _changes(_setup(before), _setup(category)):
             differences[change].append(category.label)
 
     baseline = Baseline(
         name=old.name,
         compared=compared,
+        max_slowdown=max_slowdown,
         slower=sorted(slower, key=lambda change: (bool(change.nodes), -change.percent)),
         differences=[
             *_changes(_cluster(old), _cluster(report)),
@@ -42,7 +46,7 @@ def compare(report: Report, old: Report) -> Report:
 
 
 def _slowdowns(
-    report: Report, category: Category, speed: Speed, old: Report, before: Speed
+    report: Report, category: Category, speed: Speed, old: Report, before: Speed, most: float | None
 ) -> Iterator[Slowdown]:
     """The median, and the nodes that lost more than it did."""
     loss = metric_of(speed.metric).loss
@@ -53,10 +57,13 @@ def _slowdowns(
         return Slowdown(category=category.label, nodes=nodes, unit=speed.unit, **figures)
 
     overall = loss(before.median, speed.median)
-    if overall >= NOTICEABLE:
+    most = inf if most is None else most
+    if overall >= NOTICEABLE or overall > most:
         yield slowdown([], before.median, speed.median)
     was, now = (speeds(each, category.name, speed.metric) for each in (old, report))
     limit = NOTICEABLE + (overall if overall >= NOTICEABLE else 0)
+    if round(overall, 1) <= most:
+        limit = min(limit, most + _ROUNDING)
     alike = defaultdict(list)
     for name in sorted(was.keys() & now.keys()):
         if loss(was[name], now[name]) >= limit:

@@ -9,11 +9,12 @@ from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import CHECKS, ConditionType, is_finished
 from nvcre.api.report import Category, FailedNode, Node, Report
-from nvcre.api.status import CertificationStatus, FabricFault, NodeState, Verdict
+from nvcre.api.status import CategoryStatus, CertificationStatus, FabricFault, NodeState, Verdict
 from nvcre.api.text import listing
 from nvcre.controller.model.records import Ledger, Plan
 from nvcre.controller.report import format1, privacy
 from nvcre.controller.report.categories import Source, describe
+from nvcre.controller.report.evidence import Proceedings
 from nvcre.controller.results import blame
 from nvcre.controller.rounds import fitness
 
@@ -94,11 +95,12 @@ def _results(
             assessments.append(format1.assessment(ledger, index, reported))
         else:
             assessments.append(stored.get(index) or blame.assess(ledger, index))
-        source = Source(ledger, index, spec.options_for(index), assessments[index])
+        source = Source(ledger, index, spec.options_for(index), assessments[index], is_format1)
         category = describe(source, status, logs)
         categories.append(format1.with_doubts(category, source) if is_format1 else category)
     names = labels([category.variant for category in categories])
     categories = [c.model_copy(update={"label": n}) for c, n in zip(categories, names, strict=True)]
+    versions = {} if is_format1 else _versions(ledger)
     nodes = [
         Node(
             **dict(result),
@@ -106,6 +108,7 @@ def _results(
             system_uuid=planned.system_uuid or None,
             product=planned.product or None,
             driver=planned.driver or None,
+            versions=versions.get(planned.name) or None,
             topology=planned.topology,
         )
         for planned, result in zip(plan.nodes, results or blame.overall(assessments), strict=True)
@@ -124,7 +127,30 @@ def _results(
         "rack_key": _rack_key(plan, list(faults.values())),
         "categories": categories,
         "notes": plan.statements + notes(categories, status.verdict),
+        "statements": plan.statements or None,
     }
+
+
+def proceedings(
+    spec: CertificationSpec, statuses: list[CategoryStatus], ledger: Ledger
+) -> Proceedings:
+    """Of a run whose assessments are stored, and that is about to get its verdict."""
+    status = CertificationStatus(category_statuses=statuses)
+    assessed = sorted(ledger.assessments.items())
+    sources = (Source(ledger, index, spec.options_for(index), each) for index, each in assessed)
+    faults = {(f.key, f.value): f for _, each in reversed(assessed) for f in each.fabric_faults}
+    return Proceedings([describe(source, status, {}) for source in sources], list(faults.values()))
+
+
+def _versions(ledger: Ledger) -> dict[str, dict[str, str]]:
+    """By node. The output of a group names the driver of one host at most."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for group in (group for batch in ledger.batches.values() for group in batch.groups):
+        told = group.result.versions if group.result else {}
+        shared = {key: told[key] for key in told if key != "driver" or not group.nodes[1:]}
+        for name in group.nodes:
+            found[name].update(shared)
+    return found
 
 
 def notes(categories: Sequence[Category], verdict: Verdict | None) -> list[str]:

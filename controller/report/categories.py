@@ -1,6 +1,5 @@
 """One category's part of the report."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,21 +7,21 @@ from functools import cached_property
 from statistics import median
 
 from nvcre.api.base import Object
-from nvcre.api.metrics import headline
+from nvcre.api.metrics import METRICS, headline
 from nvcre.api.options import Options
 from nvcre.api.reasons import CategoryReason, NodeReason
-from nvcre.api.report import Category, FailedGroup, FailureLog, Problem, Speed
-from nvcre.api.result import Outcome
+from nvcre.api.report import Category, FailedGroup, FailureLog, Limit, PassedGroup, Problem, Speed
+from nvcre.api.result import Outcome, Result
 from nvcre.api.status import CertificationStatus, NodeResult, NodeState
 from nvcre.controller.model.records import Batch, Ledger, PlannedCategory
 from nvcre.controller.report import privacy
 from nvcre.controller.report.compatible import Ran, display_keys
-from nvcre.controller.results import blame
+from nvcre.controller.results import blame, coverage
 from nvcre.controller.results.blame import Assessment
+from nvcre.controller.results.criteria import lower_bound
 from nvcre.controller.rounds import groups
 
 _HINT = "To find out which nodes of a failed group are at fault, set diagnoseOnFailure: true."
-_FLOOR = re.compile(r"\s*value\s*>=?\s*([0-9]{1,20}(?:\.[0-9]+)?)\s*")
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Source:
     index: int
     options: Options
     assessment: Assessment
+    is_format1: bool = False
 
     @property
     def planned(self) -> PlannedCategory:
@@ -69,7 +69,39 @@ def describe(source: Source, status: CertificationStatus, logs: Mapping[str, str
         **_software(source),
         **display_keys(source.ledger, source.index, source.options, source.assessment, source.ran),
         failed_groups=failed or None,
+        **({} if source.is_format1 else _passes(source)),
     )
+
+
+def _passes(source: Source) -> Object:
+    """What a later run is compared with, to tell whether it covers this one's findings."""
+    passed = [
+        PassedGroup(
+            nodes=each.group.nodes,
+            probe=each.batch.probe,
+            metrics={key: value for key, value in each.result.metrics.items() if key in METRICS},
+            transport=each.result.transport,
+            floor=_floor_of(each.result),
+        )
+        for each in source.ran
+        if each.passed and (each.group.nodes[1:] or headline(each.result.metrics))
+    ]
+    ends = [batch.closed_at for batch in source.batches if batch.closed_at]
+    ended = max(ends).replace(microsecond=0) if ends else None
+    return {"passed_groups": passed, "completion_time": ended}
+
+
+def _floor_of(result: Result) -> Limit | None:
+    floor = result.floor
+    return floor and Limit(kind=coverage.FLOOR, metric=floor.metric, value=floor.value)
+
+
+def _held_to(ran: Ran, planned: PlannedCategory) -> Object:
+    limits = [floor] if (floor := _floor_of(ran.result)) else []
+    if ran.shortfall and (metric := headline(ran.result.metrics)):
+        gate = planned.max_below_median_percent or planned.rules.far
+        limits.append(coverage.limit_below(metric.key, ran.shortfall.median, gate, ran.batch.probe))
+    return {"probe": ran.batch.probe, "transport": ran.result.transport, "limits": limits}
 
 
 def _progress(source: Source, status: CertificationStatus) -> Object:
@@ -173,6 +205,7 @@ def _failure(ran: Ran, source: Source, logs: Mapping[str, str]) -> FailedGroup:
         failure_log=FailureLog(node_name=group.nodes[0], reason=result.reason, tail=tail)
         if tail
         else None,
+        **({} if source.is_format1 else _held_to(ran, source.planned)),
     )
 
 
@@ -231,8 +264,8 @@ def _floor(source: Source, key: str, ran: Sequence[Ran]) -> Object:
     if floor := slowest.result.floor:
         return {"floor": floor.value, "ceiling": floor.ceiling, "basis": floor.basis}
     held_to_none = slowest.batch.probe and source.planned.rules.version >= 2
-    plain = _FLOOR.fullmatch(source.planned.recipe.expectation.thresholds.get(key, ""))
-    return {"floor": float(plain[1])} if plain and not held_to_none else {}
+    plain = lower_bound(source.planned.recipe.expectation.thresholds.get(key, ""))
+    return {} if held_to_none else {"floor": plain}
 
 
 def _median_curve(ran: Sequence[Ran]) -> list[tuple[int, float]]:
@@ -254,6 +287,7 @@ def _criteria(source: Source) -> dict[str, str]:
         nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
         gpusPerNode=recipe.gpus_per_node,
         mlnxPerNode=recipe.nics_per_node if recipe.traits.uses_network else None,
+        nicGbps=options.nic_gbps if sweeps else None,
         enableMNNVL=recipe.process.env.get("NCCL_MNNVL_ENABLE"),
         repeatCount=planned.repeat_count,
         maxBytes=recipe.expectation.max_bytes,

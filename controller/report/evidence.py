@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
+from typing import NamedTuple
 
 from nvcre.api.reasons import SLOW, NodeReason
 from nvcre.api.report import Category, Demand, FailedGroup, Limit, PassedGroup
@@ -14,6 +15,13 @@ Topology = Mapping[str, Mapping[str, str]]
 """By node, its labels that name switches and racks."""
 
 _WITHIN_A_DOMAIN = {"NVLink", "multi-node NVLink", "P2P", "SHM"}
+
+
+class Proceedings(NamedTuple):
+    """As much of a run's report as findings and passes are read from."""
+
+    categories: Sequence[Category]
+    faults: Sequence[FabricFault]
 
 
 def criteria_of(category: Category) -> dict[str, str]:

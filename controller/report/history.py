@@ -95,12 +95,12 @@ class NodeHistory:
         self.passes = {}
 
     def expire(self, before: datetime, max_age: str) -> None:
-        for test, passes in list(self.passes.items()):
-            self.passes[test] = [each for each in passes if each.time >= before]
-            if not self.passes[test]:
-                del self.passes[test]
-                message = f"passed on {passes[-1].time:%Y-%m-%d}, more than {max_age} ago"
-                self.open.append(passes[-1].lapsed(NodeReason.PASS_EXPIRED, message))
+        old = [passes[-1] for passes in self.passes.values() if passes[-1].time < before]
+        fresh = ((t, [p for p in passes if p.time >= before]) for t, passes in self.passes.items())
+        self.passes = {test: passes for test, passes in fresh if passes}
+        for each in old:
+            message = f"passed on {each.time:%Y-%m-%d}, more than {max_age} ago"
+            self.owe(each.lapsed(NodeReason.PASS_EXPIRED, message))
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         """One run's. Where it has the same test twice, the worse result counts."""

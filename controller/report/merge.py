@@ -1,5 +1,6 @@
 """Several runs as one: what stands for each node in each test, which is the sign-off list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -29,14 +30,21 @@ class Terms:
     """What a sign-off is held against, besides its own runs."""
 
     now: datetime | None = None
-    """Needed for `machines` and `max_age`."""
     machines: Mapping[str, Machine] | None = None
     """The cluster's, by name. None if there is no cluster to ask."""
     others: Sequence[Report] = ()
     """Runs that are no part of it. What they found is pointed out."""
     max_age: str | None = None
+    """Such as `30d` or `12h`."""
     expected_nodes: int | None = None
     withdrawn: Set[str] = frozenset()
+
+    @property
+    def oldest(self) -> datetime:
+        """A pass from before this does not count."""
+        now = self.now or datetime.now(UTC)
+        age = min(_seconds(self.max_age), now.timestamp()) if self.max_age else now.timestamp()
+        return now - timedelta(seconds=age)
 
 
 _NO_TERMS = Terms()
@@ -104,6 +112,7 @@ def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
         notes=[
             *provenance.doubts(history),
             *dict.fromkeys(statements),
+            *(provenance.limits(categories, len(nodes)) if joint == Verdict.PASSED else ()),
             *build.notes(categories, joint),
         ],
         categories=categories,
@@ -130,10 +139,15 @@ def _history(runs: Sequence[Report], terms: Terms) -> History:
     if terms.machines is not None:
         history.hold_against(terms.machines, now)
     if terms.max_age:
-        age = timedelta(seconds=min(seconds(terms.max_age), now.timestamp()))
         for node in history.nodes.values():
-            node.expire(now - age, terms.max_age)
+            node.expire(terms.oldest, terms.max_age)
     return history
+
+
+def _seconds(age: str) -> float:
+    """A Go duration, which may begin with days."""
+    days, rest = re.fullmatch(r"(?:([0-9]{1,9})d)?(.*)", age, re.S).groups()  # type: ignore[union-attr]
+    return int(days or 0) * 86400 + (seconds(rest) if rest or not days else 0)
 
 
 def _shortfall(found: int, expected: int | None) -> list[str]:
@@ -214,7 +228,7 @@ def _node(history: NodeHistory, outcomes: Collection[Outcome]) -> Node:
         devices |= {key: found for key, found in (each.node.devices or {}).items() if key == name}
     change = {"run": worst.report.name, "metrics": metrics, "devices": devices or None}
     change |= {"system_uuid": now.system_uuid, "provider_id": now.provider_id}
-    change |= {key: getattr(now, key) or getattr(worst.node, key) for key in ("product", "driver")}
+    change |= {key: getattr(now, key) for key in ("product", "driver", "versions")}
     change["topology"] = worst.node.topology | now.topology
     # A pass keeps its remark, such as that it was slow.
     if not (worst.proof and worst.node.result == NodeState.PASSED):

@@ -1,15 +1,17 @@
 """What a merged report rests on: each pass's run, and what became of each finding."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from nvcre.api.base import Object
-from nvcre.api.report import Basis, Finding, Report
+from nvcre.api.report import Basis, Category, Finding, Report
 from nvcre.api.status import Verdict
 from nvcre.api.text import hostlist, listing
 from nvcre.controller.report import retest
 from nvcre.controller.report.history import Cleared, History, Outcome, Test, key_of
+
+_CLOSE_DAYS = 30
 
 
 def basis(history: History, test: Test, outcomes: Iterable[Outcome]) -> list[Basis]:
@@ -57,6 +59,17 @@ def doubts(history: History) -> list[str]:
     ]
 
 
+def limits(categories: Sequence[Category], nodes: int) -> Iterator[str]:
+    """What a sign-off that passed is easily taken to say, and does not."""
+    passes = [each for category in categories for each in category.basis or ()]
+    largest = max((each.largest_group or 0 for each in passes), default=0)
+    if 1 < largest < nodes:
+        yield f"No test passed on all {nodes} nodes together; the largest group had {largest}."
+    times = [each.time for each in passes]
+    if times and (days := (max(times) - min(times)).days) > _CLOSE_DAYS:
+        yield f"The passes are up to {days} days apart. --max-age limits how old one may be."
+
+
 def left_off(whole: History, others: Sequence[str], nodes: Collection[str]) -> list[str]:
     """What the other runs found on these nodes. `whole` has them and the runs of the sign-off."""
     standing: dict[str, list[Outcome]] = defaultdict(list)
@@ -82,9 +95,8 @@ def manifest(reference: Report, runs: Sequence[Report], tests: Sequence[Test]) -
     entries: dict[Test, Object] = {}
     for run in [reference, *runs]:
         for index, category in enumerate(run.categories):
-            entries.setdefault(key_of(category), retest.entry(run.manifest["spec"], index))
-    spec = retest.without_options(reference.manifest["spec"])
-    return reference.manifest | {"spec": spec | {"categories": [entries[test] for test in tests]}}
+            entries.setdefault(key_of(category), retest.entry(run, index))
+    return retest.with_entries(reference.manifest, [entries[test] for test in tests])
 
 
 def _largest_group(outcome: Outcome) -> int:

@@ -14,6 +14,7 @@ from nvcre.api.report import Category, Report
 from nvcre.api.status import NodeState
 from nvcre.controller.isolation.outliers import PEERS
 from nvcre.controller.report import format1
+from nvcre.controller.results.criteria import THRESHOLD
 
 RERUN_OF = f"{names.GROUP}/rerun-of"
 
@@ -84,13 +85,19 @@ def manifest(original: Object, nodes: Collection[str], name: str) -> Object:
     }
 
 
-def entry(spec: Object, index: int) -> Object:
-    """One of a spec's categories, with the options that it inherits written out."""
-    category = spec["categories"][index]
+def entry(report: Report, index: int) -> Object:
+    """One of its manifest's categories, with the options that it inherits written out."""
+    spec, own = report.manifest["spec"], report.categories[index]
     options = CertificationSpec.stored(spec).options_for(index).wire()
-    return {key: category[key] for key in ("domain", "variant")} | {"options": options}
+    # A threshold that the category does not measure would be refused.
+    thresholds = options.pop("thresholds", {}).items()
+    kept = {key: text for key, text in thresholds if f"{THRESHOLD}{key}" in own.criteria}
+    options |= {"thresholds": kept} if kept else {}
+    return {"domain": own.domain, "variant": own.variant, "options": options}
 
 
-def without_options(spec: Object) -> Object:
+def with_entries(original: Object, entries: Sequence[Object]) -> Object:
+    """The manifest with these categories, which inherit nothing."""
     options = {field.alias or name for name, field in Options.model_fields.items()}
-    return {key: value for key, value in spec.items() if key not in options}
+    spec = {key: value for key, value in original["spec"].items() if key not in options}
+    return original | {"spec": spec | {"categories": list(entries)}}
