@@ -74,6 +74,8 @@ def choose(nads: Sequence[Object], namespace: str, resource: str) -> Detected:
     first, *others = sorted(configs)
     if others and (configs[first] is None or any(configs[o] != configs[first] for o in others)):
         raise NoNetwork(_differ(configs, resource, namespace if local else None))
+    if problem := _unreadable(next(nad for nad in matches if _name(nad) == first)):
+        raise NoNetwork(f"The NetworkAttachmentDefinition {first} {problem}.")
     return Detected(first, resource, others)
 
 
@@ -92,7 +94,7 @@ async def check_attachments(
                     f"{_declares(nad)}, and the entry needs {sought(attachment.resource_name)}. "
                     "Correct one of them"
                 )
-            else:
+            elif not (problem := _unreadable(nad)):
                 continue
             message = f"networkAttachments names the NetworkAttachmentDefinition {full}, which"
             findings.refuse(CHECK, Reason.NETWORK_ATTACHMENT_INVALID, f"{message} {problem}.")
@@ -114,6 +116,19 @@ def _config(nad: Object) -> dict[str, str] | None:
         return {key: json.dumps(v, sort_keys=True) for key, v in config.items() if key != "name"}
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         return None
+
+
+def _unreadable(nad: Object) -> str:
+    """Why Multus would fail every pod. Without a config, it reads a file on the node."""
+    text = (nad.get("spec") or {}).get("config")
+    if not text or _config(nad) is not None:
+        return ""
+    cause = "it is not an object"
+    try:
+        json.loads(text, parse_constant=int)
+    except (TypeError, ValueError, RecursionError) as error:
+        cause = str(error)
+    return f"has a spec.config that is not JSON ({cause}), so no pod could attach it. Correct it"
 
 
 def _declares(nad: Object) -> str:

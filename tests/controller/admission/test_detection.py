@@ -31,6 +31,9 @@ class Listed:
         for item in found:
             yield item
 
+    async def get(self, kind, name, namespace=None):
+        return next((o for o in self.by_kind.get(kind, []) if o["metadata"]["name"] == name), None)
+
 
 def survey(nodes=(), **by_kind):
     return Survey(Listed({getattr(kinds, kind): items for kind, items in by_kind.items()}), nodes)

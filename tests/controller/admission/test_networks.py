@@ -2,8 +2,11 @@ import json
 
 import pytest
 
+from nvcre.api.options import NetworkAttachment
 from nvcre.api.text import clip
-from nvcre.controller.admission.networks import NoNetwork, choose
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.networks import NoNetwork, check_attachments, choose
+from tests.controller.admission.test_detection import survey
 
 NICS = "nvidia.com/mlnxnics"
 KEY = "k8s.v1.cni.cncf.io/resourceName"
@@ -22,10 +25,20 @@ def failure(*nads):
     return str(raised.value)
 
 
-@pytest.mark.parametrize("config", [None, "", "not json"])
-def test_a_single_match_is_used_whatever_its_config(config):
+@pytest.mark.parametrize("config", [None, "", "{}"])
+def test_a_single_match_may_leave_its_config_to_a_file_on_the_node(config):
     detected = choose([nad("far/net", config), nad("far/other", resource="a.b/c")], "here", NICS)
     assert (detected.network, detected.choice) == ("far/net", None)
+
+
+@pytest.mark.parametrize("config", [" ", "type: sriov", '{"type": "a",}', "[]", '{"a": NaN}'])
+async def test_a_config_that_is_not_json_is_refused_whether_detected_or_named(config):
+    assert "far/net has a spec.config that is not JSON" in failure(nad("far/net", config))
+
+    findings, entry = Findings(), NetworkAttachment(network="far/net", resource_name=NICS)
+    await check_attachments([entry], "here", survey(NAD=[nad("far/net", config)]), findings)
+    (refusal,) = findings.refusals
+    assert refusal.reason == "NetworkAttachmentInvalid" and "not JSON" in refusal.message
 
 
 def test_matches_in_the_own_namespace_hide_all_others():
