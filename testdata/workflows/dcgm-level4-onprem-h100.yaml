@@ -57,7 +57,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"dcgm","thresholds":{},"ranksPerNode":8,"requireRdma":false,"dcgmLevel":4}'
+      - '{"tool":"dcgm","thresholds":{},"speedFloors":false,"ranksPerNode":8,"requireRdma":false,"dcgmLevel":4}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --pipe

@@ -264,7 +264,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"nccl","thresholds":{"busBandwidthGBps":"value >= 300"},"ranksPerNode":4,"requireRdma":true,"maxBytes":17179869184}'
+      - '{"tool":"nccl","thresholds":{"busBandwidthGBps":"value >= 300"},"speedFloors":false,"ranksPerNode":4,"requireRdma":true,"maxBytes":17179869184}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --pipe

@@ -57,7 +57,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"nccl","thresholds":{},"ranksPerNode":8,"requireRdma":true,"maxBytes":17179869184}'
+      - '{"tool":"nccl","thresholds":{},"speedFloors":false,"ranksPerNode":8,"requireRdma":true,"maxBytes":17179869184}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --pipe

@@ -131,7 +131,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"training","thresholds":{},"ranksPerNode":8,"requireRdma":true,"steps":50,"timeLimitSeconds":1800,"startupStallSeconds":1200}'
+      - '{"tool":"training","thresholds":{},"speedFloors":false,"ranksPerNode":8,"requireRdma":true,"steps":50,"timeLimitSeconds":1800,"startupStallSeconds":1200}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --node-rank
