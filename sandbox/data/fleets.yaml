@@ -5,6 +5,7 @@ oci-gb300:
   architecture: arm64
   instanceType: BM.GPU.GB300.4
   resources: {cpu: "144", memory: 960Gi, nvidia.com/gpu: "4", nvidia.com/mlnxnics: "4"}
+  nicGbps: 800
   nodesPerClique: 16
   switchLabels: [oci.oraclecloud.com/rdma.local_block_id]
   networkResource: nvidia.com/mlnxnics
@@ -19,3 +20,4 @@ aws-h100:
   providerID: aws:///us-east-1a/i-{id}
   instanceType: p5.48xlarge
   resources: {cpu: "192", memory: 2000Gi, nvidia.com/gpu: "8", vpc.amazonaws.com/efa: "32"}
+  nicGbps: 100
