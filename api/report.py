@@ -58,12 +58,14 @@ class Limit(Stored):
     """A speed that a test was held to and that its criteria do not give."""
 
     kind: str
-    """`median` of the other groups, `pairs` for that of a search's pairs, or the default `floor`."""
+    """What set it: the `median` of the other groups, or the hardware's default `floor`."""
     metric: str
     value: FiniteFloat
     """The worst figure that passes."""
+    probe: bool = False
+    """It is for the pairs of a search."""
     required: bool = True
-    """If not, it applies only to a retest that runs such groups."""
+    """If not, it applies only to a retest that runs such pairs."""
 
 
 class Demand(Stored):

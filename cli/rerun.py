@@ -18,7 +18,15 @@ from nvcre.api.report import Report
 from nvcre.api.target import Target
 from nvcre.api.text import count, hostlist
 from nvcre.cli import runs
-from nvcre.cli.common import Connection, InputError, checked, connection_options, note, options, take
+from nvcre.cli.common import (
+    Connection,
+    InputError,
+    checked,
+    connection_options,
+    note,
+    options,
+    take,
+)
 from nvcre.cli.launch import Launch, wait_options
 from nvcre.cli.report.output import Output, output_options
 from nvcre.cli.report.terms import SignOffFlags, sign_off_options
@@ -73,7 +81,9 @@ def command(
     status = launch.go(manifest, where, output)
     if not (launch.cleanup or status == _INTERRUPTED):
         every = where.naming(*past.names, later)
-        left = where.use(lambda client: _standing(client, past, later, terms)) if launch.wait else ()
+        left = (
+            where.use(lambda client: _standing(client, past, later, terms)) if launch.wait else ()
+        )
         note(_advice(every, asked.repeated, left, launch.wait, status))
     raise SystemExit(status)
 

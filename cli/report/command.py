@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 @click.command("report")
 @click.argument("names", metavar="NAME|FILE.json...", nargs=-1, required=True)
 @click.option("--watch", is_flag=True, help="Follow the run, and report when it ends.")
-@click.option("--merge", is_flag=True, help="Sign off: what stands for each node over all the runs.")
+@click.option(
+    "--merge", is_flag=True, help="Sign off: what stands for each node over all the runs."
+)
 @sign_off_options
 @output_options
 @connection_options

@@ -9,7 +9,9 @@ from nvcre.cli.report import words
 
 
 def run(each: Run) -> str:
-    return f"{each.name}  {words.minute(each.start_time)}, {count(each.nodes, 'node')}, {each.verdict}"
+    return (
+        f"{each.name}  {words.minute(each.start_time)}, {count(each.nodes, 'node')}, {each.verdict}"
+    )
 
 
 def checks(record: SignOff) -> Iterator[str]:

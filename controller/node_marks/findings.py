@@ -63,7 +63,9 @@ class Evidence:
             if result.result not in (NodeState.FAILED, NodeState.SUSPECT):
                 continue
             demands = [(result, Demand(category=category))]
-            for said, demand in self._findings[position].against(result) if self._findings else demands:
+            for said, demand in (
+                self._findings[position].against(result) if self._findings else demands
+            ):
                 why = f"{clip(said.message or said.reason, 200)} (in {self._name})"
                 short = demand.model_copy(update={"together": []})
                 owed.append(Owed(state=said.result, why=why, demand=short, group=self._id(demand)))

@@ -11,7 +11,7 @@ from nvcre.api.metrics import METRICS, headline
 from nvcre.api.options import Options
 from nvcre.api.reasons import CategoryReason, NodeReason
 from nvcre.api.report import Category, FailedGroup, FailureLog, Limit, PassedGroup, Problem, Speed
-from nvcre.api.result import Outcome, Result
+from nvcre.api.result import Outcome
 from nvcre.api.status import CertificationStatus, NodeResult, NodeState
 from nvcre.controller.model.records import Batch, Ledger, PlannedCategory
 from nvcre.controller.report import privacy
@@ -81,7 +81,7 @@ def _passes(source: Source) -> Object:
             probe=each.batch.probe,
             metrics={key: value for key, value in each.result.metrics.items() if key in METRICS},
             transport=each.result.transport,
-            floor=_floor_of(each.result),
+            floor=_floor_of(each),
         )
         for each in source.ran
         if each.passed and (each.group.nodes[1:] or headline(each.result.metrics))
@@ -91,13 +91,14 @@ def _passes(source: Source) -> Object:
     return {"passed_groups": passed, "completion_time": ended}
 
 
-def _floor_of(result: Result) -> Limit | None:
-    floor = result.floor
-    return floor and Limit(kind=coverage.FLOOR, metric=floor.metric, value=floor.value)
+def _floor_of(ran: Ran) -> Limit | None:
+    if (floor := ran.result.floor) is None:
+        return None
+    return Limit(kind=coverage.FLOOR, metric=floor.metric, value=floor.value, probe=ran.batch.probe)
 
 
 def _held_to(ran: Ran, planned: PlannedCategory) -> Object:
-    limits = [floor] if (floor := _floor_of(ran.result)) else []
+    limits = [floor] if (floor := _floor_of(ran)) else []
     if ran.shortfall and (metric := headline(ran.result.metrics)):
         gate = planned.max_below_median_percent or planned.rules.far
         limits.append(coverage.limit_below(metric.key, ran.shortfall.median, gate, ran.batch.probe))

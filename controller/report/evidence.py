@@ -9,7 +9,7 @@ from nvcre.api.reasons import SLOW, NodeReason
 from nvcre.api.report import Category, Demand, FailedGroup, Limit, PassedGroup
 from nvcre.api.status import FabricFault, NodeResult, NodeState
 from nvcre.controller.results import blame, criteria
-from nvcre.controller.results.coverage import FLOOR, PAIRS, Machine, Pass, Witness
+from nvcre.controller.results.coverage import FLOOR, Machine, Pass, Witness
 
 Topology = Mapping[str, Mapping[str, str]]
 """By node, its labels that name switches and racks."""
@@ -76,12 +76,8 @@ class Findings:
     def owed(self) -> Demand:
         """Of a node that has only to run the test."""
         floors = [group.floor for group in self._category.passed_groups or () if group.floor]
-        floors += (
-            limit
-            for group in self._category.failed_groups or ()
-            for limit in group.limits or ()
-            if limit.kind == FLOOR
-        )
+        floors += (each for g in self._category.failed_groups or () for each in g.limits or ())
+        floors = [each for each in floors if each.kind == FLOOR and not each.probe]
         return Demand(
             category=self._category.name,
             criteria=criteria_of(self._category),
@@ -158,15 +154,12 @@ class Findings:
 
     def _demand(self, groups: Sequence[FailedGroup], **more: object) -> Demand:
         """Where the test itself showed the slowness, it can also show that it is gone."""
-        limits: dict[tuple[str, str], Limit] = {}
-        shown = any(group.reason in SLOW and not group.probe for group in groups)
-        for limit in (limit for group in groups for limit in group.limits or ()):
-            required = not (shown and limit.kind == PAIRS)
-            limits.setdefault(
-                (limit.kind, limit.metric), limit.model_copy(update={"required": required})
-            )
-        for floor in self.owed.limits:
-            limits.setdefault((floor.kind, floor.metric), floor)
+        slow = [group for group in groups if group.reason in SLOW]
+        shown = any(not group.probe for group in slow)
+        limits: dict[tuple[str, str, bool], Limit] = {}
+        for each in [*(limit for group in slow for limit in group.limits or ()), *self.owed.limits]:
+            limit = each.model_copy(update={"required": not (shown and each.probe)})
+            limits.setdefault((limit.kind, limit.metric, limit.probe), limit)
         return self.owed.model_copy(update=more | {"limits": list(limits.values())})
 
 

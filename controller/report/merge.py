@@ -298,9 +298,7 @@ def _own_speed(outcome: Outcome, metric: str) -> float | None:
     return figures.get(metric)
 
 
-def _standing_groups(
-    sources: Sequence[Category], outcomes: Sequence[Outcome]
-) -> list[FailedGroup]:
+def _standing_groups(sources: Sequence[Category], outcomes: Sequence[Outcome]) -> list[FailedGroup]:
     uncleared = {(id(each.category), each.node.name) for each in outcomes if not each.proof}
     return [
         group

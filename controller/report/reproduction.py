@@ -89,7 +89,9 @@ class Reproductions:
     def _as_probe(self, options: Object, group: FailedGroup) -> Object:
         """A search's pair runs by ring, over the network, and with no thresholds."""
         env = options.get("env", [])
-        ring = [] if any(each["name"] == "NCCL_ALGO" for each in env) else [_RING]
+        # Not every platform lets a pair choose its algorithm.
+        by_ring = "NCCL_ALGO=Ring" in group.command.split()
+        ring = [_RING] if by_ring and all(each["name"] != "NCCL_ALGO" for each in env) else []
         probe = {key: value for key, value in options.items() if key != "thresholds"}
         has_nvlink = self._category.criteria.get("enableMNNVL") == "1"
         off = has_nvlink and over_network(group.transport) is not False
@@ -103,7 +105,10 @@ def _with_limit(thresholds: Object, limit: Limit) -> Object:
     if limit.metric not in METRICS:
         return thresholds
     sign = ">=" if METRICS[limit.metric].better == "higher" else "<="
-    old, new = thresholds.get(limit.metric), f"value {sign} {limit.value:.3f}".rstrip("0").rstrip(".")
+    old, new = (
+        thresholds.get(limit.metric),
+        f"value {sign} {limit.value:.3f}".rstrip("0").rstrip("."),
+    )
     if old is not None and (bound := lower_bound(old)) is not None and sign == ">=":
         new = old if bound >= limit.value else new
     elif old is not None:

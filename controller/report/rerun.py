@@ -205,7 +205,7 @@ def _tests(merged: Report, findings: Sequence[Finding]) -> list[_Test]:
 
 
 def _needs_search(demand: Demand, test: _Test) -> bool:
-    in_pairs = any(limit.kind == coverage.PAIRS for limit in demand.limits)
+    in_pairs = any(limit.probe for limit in demand.limits)
     # Small groups are packed into NVLink domains, and only a search's pairs turn that off.
     packed = _has_nvlink(test) and "nodesPerJob" in test.options and not demand.together
     hidden = demand.over_network and packed and test.category.domain == "communication"

@@ -10,7 +10,7 @@ from nvcre.api.report import Demand, Limit
 from nvcre.api.text import figure, listing
 from nvcre.controller.results import criteria
 
-MEDIAN, PAIRS, FLOOR = "median", "pairs", "floor"
+MEDIAN, FLOOR = "median", "floor"
 """The kinds of Limit."""
 
 
@@ -96,7 +96,7 @@ def is_same(one: Machine, other: Machine) -> bool:
 def limit_below(metric: str, usual: float, percent: float, probe: bool) -> Limit:
     """The limit that a gate of `percent` set, where the median was `usual`."""
     value = usual - metric_of(metric).merit(usual * percent / 100)
-    return Limit(kind=PAIRS if probe else MEDIAN, metric=metric, value=round(value, 3))
+    return Limit(kind=MEDIAN, metric=metric, value=round(value, 3), probe=probe)
 
 
 def _holding(groups: Iterable[Witness], nodes: Sequence[str], excused: Set[str]) -> list[Witness]:
@@ -108,19 +108,27 @@ def _too_slow(
     demand: Demand, full: Sequence[Witness], path: Sequence[Witness], passed: Pass
 ) -> Gap | None:
     """Retested nodes may all be slow, so they are held to what the earlier run's peers reached."""
-    # The catalog may revise a floor. A user may not, by naming a lower rate for the NICs.
-    same_rate = passed.criteria.get("nicGbps") == demand.criteria.get("nicGbps")
     for limit in demand.limits:
-        groups = [group for group in path if group.probe] if limit.kind == PAIRS else full
-        if limit.kind == PAIRS and not groups:
+        groups = [group for group in path if group.probe] if limit.probe else full
+        if limit.probe and not groups:
             if limit.required:
                 return Gap(Lack.PATH, "not in pairs, which found it; set testScale: diagnose")
-        elif limit.kind == FLOOR and same_rate and any(group.floored for group in groups):
+        elif limit.kind == FLOOR and _has_own_floor(groups, demand, passed):
             continue
         elif not any(_meets(group, limit) for group in groups):
             what = "default floor" if limit.kind == FLOOR else "limit below the median"
             return Gap(Lack.SPEED, f"short of {figure(limit.value)}, the earlier {what}")
     return None
+
+
+def _has_own_floor(groups: Sequence[Witness], demand: Demand, passed: Pass) -> bool:
+    """A release may revise a default floor. A user may not, by a new threshold or NIC rate."""
+    old, new = demand.criteria, passed.criteria
+    if old.get("nicGbps") != new.get("nicGbps"):
+        return False
+    thresholds = {key for key in new if key.startswith(criteria.THRESHOLD)}
+    # A threshold that the earlier run had too may take a floor's place.
+    return any(group.floored for group in groups) or (bool(thresholds) and thresholds <= old.keys())
 
 
 def _meets(group: Witness, limit: Limit) -> bool:
