@@ -16,7 +16,8 @@ def run(each: Run) -> str:
 
 def checks(record: SignOff) -> Iterator[str]:
     if record.cluster_checked_at:
-        yield f"The machines were compared with the cluster at {words.minute(record.cluster_checked_at)}."
+        when = words.minute(record.cluster_checked_at)
+        yield f"The machines were compared with the cluster's on {when}."
     else:
         yield (
             "Not checked against a cluster: a machine may have been replaced since, or a run left "
@@ -53,7 +54,7 @@ def criteria(basis: Basis) -> str:
 def cleared(record: SignOff) -> list[tuple[list[str], str]]:
     """Nodes, and what was found on them and cleared. What is said of them first stands for all."""
     first: dict[tuple[str, ...], str] = {}
-    tests = defaultdict(dict[str, None])
+    tests: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
     for each in record.findings:
         if each.cleared_by:
             end = f"replaced, as seen by {each.cleared_by}" if each.replaced else None

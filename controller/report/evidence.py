@@ -102,7 +102,7 @@ class Findings:
 
     @cached_property
     def _crossing(self) -> dict[tuple[str, str], list[FailedGroup]]:
-        found = defaultdict(list)
+        found: dict[tuple[str, str], list[FailedGroup]] = defaultdict(list)
         for group in (self._category.failed_groups or ()) if self._faults else ():
             for switch in _crossed(group.nodes, self._topology):
                 found[switch] += [group] * blame.is_failure(group.reason)

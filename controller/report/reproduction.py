@@ -58,7 +58,8 @@ class Reproductions:
     @cached_property
     def _racks(self) -> tuple[dict[str, str | None], dict[str | None, list[str]]]:
         """Each node's rack, and in each rack a few nodes that passed everything."""
-        rack_of, good = {}, defaultdict(list)
+        rack_of = {}
+        good: dict[str | None, list[str]] = defaultdict(list)
         for node in self._report.nodes:
             rack = rack_of[node.name] = node.topology.get(self._report.rack_key or "")
             good[rack] += [node.name] * (node.result == NodeState.PASSED and len(good[rack]) < 3)

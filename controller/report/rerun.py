@@ -106,6 +106,7 @@ def plan(
     """None if nothing stands. `busy` are the nodes on which other pods hold GPUs."""
     assert merged.sign_off
     standing = [each for each in merged.sign_off.findings if not each.cleared_by]
+    withdrawn = set(merged.sign_off.withdrawn)
     doubtful = {node for each in standing for node in each.nodes}
     if not (wanted := set(chosen) or doubtful):
         return None
@@ -133,7 +134,7 @@ def plan(
     by_name = {node.name: node for node in merged.nodes}
     for test in tests:
         _keep_groups(test, ready | partners, by_name)
-    warnings += _uncovered(tests, ready, partners, by_name, set(merged.sign_off.withdrawn))
+    warnings += _uncovered(tests, ready, partners, by_name, withdrawn)
     manifest = retest.with_entries(merged.manifest, [test.entry for test in tests])
     return Rerun(
         sorted(nodes), sorted(partners), retest.manifest(manifest, nodes | partners, name), warnings
@@ -290,7 +291,7 @@ def _uncovered(
         best = _at_best(test, sorted(ready | partners), topology)
         passes = Passes(best, topology, withdrawn)
         for finding in test.findings:
-            for name in ready.intersection(finding.nodes):
+            for name in filter(ready.__contains__, finding.nodes):
                 if gap := coverage.gap(finding.demand, nodes[name], passes.of(name, nodes[name])):
                     why[test.category.variant, gap.words].add(name)
     for (variant, words), who in why.items():

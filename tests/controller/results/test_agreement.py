@@ -12,6 +12,7 @@ import pytest
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.controller.ledger import read_node_results
 from nvcre.controller.report import retest
+from nvcre.controller.report.consistency import contradictions
 from nvcre.controller.report.merge import merge
 from nvcre.controller.supervision.actions import Ending, no_result
 from tests.cli.support import DCGM, all_reduce, gpu, hardware, simulate, spec_of
@@ -96,9 +97,15 @@ def check_agreement(run):
 
     merged = merge([report]).wire()
     assert merged.pop("mergedFrom") == list({node.pop("run") for node in merged["nodes"]})
+    standing = [each for each in merged.pop("signOff")["findings"] if "clearedBy" not in each]
+    assert sorted({name for each in standing for name in each["nodes"]}) == retest.uncleared(report)
+    for category in merged["categories"]:
+        del category["basis"]
     assert merged == report.wire()
+    assert not list(contradictions(report))
     again = merge([report, report.model_copy(update={"name": "copy"})])
     assert (again.verdict, again.counts) == (report.verdict, report.counts)
+    assert not list(contradictions(again))
     return report
 
 
