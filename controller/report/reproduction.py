@@ -43,7 +43,6 @@ class Reproductions:
         witnesses = self._witnesses(nodes[0]) if len(members) == 2 else []
         if self._category.test_scale != "intra-node":
             options |= {"testScale": "full-scale", "nodesPerJob": len(first.nodes)}
-            options |= {"nodeGroups": [g.nodes for g in groups]} if groups[1:] or witnesses else {}
         witnesses = [name for name in witnesses if name not in members][:2]
         if witnesses[1:]:
             options["diagnoseOnFailure"] = True

@@ -132,8 +132,6 @@ def plan(
     if len(ready | partners) == 1 and any(test.category.min_nodes > 1 for test in tests):
         warnings.append("no node that passed is free to be a partner, so the network is untested.")
     by_name = {node.name: node for node in merged.nodes}
-    for test in tests:
-        _keep_groups(test, ready | partners, by_name)
     warnings += _uncovered(tests, ready, partners, by_name, withdrawn)
     manifest = retest.with_entries(merged.manifest, [test.entry for test in tests])
     return Rerun(
@@ -257,24 +255,6 @@ def _sizes(tests: Iterable[_Test]) -> list[Category]:
         for test in tests
         if (least := test.category.min_nodes) > 2
     ]
-
-
-def _keep_groups(test: _Test, usable: Set[str], nodes: Mapping[str, Tested]) -> None:
-    """Where the nodes are cut into several groups, those that failed together stay together."""
-    test.options.pop("nodeGroups", None)
-    if test.is_search and _by_rack([test]):
-        racks = defaultdict(list)
-        for name in sorted(usable):
-            racks[nodes[name].topology.get(_CLIQUE)].append(name)
-        test.options["nodeGroups"] = list(racks.values())
-    elif "nodesPerJob" in test.options or test.category.min_nodes > 2:
-        taken: set[str] = set()
-        failed = {tuple(finding.demand.together) for finding in test.findings} - {()}
-        for group in sorted(failed, key=lambda group: (-len(group), group)):
-            present = [name for name in group if name in usable]
-            if present[1:] and taken.isdisjoint(present):
-                test.options.setdefault("nodeGroups", []).append(present)
-                taken.update(present)
 
 
 def _uncovered(
