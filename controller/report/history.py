@@ -107,7 +107,9 @@ class NodeHistory:
         outcomes = list(outcomes)
         unpassed = {each.test for each in outcomes if not each.proof}
         passes = [each for each in outcomes if each.proof and each.test not in unpassed]
-        self.open = [finding for finding in self.open if not self._clear(finding, passes)]
+        self.open = [
+            each for each in self.open if each.test in unpassed or not self._clear(each, passes)
+        ]
         for each in outcomes:
             if each.is_gap:
                 self.owe(each)

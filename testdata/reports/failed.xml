@@ -78,9 +78,12 @@
         "nodeName": "gpu-0001",
         "reason": "DiagnosticFailed",
         "tail": "starting on gpu-0001\nGPU 2: uncorrectable ECC errors\n"
-      }
+      },
+      "probe": false,
+      "limits": []
     }
-  ]
+  ],
+  "completionTime": "2026-03-02T08:12:00Z"
 }</failure>
     </testcase>
     <testcase name="nccl-all-reduce" classname="accept.communication" time="2880.000">
@@ -215,6 +218,17 @@
           17179869184,
           206.35
         ]
+      ],
+      "probe": true,
+      "transport": "IB",
+      "limits": [
+        {
+          "kind": "median",
+          "metric": "busBandwidthGBps",
+          "value": 302.936,
+          "probe": true,
+          "required": true
+        }
       ]
     },
     {
@@ -267,6 +281,17 @@
           17179869184,
           210.21
         ]
+      ],
+      "probe": true,
+      "transport": "IB",
+      "limits": [
+        {
+          "kind": "median",
+          "metric": "busBandwidthGBps",
+          "value": 302.936,
+          "probe": true,
+          "required": true
+        }
       ]
     },
     {
@@ -319,9 +344,21 @@
           17179869184,
           205.81
         ]
+      ],
+      "probe": true,
+      "transport": "IB",
+      "limits": [
+        {
+          "kind": "median",
+          "metric": "busBandwidthGBps",
+          "value": 302.936,
+          "probe": true,
+          "required": true
+        }
       ]
     }
-  ]
+  ],
+  "completionTime": "2026-03-02T09:00:00Z"
 }</failure>
     </testcase>
   </testsuite>
