@@ -45,7 +45,7 @@ _TOOL = re.compile(
     r"|cannot reliably read|no valid gpus|unknown error\.|unrecognized error"
 )
 _BUSY = re.compile(
-    r"memory copy utilization.*(?:is greater than|idle threshold)"
+    r"memory copy utili\w+.*(?:is greater than|idle threshold)"  # DCGM 4.4 misspells it.
     r"|diag\w* (?:\w+ )?is already running|resource is in use"
 )
 _NOT_RUN = re.compile(

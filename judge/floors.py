@@ -49,8 +49,6 @@ def floor(run: Run, plan: Expectation) -> Floor:
     domain = min(cliques, default=gpus)
     if domain >= ranks:
         return _floor(shares.domain, link, own)
-    if collective == "alltoall" and max(cliques, default=gpus) > gpus:
-        raise NoFloor("all-to-all between NVLink domains has no default floor; set a threshold")
     nics, gbps = _nics(run, plan)
     # A GPU reaches only its own share of the node's NICs, and only as fast as its PCIe link.
     port = min(gbps / 8, links.host_link or math.inf)
@@ -61,7 +59,19 @@ def floor(run: Run, plan: Expectation) -> Floor:
     else:
         network = node * domain / gpus
     basis = f"{count(nics, 'NIC')} of {gbps:g} Gb/s" if network < link else own
-    return _floor(shares.network, min(link, network), basis)
+    held = _floor(shares.network, min(link, network), basis)
+    if collective == "alltoall" and max(cliques, default=gpus) > gpus:
+        raise NoFloor(_between_racks(run, held))
+    return held
+
+
+def _between_racks(run: Run, held: Floor) -> str:
+    """A vendor publishes a quarter of the ceiling as normal, so a miss is only a warning."""
+    why = "all-to-all between NVLink domains has no default floor"
+    if run.table.curve()[-1][1] < held.value:
+        share = f"{held.value / held.ceiling:.0%} of its ceiling of {figure(held.ceiling)} GB/s"
+        why += f", but this one is under {share}"
+    return f"{why}; set a threshold"
 
 
 def describe(held: Floor) -> str:

@@ -16,7 +16,7 @@ INFO = " NCCL INFO "
 # row that an INFO line broke into has wider gaps, and so is kept.
 _MARK = (
     rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected|NET/IB : Using"
-    rb"|MNNVL 1)"
+    rb"|MNNVL 1|NVLS comm )"
 )
 _FLOOD = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?" + _MARK
 _USUAL_FLOOD = rb"[!-~]++ \[.\] " + _MARK  # Its most common form, which this finds twice as fast.

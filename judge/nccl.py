@@ -1,5 +1,7 @@
 """Judges nccl-tests."""
 
+import re
+
 from nvcre.api.base import Object
 from nvcre.api.result import HOST_MARK, Expectation, Result
 from nvcre.api.text import count
@@ -15,6 +17,7 @@ STARTUP_SECONDS = 1200
 STALL_SECONDS = 300
 _GROWTH = 10
 """Each row takes about twice as long as the last, so this many times the slowest is a stall."""
+_JSON_PART = re.compile(r'"\s*+(?:[],:]|$)')
 
 
 class NcclReader(Reader):
@@ -53,7 +56,8 @@ class NcclReader(Reader):
         if "NCCL " in line:
             run.transport.feed(line, is_row)
         if INFO not in line and (not is_row or ":" in line[-120:]):
-            self.troubled = run.symptoms.feed(line)
+            in_json = bool(self._json.size or _JSON_PART.search(line))
+            self.troubled = run.symptoms.feed(line, secret=in_json)
 
     def _read_comment(self, fields: dict[str, str], line: str, whole: bool) -> None:
         self._run.table.close()

@@ -16,7 +16,7 @@ _COMMENT = re.compile(
     r"|Rank\s++(?P<rank>\d{1,6}) .*?Pid\s++(?P<pid>\d++) on\s++(?P<host>\S{1,100}) device"
     r"(?:[^]]{0,40}\] (?P<gpu>.{1,80}))?"
     r"|Reducing maxBytes to (?P<limit>\d{1,20})"
-    r"|(?P<header>size)\s++count\s.*busbw"
+    r"|(?P<header>size)\s++count\s.*busbw|(?P<cut_header>size)\s++count\s++type"
     r"|Out of bounds values\s*+:\s*+(?P<bad>\d{1,20}) (?P<status>OK|FAILED)"
     r"|Avg bus bandwidth\s*+:\s*+(?P<mean>\d{1,12}(?:\.\d++)?(?:e[+-]\d\d)?|-?nan|inf)(?P<end>.*)"
     r")",
@@ -80,6 +80,8 @@ class Run:
             self.unjoined |= self.has_header
             self.has_header = True
             self.table.read_header(line)
+        elif "cut_header" in fields:
+            self.table.damaged = True
         elif "bad" in fields:
             self.unjoined |= self.out_of_bounds is not None
             bad = int(fields["bad"]) or int(fields["status"] == "FAILED")

@@ -70,6 +70,10 @@ class Table:
             edges = [cell.end() - row.end(1) for cell in cells]
             self._open = _Row(int(row[1]), [cell[0] for cell in cells], edges)
         elif self._open and (rest := _REST.search(line)):
+            # The tool prints half a row at a time, so only a wrap breaks one anywhere else.
+            cells_before = self._open.cells
+            root = not self.edges and bool(cells_before) and cells_before[0].isdecimal()
+            self.damaged |= len(cells_before) % (len(self.columns) // 2) > root
             self._open.cells += rest[0].split()
         else:
             return False

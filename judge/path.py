@@ -47,6 +47,7 @@ def shortfall(paths: Sequence[HostPath], plan: Expectation, in_pod: bool) -> Fin
             _gpu_direct(paths, nodes, rdma) if not plan.without_gpu_direct else None,
             _nvlink(paths, nodes, nvlink),
             _between_nodes(routes, plan, nodes, rdma),
+            _unseen(paths, plan) if rdma and NET in routes and MNNVL not in routes else None,
         ]
     )
 
@@ -78,6 +79,13 @@ def _nics(paths: Sequence[HostPath], plan: Expectation) -> Finding | None:
     each = listing((f"{count(nics, 'NIC')} on {host}" for host, nics in short.items()), 5)
     against = f"the plan has {wanted}" if plan.nics else f"other hosts have {wanted}"
     return naming("NICsMissing", f"NCCL found {each}; {against}.", short)
+
+
+def _unseen(paths: Sequence[HostPath], plan: Expectation) -> Finding | None:
+    """The run ended, so these hosts did send. A saved log may have kept only some hosts' lines."""
+    hosts = [p.host for p in paths if NET not in p.routes and (p.routes or plan.require_channels)]
+    message = f"The output names no network channel of {listing(hosts, 5)}."
+    return Finding("TransportUnknown", message) if hosts else None
 
 
 def _gpu_direct(paths: Sequence[HostPath], nodes: int, rdma: bool) -> Finding | None:

@@ -47,6 +47,9 @@ REASONS = {
     "DiagnosticFailed": _hardware(_NODE, "Drain the node and follow DCGM's message for that GPU."),
     "SlowGPU": _hardware(_NODE, "Check that GPU's clocks, power limit and cooling, or replace it."),
     "LinkDown": _hardware(_FABRIC, "Check that port's cable, transceiver and switch port."),
+    "KernelFailed": _failed(
+        _NODE, "Read the node's Xid messages; if it has none, try another image."
+    ),
     "FabricManagerNotReady": _failed(
         _NODE, "Start nvidia-fabricmanager on the node, at the version of its driver."
     ),

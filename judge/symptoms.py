@@ -11,8 +11,9 @@ from nvcre.judge.reasons import Finding, first, naming
 # these fails a run that ended well, except those of `_LASTING`.
 _PHRASES = {
     "GPUError": "uncorrectable ecc error|uncorrectable nvlink error|cuda_error_ecc_uncorrectable"
-    "|xid (pci:|fallen off the bus|gpu is lost|gpu requires reset|unspecified launch failure",
+    "|xid (pci:|fallen off the bus|gpu is lost|gpu requires reset",
     "LinkDown": "event : port error|event: port error|async fatal event: ",
+    "KernelFailed": "unspecified launch failure",
     "FabricManagerNotReady": "system not yet initialized",
     "NVLinkError": "failed to bind nvlink sharp|transport/nvls.cc:"
     "|p2p is disabled between nvlink connected",
@@ -77,6 +78,7 @@ _ECHO = re.compile(
 
 _EXIT_CODES = {126: "CommandNotFound", 127: "CommandNotFound", 137: "WorkloadKilled"}
 _TERMINATED = 143
+_WITHHELD = "a line of JSON, which may hold secrets"
 
 
 @dataclass
@@ -92,18 +94,17 @@ class Symptoms:
     named: dict[str, dict[str, None]] = field(default_factory=dict)
     """By cause, the hosts that showed it, in order."""
 
-    def feed(self, line: str) -> bool:
+    def feed(self, line: str, secret: bool = False) -> bool:
         """Note the line, and say whether it is the first sign of the present trouble."""
-        if '"env"' in line:
-            return False  # nccl-tests' JSON, with the secrets of its environment.
-        self.last_line = line
+        # nccl-tests' JSON holds the whole environment.
+        self.last_line = _WITHHELD if secret or '"env"' in line else line
         lower = line.lower()
         phrases = list(filter(lower.__contains__, _ANY))
         if not phrases:
             return False
         named = _HOST.search(line)
         host = (named["a"] or named["b"])[:80] if named else None
-        text = _quote(line, host)
+        text = _quote(self.last_line, host)
         for reason in (_CAUSES[phrase] for phrase in phrases if phrase in _CAUSES):
             self.causes.setdefault(reason, Finding(reason, text, host))
             if host and len(self.named.setdefault(reason, {})) < 4096:

@@ -94,6 +94,9 @@ class Transport:
                 self.host(name).adapters = int(provider[2])
         elif "NET/IB : Using" in line and "; OOB" in line:
             self._read_ports(self.host(name), line)
+        elif "NCCL INFO NVLS comm " in line:
+            # NVLink SHARP logs no channel, and a sweep of large sizes may use nothing else.
+            self.host(name).routes.update([P2P, MNNVL] if self.cliques else [P2P])
         elif clique := _CLIQUE.search(line):
             sizes = {*self.cliques, int(clique[1])}
             self.cliques = {min(sizes), max(sizes)}

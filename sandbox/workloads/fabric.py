@@ -7,8 +7,14 @@ from nvcre.api.result import HOST_MARK
 from sandbox.names import Fault
 from sandbox.workloads.job import Host, Job
 
-# Invented all-reduce bus bandwidths in GB/s, of the order that such machines reach.
-_NVLINK = {r"\bG?B[23]00": 900, r"\bA[18]00": 235, r"\b[HM]I?\d00": 470}
+# Invented bus bandwidths in GB/s near those that such machines reach: all-reduce on one host,
+# all-reduce over several hosts of a domain, and the other collectives.
+_NVLINK = {
+    r"\bGB[23]00": (690, 900, 650),
+    r"\bB[23]00": (835, 835, 670),
+    r"\bA[18]00": (235, 235, 220),
+    r"\b[HM]I?\d00": (470, 470, 355),
+}
 _PCIE, _SHARED_MEMORY, _SOCKETS = 22.0, 8.0, 4.0
 _EFFICIENCY = 0.875
 """The share of the NICs' rate that a healthy fabric gives."""
@@ -47,11 +53,19 @@ def crosses_sockets(job: Job) -> bool:
     return _uses_network(job) and any(uses_sockets(job, host) for host in job.hosts)
 
 
+def _within_domain(job: Job, test: str) -> float:
+    if "SHM" in (_route_within(job) or ""):
+        return _SHARED_MEMORY
+    for name, (one_host, several, others) in _NVLINK.items():
+        if re.search(name, job.hosts[0].product):
+            reducing = several if max(_domains(job).values(), default=1) > 1 else one_host
+            return reducing if test == "all_reduce_perf" else others
+    return _PCIE
+
+
 def bus_bandwidth(job: Job, test: str = "all_reduce_perf") -> float:
     host = job.hosts[0]
-    within = next((gbs for name, gbs in _NVLINK.items() if re.search(name, host.product)), _PCIE)
-    if "SHM" in (_route_within(job) or ""):
-        within = _SHARED_MEMORY
+    within = _within_domain(job, test)
     if not _uses_network(job):
         return within
     if crosses_sockets(job):

@@ -185,3 +185,90 @@ def test_a_report_that_was_cut_off_is_not_mended_by_the_next(log):
     cut = "".join(log.splitlines(keepends=True)[:14])
 
     assert saved("dcgm", cut + log).reason == "OutputTruncated"
+
+
+def figures(*rates):
+    return [
+        f"GPU {gpu} calculated at approximately {rate:.2f} gigaflops during this test"
+        for gpu, rate in enumerate(rates)
+    ]
+
+
+def with_figures(*rates):
+    test = dcgm_test("diagnostic", ["Pass"] * len(rates))
+    for result, text in zip(test["results"], figures(*rates), strict=True):
+        result["info"] = [text]
+    return dcgm(test, names="diagnostic")
+
+
+@pytest.mark.parametrize(
+    ("rates", "slow"),
+    [
+        ((4000, 4100, 3000, 3950), "GPU 2 reached 3000 "),
+        ((900, 4100), "GPU 0 reached 900 "),
+        ((4000, 0, 4100, 10), "GPU 1 reached 0, GPU 3 reached 10 "),
+    ],
+)
+def test_a_gpu_far_slower_than_its_siblings_fails_though_dcgm_passes_it(rates, slow):
+    result = saved("dcgm", with_figures(*rates))
+
+    assert outcome(result) == ("Failed", "SlowGPU", "node")
+    assert result.message.startswith(slow)
+
+
+@pytest.mark.parametrize("rates", [(4000, 3500, 4100), (4000, 4000, 9000), (12,)])
+def test_an_ordinary_spread_a_fast_gpu_and_a_lone_figure_pass(rates):
+    assert saved("dcgm", with_figures(*rates)).verdict == "Passed"
+
+
+def test_the_figures_are_read_from_the_wrapped_cells_of_a_table():
+    rows = [("Diagnostic", "Pass - All")]
+    for text in figures(4000, 2000):
+        rows += [("Info", text[:45]), ("", text[45:])]
+
+    assert saved("dcgm", table("GPU Memory", *rows)).message.startswith("GPU 1 reached 2000 ")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        dcgm(dcgm_test("nvbandwidth", ["Pass", status], errors={1: (38, text)}))
+        for status, text in (
+            ("Fail", "The memory copy utilitization for the GPU: 1 is greater than 10%."),
+            ("Pass", "GPU 1 memory copy utilization (34%) did not reach idle threshold (<= 10%)"),
+        )
+    ]
+    + ["Error: A diag instance is already running, cannot run a new diag until it ends\n"],
+    ids=["busy", "waited", "in use"],
+)
+def test_a_diagnostic_that_declined_to_start_is_the_tools(log):
+    assert outcome(saved("dcgm", log)) == ("Failed", "DiagnosticBusy", "tool")
+
+
+def test_dcgmis_own_reason_is_quoted():
+    said = "GPU 0's MIG configuration is incompatible with the diagnostic"
+
+    assert said in saved("dcgm", f"{said}\n").message
+
+
+@pytest.mark.parametrize("log", [TABLE_3, TABLE_4, dcgm()], ids=["3", "4", "json"])
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "> ",
+        "[2027-01-15T08:00:{:02}.123Z] ",
+        "08:00:{:02}  ",
+        "Jan 15 08:00:{:02} gpu-a dcgmi[4711]: ",
+        "[ 81{:02}.123456] check.sh[12]: ",
+        "dcgm-1  | ",
+    ],
+)
+def test_a_report_is_read_behind_a_logs_prefix(log, prefix):
+    lines = log.splitlines(keepends=True)
+    behind = "".join(prefix.format(at % 60) + line for at, line in enumerate(lines))
+
+    assert saved("dcgm", behind) == saved("dcgm", log)
+
+
+def test_a_report_that_powershell_saved_is_read():
+    assert saved("dcgm", dcgm().encode("utf-16")) == saved("dcgm", dcgm())

@@ -270,3 +270,13 @@ def test_a_crash_after_the_footer_is_no_pass():
 
     assert saved("nccl", nccl() + crash).reason == "WorkloadFailed"
     assert in_pod("nccl", nccl(), exit_code=1).reason == "WorkloadFailed"
+
+
+def test_a_sweep_that_died_gives_no_figure_for_a_median():
+    assert in_pod("nccl", nccl_start() + row(1024, 10), exit_code=139).metrics == {}
+
+
+def test_the_figure_at_the_largest_size_takes_a_threshold():
+    limits = {"largestSizeBusBandwidthGBps": "value >= 25"}
+
+    assert "largestSizeBusBandwidthGBps is 20," in saved("nccl", nccl(), thresholds=limits).message

@@ -1,4 +1,5 @@
 import json
+import textwrap
 import tracemalloc
 
 import pytest
@@ -74,6 +75,47 @@ def test_no_input_raises(log):
     for tool in READERS:
         assert in_pod(tool, log, exit_code=1).verdict != "Passed"
         json.dumps(runs(tool, log), allow_nan=False).encode()
+
+
+def folded(line, width):
+    return [line[at : at + width] for at in range(0, len(line), width)]
+
+
+def wrapped(line, width):
+    """At a space, as a mail program or `fold -s` does."""
+    return textwrap.wrap(line, width, drop_whitespace=False)
+
+
+def cut(line, width):
+    return [line[:width]]
+
+
+def beheaded(line, width):
+    return [line[width // 4 :]]
+
+
+@settings(seeded, max_examples=600)
+@given(
+    st.sampled_from(["nccl.log", "nccl-old-columns.log"]).map(
+        lambda name: (LOGS / name).read_text()
+    )
+    | st.lists(st.floats(1, 999), min_size=1, max_size=4).map(
+        lambda speeds: nccl("".join(row(8 << n, speed) for n, speed in enumerate(speeds)))
+    ),
+    st.sampled_from(["", "[1,0]<stdout>:"]),
+    st.sampled_from([folded, wrapped, cut, beheaded]),
+    st.integers(20, 140),
+    st.booleans(),
+)
+def test_a_wrapped_or_cut_log_gives_the_same_figures_or_no_pass(
+    log, prefix, damage, width, squeeze
+):
+    lines = [prefix + (" ".join(line.split()) if squeeze else line) for line in log.splitlines()]
+    result = saved("nccl", "".join(f"{part}\n" for line in lines for part in damage(line, width)))
+    clean = saved("nccl", log)
+
+    if result.verdict == "Passed":
+        assert (result.metrics, result.curve) == (clean.metrics, clean.curve)
 
 
 KEYS = "test_categories tests results test_summary warnings status name entity_id error_id version"

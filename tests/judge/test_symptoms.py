@@ -86,3 +86,39 @@ def test_trouble_that_the_run_outlived_is_not_the_cause_of_its_death():
 )
 def test_a_sites_command_needs_exit_0_and_its_pass_line(text, code, reason):
     assert in_pod("command", text, exit_code=code, pass_line="ALL OK").reason == reason
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (WARN.format("Call to ibv_reg_mr_iova2 failed with error Bad address"), "WorkloadFailed"),
+        (
+            WARN.format("Call to ibv_modify_qp failed with 22, local GID ::, remote GID ::1"),
+            "NetworkNotConfigured",
+        ),
+        ("Traceback (most recent call last):\nAssertionError: bad size\n", "WorkloadFailed"),
+    ],
+)
+def test_what_a_mistake_can_cause_is_no_evidence_against_a_lone_node(line, reason):
+    result = in_pod("nccl", line, exit_code=1, nodes=1)
+
+    assert (result.verdict, result.reason, result.host) == ("Failed", reason, None)
+    assert result.fault in ("configuration", "tool")
+
+
+@pytest.mark.parametrize(
+    ("line", "reason", "everywhere"),
+    [
+        (CUDA.format("uncorrectable NVLink error detected"), "GPUError", "node"),
+        ("gpu-b kernel: NVRM: Xid (PCI:0000:1b:00): 79, pid=5\n", "GPUError", "node"),
+        (CUDA.format("unspecified launch failure"), "KernelFailed", "configuration"),
+        (CUDA.format("system not yet initialized"), "FabricManagerNotReady", "configuration"),
+        (WARN.format("Failed to bind NVLink SHARP (NVLS)"), "NVLinkError", "configuration"),
+    ],
+)
+def test_a_hosts_own_error_names_it_and_only_hardwares_can_name_all(line, reason, everywhere):
+    one = in_pod("nccl", line, exit_code=1, nodes=2)
+    both = in_pod("nccl", line + line.replace("gpu-b", "gpu-a"), exit_code=1, nodes=2)
+
+    assert (one.reason, one.fault, one.host) == (reason, "node", "gpu-b")
+    assert (both.fault, both.hosts) == (everywhere, ["gpu-a"] if everywhere == "node" else [])

@@ -212,3 +212,18 @@ def test_a_later_attempt_does_not_erase_wrong_values():
     corrupt, clean = in_pod("nccl", nccl(bad=4), 1), in_pod("nccl", nccl())
 
     assert combine([clean], Expectation(tool="nccl"), [corrupt]).reason == "WrongValues"
+
+
+@pytest.mark.parametrize(
+    ("norm", "skipped", "reason"),
+    [
+        ("nan", 0, "LossNotFinite"),
+        ("inf", 0, "LossNotFinite"),
+        ("nan", 1, "Passed"),
+        ("1.5", 0, "Passed"),
+    ],
+)
+def test_a_gradient_must_be_finite_unless_its_step_was_skipped(norm, skipped, reason):
+    odd = step(20, 20, skipped=skipped).replace(" number of s", f" grad norm: {norm} | number of s")
+
+    assert saved("training", start(0) + step(10, 10) + odd + steps(30, 50, 30)).reason == reason
