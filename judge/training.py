@@ -11,7 +11,7 @@ from nvcre.judge.lines import INFO, KUBELET_TIME
 from nvcre.judge.reader import LINE_LIMIT, Clock, Reader, Runs
 from nvcre.judge.reasons import Finding, conclude, first, measurements
 from nvcre.judge.training_attempt import USUAL_INTERVAL, Attempt, detail
-from nvcre.judge.training_lines import Step, parse_event, parse_step
+from nvcre.judge.training_lines import Step, is_cut, parse_event, parse_step
 
 STARTUP_SECONDS = 1200
 STALL_SECONDS = 120
@@ -19,6 +19,7 @@ STALL_SECONDS = 120
 
 _OWN_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:[.,]\d{1,9})?", re.A)
 _ATTEMPTS = 100
+_CUT = Finding("OutputTruncated", "The step lines are wrapped or cut.")
 
 
 class TrainingReader(Reader):
@@ -40,6 +41,7 @@ class TrainingReader(Reader):
             if whole or self._has_every_field(line):
                 self._read_step(step, now)
                 self._step_fields = line.count("|")
+                self._attempt.cut |= not self.in_pod and is_cut(line)
         elif INFO in line or HOST_MARK in line:
             self._attempt.transport.feed(line)
         else:
@@ -152,6 +154,7 @@ class TrainingReader(Reader):
         paths = last.transport.paths
         finding = (
             first([ending, *map(self._evidence, run), *(a.symptoms.gpu_error for a in run)])
+            or (_CUT if any(attempt.cut for attempt in run) else None)
             or self._unfit(last)
             or self._short(attempts, ended_well)
             or last.transport.unproven(plan.require_rdma)

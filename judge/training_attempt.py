@@ -70,6 +70,8 @@ class Attempt:
     checkpoint_at: float | None = None
     saving_since: float | None = None
     save_seconds: float = 0
+    cut: bool = False
+    """A step line was wrapped or cut, which can hide a NaN or change a figure."""
 
     def note_step(self, step: Step, now: float | None) -> None:
         if step.nans or (step.loss is not None and not math.isfinite(step.loss)):

@@ -15,6 +15,7 @@ _NANS = re.compile(r"number of nan iterations:\s*+(\d{1,12})", re.A)
 _NEMO_STEP = re.compile(r"global_step ?[:=] ?(\d{1,12})(?:\.\d*+)?(e\+)?", re.A)
 _NEMO_TIME = re.compile(rf"train_step_timing(?: in s)? ?[:=]{_NUMBER}", re.A)
 _BAR = re.compile(r"\| (\d{1,12})/(\d{1,12}) \[", re.A)
+_FIELD = 32
 _EVENT = re.compile(
     r"(?P<start>using world size: \d)"
     r"|(?P<saving>saving checkpoint at iteration)"
@@ -50,6 +51,16 @@ def parse_step(line: str) -> Step | None:
     if "elapsed time per iteration" in line:
         return _megatron_step(line)
     return _nemo_step(line) if "train_step_timing" in line else None
+
+
+def is_cut(line: str) -> bool:
+    """Whether a step line of Megatron has lost its end. Each field ends with a bar."""
+    if "elapsed time per iteration" not in line:
+        return False
+    rest = line.rpartition("|")[2].strip()
+    if "nan iterations" in line:
+        return 0 < len(rest) < _FIELD  # What is longer is another process's line.
+    return bool(rest) or "global batch size" in line
 
 
 def parse_event(line: str) -> dict[str, str]:

@@ -227,3 +227,13 @@ def test_a_gradient_must_be_finite_unless_its_step_was_skipped(norm, skipped, re
     odd = step(20, 20, skipped=skipped).replace(" number of s", f" grad norm: {norm} | number of s")
 
     assert saved("training", start(0) + step(10, 10) + odd + steps(30, 50, 30)).reason == reason
+
+
+def test_step_lines_that_are_wrapped_or_cut_hide_no_nan():
+    log = training().replace(" lm loss", " global batch size: 8 | lm loss")
+    lines = log.replace(" number of s", " grad norm: nan | number of s").splitlines()
+
+    for width in range(40, max(map(len, lines))):
+        cut = "".join(f"{line[:width]}\n" for line in lines)
+        wrapped = "".join(f"{line[:width]}\n{line[width:]}\n" for line in lines)
+        assert "Passed" not in (saved("training", cut).verdict, saved("training", wrapped).verdict)
