@@ -166,7 +166,7 @@ def _speed(
 
     speed = metrics[floor.metric]
     met = speed >= floor.value
-    against = f"{speed:g} GB/s at the largest size {'meets' if met else 'misses'}"
+    against = f"{round(speed, 1):g} GB/s at the largest size {'meets' if met else 'misses'}"
     against += f" {floors.describe(floor)}."
     if plan.thresholds:
         if met and finding.reason == "ThresholdViolated":

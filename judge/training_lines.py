@@ -60,7 +60,7 @@ def is_cut(line: str) -> bool:
     rest = line.rpartition("|")[2].strip()
     if "nan iterations" in line:
         return 0 < len(rest) < _FIELD  # What is longer is another process's line.
-    return bool(rest) or "global batch size" in line
+    return bool(rest) or "loss" not in line or "global batch size" in line
 
 
 def parse_event(line: str) -> dict[str, str]:
