@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nvcre.api.certification import Certification
 from nvcre.api.documents import Document, DocumentError, read_documents
-from nvcre.api.names import API_VERSION, CANCEL
+from nvcre.api.names import API_VERSION, CANCEL, RUN
 from nvcre.api.text import listing
 
 _SERVER_METADATA = {
@@ -20,7 +20,7 @@ _SERVER_METADATA = {
     "ownerReferences",
     "selfLink",
 }
-_OF_AN_EARLIER_RUN = {"kubectl.kubernetes.io/last-applied-configuration", CANCEL}
+_OF_AN_EARLIER_RUN = {"kubectl.kubernetes.io/last-applied-configuration", CANCEL, RUN}
 
 
 def read_certifications(data: bytes, source: str) -> list[Certification]:

@@ -13,6 +13,8 @@ from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Pod, Workflow, read_pod, read_workflow
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import Owner
+from nvcre.controller.neighbours import Neighbours
+from nvcre.controller.results.verdict import results_name
 from nvcre.controller.settings import Clock, utc_now
 
 _OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
@@ -21,6 +23,25 @@ _OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
 def has_finalizer(certification: Object) -> bool:
     """The finalizer is on from before the first child exists until no pod runs."""
     return names.FINALIZER in certification["metadata"].get("finalizers", ())
+
+
+def is_stamped(certification: Object) -> bool:
+    stamp = certification["metadata"].get("annotations", {}).get(names.RUN)
+    return bool(stamp == Owner.of(certification).stamp)
+
+
+def has_foreign_status(certification: Object) -> bool:
+    """Its status refers to the results of another run than the one that it is taken for."""
+    return _results(certification) not in (None, results_name(Owner.of(certification)))
+
+
+def is_restored(certification: Object) -> bool:
+    return bool(Owner.of(certification).restored_as) or has_foreign_status(certification)
+
+
+def _results(certification: Object) -> str | None:
+    name: str | None = certification.get("status", {}).get("nodeResultsRef", {}).get("name")
+    return name
 
 
 class ClusterCache:
@@ -43,6 +64,8 @@ class ClusterCache:
         self.workflows = Cache(
             client, kinds.WORKFLOW, self._trim_workflow, self._changed, labels=_OURS, optional=True
         )
+        self.neighbours = Neighbours(client, self._wake_unplaced)
+        self.release_subscribers.append(self.neighbours.release)
 
     @property
     def caches(self) -> list[Cache[Any]]:
@@ -66,7 +89,7 @@ class ClusterCache:
         return uid in self._keys
 
     def _certification_changed(self, old: Object | None, new: Object | None) -> None:
-        active = new and (has_finalizer(new) or not is_finished(new))
+        active = new and (has_finalizer(new) or not is_finished(new)) and not is_restored(new)
         uid = new["metadata"]["uid"] if new and active else None
         if old and old["metadata"]["uid"] != uid:
             self._forget(old["metadata"]["uid"])
@@ -90,6 +113,13 @@ class ClusterCache:
         if (old and old.has_gpus) or (new and new.has_gpus):
             for key in self._keys.values():
                 self._wake(key)
+
+    def _wake_unplaced(self) -> None:
+        for uid, by_workflow in self._pods.items():
+            if any(
+                p.is_live and not p.node for each in by_workflow.values() for p in each.values()
+            ):
+                self._wake(self._keys[uid])
 
     def _trim_pod(self, obj: Object) -> Pod | None:
         pod = read_pod(obj)
@@ -120,9 +150,10 @@ class ClusterCache:
 
 
 def _trim(certification: Object) -> Object | None:
-    """A finished Certification matters only while it is held, or has an expiry."""
+    """A finished one matters only if it is held, has an expiry, or has to do with a backup."""
     needed = has_finalizer(certification) or "ttlAfterFinished" in certification["spec"]
-    if is_finished(certification) and not needed:
+    unstamped = _results(certification) and not is_stamped(certification)
+    if is_finished(certification) and not (needed or unstamped or is_restored(certification)):
         return None
     certification["metadata"].pop("managedFields", None)
     return certification

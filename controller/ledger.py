@@ -2,25 +2,30 @@
 
 import base64
 import gzip
+import io
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object, Stored
-from nvcre.api.errors import AlreadyExists, NotFound
-from nvcre.api.status import NodeResult, NodeState
+from nvcre.api.errors import AlreadyExists, Conflict, NotFound
+from nvcre.api.status import CertificationStatus, NodeResult, NodeState
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.records import Assessed, Assessment, Batch, Ledger, Owner, Plan
 from nvcre.controller.results import verdict
+from nvcre.controller.tasks import in_bulk
 
 _PART_BYTES = 900_000
 """A ConfigMap holds 1 MiB. A longer record goes on in NAME-1, NAME-2 and so on."""
+_RECORD_BYTES = 256 * 2**20
 _PARTS = f"{names.GROUP}/parts"
 _PLAN, _BATCH, _NODES = "plan.json.gz", "batch.json.gz", "node-results.json.gz"
-_ASSESSMENT = "assessment.json.gz"
+_ASSESSMENT, _VERDICT = "assessment.json.gz", "status.json.gz"
+_OF_BATCH = "-ledger"
 _NODE_RESULTS = TypeAdapter(list[NodeResult], config={"defer_build": True})
 
 
@@ -31,18 +36,19 @@ class LedgerStore:
         self._client, self._owner = client, owner
         self._versions: dict[str, str] = {}
         self._written: dict[str, str] = {}
+        self.is_begun = False
+        """The last `load` found a plan or a batch, readable or not."""
 
     async def load(self) -> Ledger | None:
-        """An uncached read. None if no plan was recorded."""
-        selector = f"{self._owner.selector},{names.RECORD} in (plan,batch,assessment,nodes)"
-        found = {
-            item["metadata"]["name"]: item
-            async for item in self._client.items(
-                kinds.CONFIG_MAP, self._owner.namespace, labels=selector
-            )
-        }
+        """An uncached read. None without a plan, or if the plan or a batch cannot be unpacked.
+
+        Raises ValidationError for a record that is not what this release would write.
+        """
+        found = await self._list()
         self._versions = {name: c["metadata"]["resourceVersion"] for name, c in found.items()}
-        if (plan := _whole(found, self._plan_name, _PLAN)) is None:
+        packed = [_whole(found, name, _BATCH) for name in found if name.endswith(_OF_BATCH)]
+        self.is_begun = bool(packed) or self._plan_name in found
+        if (plan := _whole(found, self._plan_name, _PLAN)) is None or not all(packed):
             return None
 
         ledger = Ledger(Plan.model_validate_json(plan))
@@ -51,11 +57,9 @@ class LedgerStore:
                 ledger.assessments[index] = Assessed.model_validate_json(data).assessment
         if data := _whole(found, verdict.results_name(self._owner), _NODES):
             ledger.results = _NODE_RESULTS.validate_json(data)
-        batches = [
-            Batch.model_validate_json(_unpack([item], _BATCH))
-            for item in found.values()
-            if _BATCH in item.get("binaryData", {})
-        ]
+        batches = [Batch.model_validate_json(data) for data in packed if data]
+        if not all(_belongs(batch, ledger.plan, found) for batch in batches):
+            return None
         # What a crash left of a round whose batch 0 was never written is planned again.
         sizes = {(b.category, b.round): b.batches for b in batches if b.index == 0}
         for batch in batches:
@@ -63,19 +67,48 @@ class LedgerStore:
                 ledger.put(batch)
         return ledger
 
+    async def confirm(self) -> None:
+        """Raises Conflict if a record has changed or gone since this store read or wrote it."""
+        found = await self._list()
+        for name, version in self._versions.items():
+            if name not in found or found[name]["metadata"]["resourceVersion"] != version:
+                raise Conflict(f"the ConfigMap {name} was changed or deleted")
+
+    async def adopt(self) -> list[datetime]:
+        """Have restored ConfigMaps deleted with their Certification. Returns when each came."""
+        owner = self._owner
+        listed = self._client.items(kinds.CONFIG_MAP, owner.namespace, labels=owner.selector)
+        found = [{"apiVersion": "v1", "kind": "ConfigMap"} | item async for item in listed]
+        await in_bulk(
+            self._client.replace(owned) for item in found if (owned := owner.owning(item)) != item
+        )
+        return [datetime.fromisoformat(item["metadata"]["creationTimestamp"]) for item in found]
+
+    async def read_verdict(self) -> CertificationStatus | None:
+        name = self._verdict_name
+        if found := await self._client.get(kinds.CONFIG_MAP, name, self._owner.namespace):
+            with suppress(ValidationError):
+                data = _whole({name: found}, name, _VERDICT)
+                return CertificationStatus.model_validate_json(data or "")
+        return None
+
+    async def write_verdict(self, status: CertificationStatus) -> None:
+        """For a backup, since most tools restore no status."""
+        await self._publish(self._verdict_name, _VERDICT, _json(status), "verdict")
+
     async def write_plan(self, plan: Plan) -> None:
         first, *rest = self._config_maps(self._plan_name, "plan", _PLAN, _json(plan))
         for part in rest:
             await self._overwrite(part)
-        await self._client.create(first)
+        self._note(await self._client.create(first))
 
     async def write_batch(self, batch: Batch) -> None:
-        name = f"{batch.workflow}-ledger"
+        name = batch.workflow + _OF_BATCH
         (config_map,) = self._config_maps(name, "batch", _BATCH, _json(batch))
         if name in self._versions:
             config_map["metadata"]["resourceVersion"] = self._versions[name]
         write = self._client.replace if name in self._versions else self._client.create
-        self._versions[name] = (await write(config_map))["metadata"]["resourceVersion"]
+        self._note(await write(config_map))
 
     async def write_assessment(self, category: int, assessment: Assessment) -> None:
         data = _json(Assessed(category=category, assessment=assessment))
@@ -110,6 +143,18 @@ class LedgerStore:
     def _plan_name(self) -> str:
         return f"{self._owner.stem}-plan"
 
+    @property
+    def _verdict_name(self) -> str:
+        return f"{self._owner.stem}-verdict"
+
+    async def _list(self) -> dict[str, Object]:
+        records = f"{self._owner.selector},{names.RECORD} in (plan,batch,assessment,nodes,verdict)"
+        listed = self._client.items(kinds.CONFIG_MAP, self._owner.namespace, labels=records)
+        return {item["metadata"]["name"]: item async for item in listed}
+
+    def _note(self, written: Object) -> None:
+        self._versions[written["metadata"]["name"]] = written["metadata"]["resourceVersion"]
+
     def _assessment_name(self, category: int) -> str:
         return f"{self._owner.stem}-c{category}-assessment"
 
@@ -121,9 +166,9 @@ class LedgerStore:
 
     async def _overwrite(self, config_map: Object) -> None:
         try:
-            await self._client.create(config_map)
+            self._note(await self._client.create(config_map))
         except AlreadyExists:
-            await self._client.replace(config_map)
+            self._note(await self._client.replace(config_map))
 
     def _config_maps(self, name: str, record: str, key: str, data: bytes) -> list[Object]:
         packed = gzip.compress(data, compresslevel=6, mtime=0)
@@ -164,15 +209,28 @@ def _part_names(first: Object | None) -> list[str]:
     if first is None:
         return []
     name, annotations = first["metadata"]["name"], first["metadata"].get("annotations", {})
-    return [name, *(f"{name}-{number}" for number in range(1, int(annotations.get(_PARTS, 1))))]
+    parts = min(int(annotations.get(_PARTS, 1)), _RECORD_BYTES // 900_000)
+    return [name, *(f"{name}-{number}" for number in range(1, parts))]
+
+
+def _belongs(batch: Batch, plan: Plan, found: Mapping[str, Object]) -> bool:
+    nodes = {name for group in batch.groups for name in group.nodes}
+    return (
+        0 <= batch.category < len(plan.categories)
+        and batch.workflow + _OF_BATCH in found
+        and all(group.nodes and (group.result or not batch.closed_at) for group in batch.groups)
+        and nodes <= {node.name for node in plan.nodes}
+    )
 
 
 def _whole(found: Mapping[str, Object], name: str, key: str) -> bytes | None:
     """None unless every part is there, and all are of one writing."""
-    with suppress(KeyError, gzip.BadGzipFile, zlib.error, EOFError):
+    with suppress(KeyError, ValueError, gzip.BadGzipFile, zlib.error, EOFError):
         return _unpack([found[part] for part in _part_names(found[name])], key)
     return None
 
 
 def _unpack(parts: Sequence[Object], key: str) -> bytes:
-    return gzip.decompress(b"".join(base64.b64decode(part["binaryData"][key]) for part in parts))
+    packed = b"".join(base64.b64decode(part["binaryData"][key]) for part in parts)
+    with gzip.open(io.BytesIO(packed)) as file:
+        return file.read(_RECORD_BYTES)

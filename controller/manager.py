@@ -46,6 +46,7 @@ class Controller(Manager):
         super().__init__(settings.workers)
         self.world = world = ClusterCache(client, self.wake, settings.clock)
         self.caches += world.caches
+        self.loops.append(world.neighbours.run)
         marks = None
         if (limit := settings.marks_limit_percent) is not None:
             marks = Marks(client, world.nodes, client.namespace, limit, settings.clock)

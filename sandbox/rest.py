@@ -7,6 +7,7 @@ from http.client import HTTPSConnection
 from urllib.parse import urlencode
 
 from nvcre.api.base import Object
+from nvcre.api.names import GPU
 from sandbox.errors import SandboxError
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
@@ -118,3 +119,16 @@ def manifest(api_version: str, kind: str, name: str, namespace: str = "", **rest
     """An object from its name and its other top-level fields."""
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **rest}
+
+
+def gpu_pod(name: str, namespace: str, node: str, gpus: int, **spec: object) -> Object:
+    """Somebody else's pod, which the scheduler can place only on that node."""
+    container = {"name": "main", "image": "paying-work", "resources": {"limits": {GPU: gpus}}}
+    pinned = {"nodeSelector": {"kubernetes.io/hostname": node}, "restartPolicy": "Never"}
+    return manifest("v1", "Pod", name, namespace, spec={"containers": [container]} | pinned | spec)
+
+
+def as_restored(obj: Object) -> Object:
+    """As a backup tool creates it again."""
+    dropped = ("uid", "resourceVersion", "ownerReferences", "managedFields")
+    return obj | {"metadata": {k: v for k, v in obj["metadata"].items() if k not in dropped}}

@@ -1,6 +1,7 @@
 """The controller's own run loop and ledger, with results made up and objects kept in memory."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
@@ -16,6 +17,7 @@ from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.node_marks import rules
 from nvcre.controller.report.build import build
+from nvcre.controller.rounds.fitness import Usage
 from nvcre.controller.supervision.actions import BatchActions, Ending
 from sandbox.fleets import network
 
@@ -58,7 +60,11 @@ class Fleet:
     def __init__(self, plan):
         offers = {name: "1P" for each in plan.categories for name in each.recipe.requests}
         self.nodes = {node.name: Node(node.name, node.uid, {}, offers) for node in plan.nodes}
-        self.node = self.nodes.get
+        self.node, self.neighbours, self.used = self.nodes.get, self, defaultdict(Usage)
+        self.usage = self.used.__getitem__
+
+    async def known(self):
+        pass
 
     def pods_of(self, owner, workflow=None):
         return []

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from decimal import Decimal
+from typing import NamedTuple
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
@@ -9,11 +10,25 @@ from nvcre.api.quantities import quantity
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.rounds.fitness import Usage
 
-_PLACED = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+PLACED = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 
 
 class ManyPods(Exception):
     """There are more than the caller would wait for."""
+
+
+class Holding(NamedTuple):
+    """What one pod has of its node."""
+
+    name: str
+    node: str
+    priority: int
+    requests: dict[str, Decimal]
+
+
+def holding_of(pod: Object) -> Holding:
+    name, spec = "{namespace}/{name}".format_map(pod["metadata"]), pod["spec"]
+    return Holding(name, spec.get("nodeName", ""), spec.get("priority", 0), _requests(spec))
 
 
 async def usage_by_node(survey: Survey, most_pods: int | None = None) -> dict[str, Usage]:
@@ -21,16 +36,14 @@ async def usage_by_node(survey: Survey, most_pods: int | None = None) -> dict[st
     nodes = {node.name for node in survey.nodes if node.has_gpus}
     usage: dict[str, Usage] = defaultdict(Usage)
     read = 0
-    async for pod in survey.scan(kinds.POD, fields=_PLACED):
+    async for pod in survey.scan(kinds.POD, fields=PLACED):
         if most_pods is not None and (read := read + 1) > most_pods:
             raise ManyPods
         metadata, node = pod["metadata"], pod["spec"]["nodeName"]
         if node not in nodes or names.CERTIFICATION_UID in metadata.get("labels", {}):
             continue
-        for resource, amount in _requests(pod["spec"]).items():
-            usage[node].amounts[resource] += amount
-            if "/" in resource and amount:
-                usage[node].holders[resource].append(f"{metadata['namespace']}/{metadata['name']}")
+        held = holding_of(pod)
+        usage[node].add(held.name, held.priority, held.requests)
     return dict(usage)
 
 

@@ -18,13 +18,16 @@ _SETTLE = timedelta(seconds=1)
 _LONGEST = timedelta(minutes=10)
 
 
-async def clear(client: Client, handle: CertificationWriter, now: datetime) -> datetime | None:
+async def clear(
+    client: Client, handle: CertificationWriter, now: datetime, labels: str = ""
+) -> datetime | None:
     """Returns when to look again, or None once the pods are gone or given up on.
 
     The garbage collector takes the rest afterwards, so no ComputeDomain goes from under a pod.
     """
-    workflows = await _delete_all(client, handle, kinds.WORKFLOW)
-    pods = await _delete_all(client, handle, kinds.POD)
+    where = handle.owner.namespace, labels or handle.owner.selector
+    workflows = await _delete_all(client, kinds.WORKFLOW, *where)
+    pods = await _delete_all(client, kinds.POD, *where)
     # Argo may be in the middle of making a pod for a Workflow that was there a moment ago.
     waits = [due + GIVE_UP if due else now + _SETTLE for due in pods.values()]
     waits += [now + _SETTLE for due in workflows.values() if due is None]
@@ -40,18 +43,16 @@ async def clear(client: Client, handle: CertificationWriter, now: datetime) -> d
 
 
 async def _delete_all(
-    client: Client, handle: CertificationWriter, kind: Kind
+    client: Client, kind: Kind, namespace: str, labels: str
 ) -> dict[str, datetime | None]:
     """Those that still existed, each with the end of its grace period if it was already going."""
-    owner, found = handle.owner, {}
+    found = {}
     # A namespace that is being deleted takes the controller's permissions with it.
     with suppress(Forbidden, NotFound):
-        async for item in client.items(kind, owner.namespace, labels=owner.selector):
+        async for item in client.items(kind, namespace, labels=labels):
             if names.UNRECORDED in item["metadata"].get("finalizers", ()):
-                await release(client, owner.namespace, item["metadata"]["name"])
+                await release(client, namespace, item["metadata"]["name"])
             due = item["metadata"].get("deletionTimestamp")
             found[item["metadata"]["name"]] = datetime.fromisoformat(due) if due else None
-        await in_bulk(
-            client.delete(kind, n, owner.namespace) for n, due in found.items() if not due
-        )
+        await in_bulk(client.delete(kind, n, namespace) for n, due in found.items() if not due)
     return found

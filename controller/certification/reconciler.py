@@ -6,10 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from pydantic import ValidationError
+
 from nvcre.api import kinds
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Reason, is_finished
-from nvcre.api.errors import ApiError, Unavailable
+from nvcre.api.errors import ApiError, Forbidden, Invalid, Unavailable
 from nvcre.api.quantities import after, seconds
 from nvcre.controller.admission import planner, targets
 from nvcre.controller.admission.category import Request
@@ -19,10 +21,17 @@ from nvcre.controller.admission.spec_checks import parse_spec
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.certification import deletion
 from nvcre.controller.certification.node_locks import NodeLocks
+from nvcre.controller.certification.restore import Restore
 from nvcre.controller.certification.run import Run
 from nvcre.controller.certification.workflows import Workflows
 from nvcre.controller.certification.writer import CertificationWriter
-from nvcre.controller.cluster_cache import ClusterCache, has_finalizer
+from nvcre.controller.cluster_cache import (
+    ClusterCache,
+    has_finalizer,
+    has_foreign_status,
+    is_restored,
+    is_stamped,
+)
 from nvcre.controller.kube.cache import Key
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
@@ -35,11 +44,13 @@ from nvcre.controller.supervision.actions import Stop
 
 NODE_WAIT = timedelta(minutes=5)
 _SURVEY_SECONDS = 1
+_PATIENCE = timedelta(seconds=5)
+"""How long a run may fail to end in good order, once it is cancelled or past its deadline."""
 _REST_PER_128_NODES, _LONGEST_REST = 0.25, 2
 _LEDGER_LOST = Stop(
     Reason.LEDGER_LOST,
-    "ConfigMaps that record this run were deleted, so it cannot go on without repeating tests. "
-    "Create the Certification again.",
+    "ConfigMaps that record this run were deleted or damaged, so it cannot go on without "
+    "repeating tests. Create the Certification again.",
 )
 _SKEW = Stop(
     Reason.VERSION_SKEW,
@@ -48,8 +59,8 @@ _SKEW = Stop(
 )
 
 
-class _Skew(Exception):
-    pass
+class _Unreadable(Exception):
+    """Holds the Stop that says why the run cannot be resumed."""
 
 
 class Reconciler:
@@ -67,6 +78,8 @@ class Reconciler:
         self._surveys: deque[Survey] = deque()
         self._concluded: set[str] = set()
         """Those whose verdict the cache does not show yet."""
+        self._failing: dict[str, datetime] = {}
+        """Since when each has met errors that trying again is unlikely to cure."""
         world.release_subscribers.append(self._forget)
 
     async def reconcile(self, key: Key, woken: float) -> Requeue:
@@ -82,12 +95,11 @@ class Reconciler:
         handle.refresh(certification)
         try:
             moment = await self._advance(handle, run, woken, now)
+            self._failing.pop(uid, None)
         except Exception as error:
-            if not isinstance(error, ApiError) and not is_finished(handle.object):
-                message = f"The controller raised {type(error).__name__}; see its log. It retries."
-                phase = verdict.in_progress(Reason.CONTROLLER_ERROR, message)
+            if self._world.knows(uid) and not is_finished(handle.object):
                 with suppress(ApiError):
-                    await handle.write_status(phase, [], now)
+                    await self._after_error(handle, error, now)
             raise
         if (
             is_finished(handle.object)
@@ -102,6 +114,21 @@ class Reconciler:
         wait = max(0, (moment - self._settings.clock()).total_seconds()) if moment else None
         return Requeue(wait, rest)
 
+    async def _after_error(
+        self, handle: CertificationWriter, error: Exception, now: datetime
+    ) -> None:
+        """Whatever is wrong with a run, cancelling it and its deadline end it."""
+        if isinstance(error, ApiError) and not isinstance(error, Forbidden | Invalid):
+            return
+        since = self._failing.setdefault(handle.owner.uid, now)
+        if (stop := verdict.stop_asked(handle.object, now)) and now >= since + _PATIENCE:
+            await self._abandon(handle, stop, now)
+        elif not isinstance(error, ApiError):
+            message = f"The controller raised {type(error).__name__}; see its log. It retries."
+            await handle.write_status(
+                verdict.in_progress(Reason.CONTROLLER_ERROR, message), [], now
+            )
+
     async def _advance(
         self, handle: CertificationWriter, run: Run | None, woken: float, now: datetime
     ) -> datetime | None:
@@ -112,7 +139,11 @@ class Reconciler:
                 return retry_at
             await handle.remove_finalizer()
             return None
+        if is_restored(handle.object):
+            return await self._restore(handle, now)
         if is_finished(handle.object):
+            if handle.status.node_results_ref and not is_stamped(handle.object):
+                await handle.name_run(handle.owner.uid)
             await handle.remove_finalizer()
             return await self._expire(handle, now)
 
@@ -120,31 +151,59 @@ class Reconciler:
         if run is None and (has_finalizer(handle.object) or handle.status.category_statuses):
             try:
                 run = await self._resume(handle)
-            except _Skew:
-                return await self._abandon(handle, _SKEW, now)
-            if run is None and handle.status.category_statuses:
-                return await self._abandon(handle, _LEDGER_LOST, now)
+            except _Unreadable as error:
+                return await self._abandon(handle, error.args[0], now)
         if run is None:
             admitted = await self._admit(handle, woken, now)
             if not isinstance(admitted, Run):
                 return admitted
             run = admitted
 
+        await handle.add_finalizer()
+        if self._world.knows(handle.owner.uid):
+            self._world.neighbours.want(handle.owner.uid)
         moment = await run.step(now)
         if self._world.knows(handle.owner.uid):
             self._runs[handle.owner.uid] = run
         return moment
 
+    async def _restore(self, handle: CertificationWriter, now: datetime) -> datetime | None:
+        restore = Restore(self._client, handle, now)
+        if has_foreign_status(handle.object):
+            await restore.identify()
+        clearing = await restore.clear()
+        stop = await restore.recover()
+        if clearing:
+            return min(clearing, restore.next_look or clearing)
+        if stop and (ledger := restore.unended):
+            spec = CertificationSpec.stored(handle.object["spec"])
+            await self._run(handle, spec, ledger, restore.store).cut_short(stop, now)
+        elif stop:
+            await self._conclude(handle, stop, Findings(), now)
+        elif not is_finished(handle.object):
+            message = "It was restored from a backup. Waiting for the ConfigMaps of its run."
+            phase = verdict.in_progress(Reason.WAITING_FOR_RECORDS, message)
+            await handle.write_status(phase, [], now)
+            return restore.next_look or now + timedelta(seconds=5)
+        await handle.remove_finalizer()
+        moments = restore.next_look, await self._expire(handle, now)
+        return min(filter(None, moments), default=None)
+
     async def _resume(self, handle: CertificationWriter) -> Run | None:
         store = LedgerStore(self._client, handle.owner)
-        ledger = await store.load()
+        try:
+            ledger = await store.load()
+        except ValidationError as error:
+            is_later = error.errors()[0]["loc"] == ("format",)
+            raise _Unreadable(_SKEW if is_later else _LEDGER_LOST) from None
         reported = [category.rounds or 0 for category in handle.status.category_statuses or ()]
-        if ledger is None or not ledger.is_whole(reported):
+        if not (store.is_begun or reported):
             return None
+        if ledger is None or not ledger.is_whole(reported):
+            raise _Unreadable(_LEDGER_LOST)
         if not ledger.plan.is_known:
-            raise _Skew
+            raise _Unreadable(_SKEW)
         self._locks.resume(handle.owner, nodes_used(ledger.plan))
-        await handle.add_finalizer()
         return self._run(handle, CertificationSpec.stored(handle.object["spec"]), ledger, store)
 
     async def _admit(
@@ -250,11 +309,12 @@ class Reconciler:
             return None
         if now < (expiry := after(finished, seconds(length))):
             return expiry
-        owner = handle.owner
-        await self._client.delete(kinds.CERTIFICATION, owner.name, owner.namespace, uid=owner.uid)
+        owner, uid = handle.owner, handle.metadata["uid"]
+        await self._client.delete(kinds.CERTIFICATION, owner.name, owner.namespace, uid=uid)
         return None
 
     def _forget(self, uid: str) -> None:
         self._runs.pop(uid, None)
+        self._failing.pop(uid, None)
         self._concluded.discard(uid)
         self._locks.release(uid)

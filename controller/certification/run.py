@@ -1,23 +1,26 @@
 """Moves an admitted Certification through its categories, round by round, to a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Condition, ConditionType, Reason
 from nvcre.api.errors import Forbidden
-from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.status import CategoryStatus, ConfigMapRef, NodeCounts, NodeResult, NodeState
+from nvcre.api.text import listing
 from nvcre.controller.admission import networks
 from nvcre.controller.admission.findings import Findings, Note
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.certification.workflows import NameTaken, Workflows
 from nvcre.controller.certification.writer import CertificationWriter
-from nvcre.controller.model.records import Assessment, Batch, Ledger, Round
+from nvcre.controller.model.records import Assessment, Batch, Exclusion, Ledger, Round
 from nvcre.controller.node_marks.reconciler import Marks
 from nvcre.controller.results import blame, verdict
+from nvcre.controller.rounds import fitness
 from nvcre.controller.rounds.batches import Builder, SentinelLeft
-from nvcre.controller.rounds.next_round import departures, failed_earlier, next_round, stuck
+from nvcre.controller.rounds.next_round import departures, failed_earlier, lost, next_round, stuck
 from nvcre.controller.supervision.actions import BatchActions, Stop
 from nvcre.controller.supervision.supervise import strays
 
@@ -57,6 +60,8 @@ class Run:
                 moments.append(None if stop else verdict.deadline_of(self.handle.object))
                 return min(filter(None, moments), default=None)
 
+            if self.ledger.batches:
+                await self.workflows.store.confirm()
             if index is None:
                 await self._finish(verdict.last_stop(stop, self.ledger, self._ended), now)
                 return None
@@ -65,6 +70,16 @@ class Run:
                 return None
             stop = await self._begin_round(index, now)
             begun = stop is None
+
+    async def cut_short(self, stop: Stop, now: datetime) -> None:
+        """Give a run that has no pods its verdict from what is on record, and mark no node."""
+        self.marks = None
+        for batch in self.ledger.open_batches:
+            await self.workflows.close(batch, stop, now)
+        is_over = self._current() is None
+        await self._finish(
+            verdict.last_stop(stop, self.ledger, self._ended) if is_over else stop, now
+        )
 
     async def _follow(self, stop: Stop | None, now: datetime, new: bool) -> list[BatchActions]:
         orders = []
@@ -98,7 +113,7 @@ class Run:
         ledger, earlier = self.ledger, self.ledger.batches_of(index)
         absent = ledger.absent(index)
         world = self.workflows.world
-        left = stuck(world.pods_of(self.handle.owner), absent)
+        left = await self._taken(index, absent) | stuck(world.pods_of(self.handle.owner), absent)
         left |= departures(ledger.plan, index, self.spec.target, world.node, absent)
         left |= failed_earlier(self.spec, self._ended, absent)
         round_ = next_round(ledger.plan, index, ledger.rounds(index), absent | left)
@@ -121,6 +136,19 @@ class Run:
             reason = Reason.WORKFLOW_VALIDATION_FAILED
             self._findings.refuse(ConditionType.SPEC_VALID, reason, str(error))
         return verdict.refusal(self._findings, now) if self._findings.refusals else None
+
+    async def _taken(self, index: int, absent: Collection[str]) -> dict[str, Exclusion]:
+        """The nodes whose GPUs other pods hold. Before the first round, admission has looked."""
+        world, plan = self.workflows.world, self.ledger.plan
+        if not self.ledger.batches:
+            return {}
+        await world.neighbours.known()
+        recipe = plan.categories[index].recipe
+        return {
+            name: why
+            for name in (node.name for node in plan.nodes if node.name not in absent)
+            if (why := fitness.taken(world.node(name), recipe, world.neighbours.usage(name)))
+        }
 
     async def _detect(self, builder: Builder) -> str:
         """Hours may have passed since admission, so each category looks again."""
@@ -155,11 +183,24 @@ class Run:
         if held_back := await self._mark([(a.name, list(a.nodes.values())) for a in begun]):
             phase = phase.noting(held_back)
             self.handle.notes.append(Note(held_back, "NodeMarksLimited", warning=True))
+        if gone := self._gone(results):
+            phase = phase.noting(f"Deleted or replaced since passing: {listing(gone)}.")
         reference = ConfigMapRef(name=name)
         await self._write(
             phase, categories, now, nodes=blame.tally(results), node_results_ref=reference
         )
         await self.handle.remove_finalizer()
+
+    def _gone(self, results: Sequence[NodeResult]) -> list[str]:
+        """The nodes whose pass is that of a machine which may no longer be there."""
+        look_up = self.workflows.world.node
+        return [
+            node.name
+            for node, result in zip(self.ledger.plan.nodes, results, strict=True)
+            if result.result == NodeState.PASSED
+            and (why := lost(node, look_up(node.name), self.spec.target))
+            and why.reason == ExclusionReason.NODE_GONE
+        ]
 
     async def _mark(self, results: Sequence[tuple[str, Sequence[NodeResult]]]) -> str | None:
         if self.marks is None:
@@ -195,14 +236,14 @@ class Run:
         checks: dict[str, Condition] = {
             c.type: c for c in plan.checks + self._findings.conditions(now)
         }
-        await self.handle.write_status(
-            phase,
-            list(checks.values()),
-            now,
-            progress=f"{len(self._ended)}/{len(categories)}",
-            start_time=plan.admitted_at.replace(microsecond=0),
-            platform=plan.platform,
-            gpu=plan.architecture,
-            category_statuses=categories,
-            **more,
-        )
+        more |= {
+            "progress": f"{len(self._ended)}/{len(categories)}",
+            "start_time": plan.admitted_at.replace(microsecond=0),
+            "platform": plan.platform,
+            "gpu": plan.architecture,
+            "category_statuses": categories,
+        }
+        if phase.verdict:
+            final = self.handle.next_status(phase, list(checks.values()), now, **more)
+            await self.workflows.store.write_verdict(final)
+        await self.handle.write_status(phase, list(checks.values()), now, **more)

@@ -16,9 +16,10 @@ from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.children import Pod, Workflow, read_workflow
 from nvcre.controller.model.records import Batch, Exclusion, Group, Ledger, Owner
+from nvcre.controller.rounds import fitness
 from nvcre.controller.rounds.batches import Builder
 from nvcre.controller.rounds.next_round import lost
-from nvcre.controller.supervision.actions import BatchActions, BatchView, Stop
+from nvcre.controller.supervision.actions import BatchActions, BatchView, Stop, no_result
 from nvcre.controller.supervision.supervise import supervise
 from nvcre.controller.tasks import in_bulk
 
@@ -83,6 +84,12 @@ class Workflows:
             await self._terminate(batch)
         await self.remove_pods(orders.remove)
         return orders
+
+    async def close(self, batch: Batch, stop: Stop, now: datetime) -> None:
+        """For a batch whose Workflow and pods are gone."""
+        cut = {"result": no_result(*stop), "ended_at": now}
+        ended = {i: g.model_copy(update=cut) for i, g in enumerate(batch.groups) if not g.result}
+        await self._record(batch, BatchActions(ended, close=True), now)
 
     async def remove_pods(self, pods: Iterable[tuple[Pod, str]]) -> None:
         await self._pods.remove(pods)
@@ -165,6 +172,9 @@ class Workflows:
             warnings=self._pods.warnings,
             obstacle=obstacle,
             stop=stop,
+            taken=lambda name: fitness.taken(
+                self.world.node(name), category.recipe, self.world.neighbours.usage(name)
+            ),
         )
         orders = supervise(view)
         if orders.wants_warnings:
@@ -192,6 +202,7 @@ class Workflows:
         if orders.ended:
             pods = self.world.pods_of(self.owner, batch.workflow)
             change["images"] = batch.images | dict(image for pod in pods for image in pod.images)
+            change["left"] = batch.left | orders.left
             change["groups"] = await self._with_logs(batch, orders)
         if orders.close:
             await self._dependents.remove(batch)

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import structlog
@@ -13,6 +14,7 @@ from nvcre.api.errors import ApiError
 from nvcre.api.status import CertificationStatus
 from nvcre.api.text import clip
 from nvcre.controller.admission.findings import Note
+from nvcre.controller.cluster_cache import has_finalizer, is_stamped
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.records import Owner
 from nvcre.controller.results.verdict import Phase, with_phase
@@ -48,17 +50,15 @@ class CertificationWriter:
         if int(certification["metadata"]["resourceVersion"]) > int(
             self.metadata["resourceVersion"]
         ):
-            self.object = certification
+            self.object, self.owner = certification, Owner.of(certification)
 
     async def write_status(
         self, phase: Phase, checks: Sequence[Condition], now: datetime, **fields: object
     ) -> None:
         """One write, and none if nothing changed. Events follow it."""
-        old = self.status
-        generation = self.metadata.get("generation", 1)
-        new = with_phase(old.model_copy(update=fields), phase, checks, generation, now)
-        if (status := new.wire()) != old.wire():
-            self.object = await self._client.replace(self.object | {"status": status}, "status")
+        old, new = self.status, self.next_status(phase, checks, now, **fields)
+        if new.wire() != old.wire():
+            await self.put_status(new)
         if phase.reason != old.reason:
             log.info("status", certification=self._key, reason=phase.reason, verdict=new.verdict)
             blocked = phase.reason == Reason.START_BLOCKED
@@ -68,20 +68,36 @@ class CertificationWriter:
         while self.notes:
             await self.publish(self.notes.pop(0))
 
+    def next_status(
+        self, phase: Phase, checks: Sequence[Condition], now: datetime, **fields: object
+    ) -> CertificationStatus:
+        generation = self.metadata.get("generation", 1)
+        return with_phase(self.status.model_copy(update=fields), phase, checks, generation, now)
+
+    async def put_status(self, status: CertificationStatus) -> None:
+        self.object = await self._client.replace(self.object | {"status": status.wire()}, "status")
+
     async def add_finalizer(self) -> None:
-        if names.FINALIZER not in (current := self.metadata.get("finalizers", [])):
-            await self._set_finalizers([*current, names.FINALIZER])
+        """With the annotation that names the run. `kubectl replace` takes both off."""
+        if not (has_finalizer(self.object) and is_stamped(self.object)):
+            held = dict.fromkeys([*self.metadata.get("finalizers", []), names.FINALIZER])
+            await self._patch(finalizers=list(held), annotations={names.RUN: self.owner.stamp})
+
+    async def name_run(self, uid: str) -> None:
+        """Say whose records are this Certification's."""
+        await self._patch(annotations={names.RUN: replace(self.owner, uid=uid).stamp})
+        self.owner = Owner.of(self.object)
 
     async def remove_finalizer(self) -> None:
         if names.FINALIZER in (current := self.metadata.get("finalizers", [])):
-            await self._set_finalizers([name for name in current if name != names.FINALIZER])
+            await self._patch(finalizers=[name for name in current if name != names.FINALIZER])
 
     async def hold(self, held: bool) -> None:
-        """The released name of the two above."""
+        """The released name for adding and removing the finalizer."""
         await (self.add_finalizer() if held else self.remove_finalizer())
 
-    async def _set_finalizers(self, finalizers: list[str]) -> None:
-        change = {"finalizers": finalizers, "resourceVersion": self.metadata["resourceVersion"]}
+    async def _patch(self, **change: object) -> None:
+        change["resourceVersion"] = self.metadata["resourceVersion"]
         self.object = await self._client.patch(
             kinds.CERTIFICATION, self.owner.name, self.owner.namespace, {"metadata": change}
         )

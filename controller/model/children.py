@@ -35,7 +35,7 @@ class Pod:
     deleted: datetime | None = None
     """When its deletion was asked for."""
     due: datetime | None = None
-    """When its grace period ends, after its deletion or after nvcre marked it as failed."""
+    """When its grace period ends, after its deletion or after nvcre ended it."""
     gone: bool = False
     has_running_container: bool = False
     disruption: str | None = None
@@ -118,7 +118,7 @@ def read_pod(pod: Object) -> Pod | None:
         exit_code=ended and ended["exitCode"],
         termination=ended.get("message", "") if ended else "",
         deleted=due and due - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0)),
-        due=due or _due_by_mark(pod),
+        due=min(filter(None, (due, _due_by_mark(pod))), default=None),
         has_running_container=any("running" in state for state in states.values()),
         disruption=_disruption(status, conditions),
         trouble=_trouble(status, states, conditions),
@@ -132,7 +132,8 @@ def _time(text: str | None) -> datetime | None:
 
 def _due_by_mark(pod: Object) -> datetime | None:
     mark = pod["metadata"].get("annotations", {}).get(names.ENDED)
-    if mark and pod.get("status", {}).get("phase") == "Failed":
+    failed = pod.get("status", {}).get("phase") == "Failed"
+    if mark and (failed or pod["spec"].get("activeDeadlineSeconds") == 1):
         grace = timedelta(seconds=pod["spec"].get("terminationGracePeriodSeconds", 30))
         with suppress(ValueError, OverflowError):  # An annotation is anyone's to write.
             return datetime.fromisoformat(mark).astimezone(UTC) + grace
@@ -153,8 +154,9 @@ def _words(part: Object) -> str:
 
 
 def _disruption(status: Object, conditions: Object) -> str | None:
-    if (target := conditions.get("DisruptionTarget", {})).get("status") == "True":
-        return _words(target)
+    for type_ in ("DisruptionTarget", "TerminationTarget"):  # The second is Kueue's.
+        if (target := conditions.get(type_, {})).get("status") == "True":
+            return _words(target)
     return _words(status) if status.get("reason") in ("Evicted", "Preempting") else None
 
 

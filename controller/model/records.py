@@ -3,6 +3,7 @@
 Users keep these, so a field may be added but never renamed, retyped or removed.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -31,12 +32,26 @@ class Owner:
     name: str
     namespace: str
     uid: str
+    """The one that it had when its run began, from which its children's names derive."""
     kind: str = kinds.CERTIFICATION.name
+    restored_as: str = ""
+    """The UID that it has now, if it came back from a backup."""
 
     @classmethod
     def of(cls, certification: Object) -> "Owner":
         metadata = certification["metadata"]
-        return cls(metadata["name"], metadata["namespace"], metadata["uid"])
+        name, namespace, uid = metadata["name"], metadata["namespace"], metadata["uid"]
+        # A copy under another name is another run.
+        stamp = metadata.get("annotations", {}).get(names.RUN, "")
+        first = re.fullmatch(rf"{re.escape(name)}/(\w[-\w]{{34}}\w)", stamp, re.ASCII)
+        if first and first[1] != uid:
+            return cls(name, namespace, first[1], restored_as=uid)
+        return cls(name, namespace, uid)
+
+    @property
+    def stamp(self) -> str:
+        """The value of the annotation by which a restored Certification finds its records."""
+        return f"{self.name}/{self.uid}"
 
     @property
     def stem(self) -> str:
@@ -53,7 +68,7 @@ class Owner:
     @property
     def reference(self) -> Object:
         kind = {"apiVersion": names.API_VERSION, "kind": self.kind}
-        return kind | {"name": self.name, "uid": self.uid}
+        return kind | {"name": self.name, "uid": self.restored_as or self.uid}
 
     def owning(self, obj: Object) -> Object:
         """A copy of `obj` that is deleted with the Certification."""
@@ -179,6 +194,8 @@ class Group(Stored):
     """The ConfigMap that has the lines around its failure, under the key `log`."""
     workspace: str = ""
     """Stays the same when the group is restarted from a checkpoint."""
+    withdrawn: bool | None = None
+    """A member's GPUs were taken before it started. It counts as never planned."""
 
 
 def figures_of(name: str, nodes: Sequence[str], result: Result, category: str) -> Object:
@@ -215,7 +232,7 @@ class Batch(Stored):
     network: str | None = None
     groups: list[Group]
     left: dict[str, Exclusion] = {}
-    """Nodes that had left the category when this round was planned."""
+    """Nodes that had left the category when this round was planned, or as it started."""
     recorded_at: datetime
     created_at: datetime | None = None
     """When the Workflow was known to exist. From then on it is never created again."""
@@ -289,7 +306,7 @@ class Assessment:
 
     @property
     def succeeded(self) -> bool:
-        stops = Reason.CANCELLED, Reason.DEADLINE_EXCEEDED
+        stops = Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.RESTORED
         cut_short = any(reason in stops for reason, _ in self.gaps)
         return self.has_evidence and not (self.failures or cut_short)
 
@@ -336,7 +353,7 @@ class Ledger:
         rounds = []
         for _, same in groupby(self.batches_of(category), lambda batch: batch.round):
             batches = list(same)
-            if groups := [group for batch in batches for group in batch.groups]:
+            if groups := [g for batch in batches for g in batch.groups if not g.withdrawn]:
                 first = batches[0]
                 rounds.append(Round(first.stage, groups, first.probe, first.repeat))
         return rounds
@@ -354,7 +371,15 @@ class Ledger:
             (batch.category, batch.round, index) in self.batches
             for batch in self.batches.values()
             for index in range(batch.batches)
-        ) and all(len(self.rounds(i)) >= rounds for i, rounds in enumerate(reported_rounds))
+        ) and all(
+            len({batch.round for batch in self.batches_of(index) if batch.groups}) >= rounds
+            for index, rounds in enumerate(reported_rounds)
+        )
+
+    @property
+    def is_assessed(self) -> bool:
+        """Whether all that is stored at the end of a run is here."""
+        return bool(self.results) and len(self.assessments) == len(self.plan.categories)
 
     @property
     def open_batches(self) -> list[Batch]:

@@ -28,7 +28,13 @@ from nvcre.controller.supervision.actions import Stop
 _MESSAGE_BYTES = 6144
 _CATEGORY_MESSAGES_BYTES = 8192
 """Shared by all categories, so that the status stays under 64 KiB."""
-_STOPPED = (Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.LEDGER_LOST, Reason.VERSION_SKEW)
+_STOPPED = (
+    Reason.CANCELLED,
+    Reason.DEADLINE_EXCEEDED,
+    Reason.LEDGER_LOST,
+    Reason.RESTORED,
+    Reason.VERSION_SKEW,
+)
 
 
 @dataclass(frozen=True)

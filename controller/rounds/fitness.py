@@ -25,6 +25,14 @@ class Usage:
     amounts: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     holders: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """The pods that hold each device resource."""
+    by_priority: dict[int, "Usage"] = field(default_factory=dict)
+
+    def add(self, pod: str, priority: int, requests: Mapping[str, Decimal]) -> None:
+        for usage in (self, self.by_priority.setdefault(priority, Usage())):
+            for resource, amount in requests.items():
+                usage.amounts[resource] += amount
+                if "/" in resource and amount:
+                    usage.holders[resource].append(pod)
 
 
 def unavailable(node: Node, target: Target) -> Exclusion | None:
@@ -52,6 +60,12 @@ def unfit(
         if resource not in skip and (short := _shortage(node, resource, recipe, usage)):
             return short
     return None
+
+
+def taken(node: Node | None, recipe: Recipe, usage: Usage) -> Exclusion | None:
+    """If other pods hold the GPUs that the category's pod needs here."""
+    found = node and names.GPU in recipe.requests and _shortage(node, names.GPU, recipe, usage)
+    return found if found and found.reason == ExclusionReason.GPUS_IN_USE else None
 
 
 def _tolerated(taint: Object, tolerations: Iterable[Object]) -> bool:

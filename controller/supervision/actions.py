@@ -1,6 +1,6 @@
 """What supervision is given about a batch, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -16,6 +16,7 @@ REMEDIES: dict[str, str] = {
         "Look for a hung GPU or a link that is down, or raise timeoutPerJob."
     ),
     GroupReason.EVICTED: "Run the test again, with a priorityClassName if it was preempted.",
+    GroupReason.GPUS_IN_USE: "Run the test again when the GPUs are free.",
     GroupReason.POD_LOST: "Find what ended the pod, and run the test again.",
     GroupReason.NO_RESULT: "Read the pod's log, and check that the judge's image is nvcre's.",
     GroupReason.NODE_NOT_READY: "Check the node's kubelet and kernel log, then test it again.",
@@ -55,6 +56,8 @@ class BatchView:
     obstacle: str | None = None
     """Why the Workflow could not be created yet."""
     stop: Stop | None = None
+    taken: Callable[[str], Exclusion | None] = lambda node: None
+    """Whether other pods hold the GPUs that the test needs of a node."""
 
 
 @dataclass
@@ -74,6 +77,8 @@ class BatchActions:
     """Argo must stop the Workflow."""
     close: bool = False
     """Every group has its result, and no pod runs."""
+    left: dict[str, Exclusion] = field(default_factory=dict)
+    """Nodes that leave the category now."""
 
     def requeue_at(self, moment: datetime) -> None:
         self.wake_at = min(moment, self.wake_at or moment)

@@ -91,7 +91,8 @@ class _Signs:
             or (None if ends else self._stop() or self._lost_node() or self._deleted_workflow())
             or self._lost_pod(min(ends, default=None))
             or self._replaced_worker()
-            or (None if self.results else self._missing_worker() or self._ended_workflow())
+            or self._missing_member()
+            or (None if self.results else self._ended_workflow())
         )
 
     def _eviction(self) -> Ending | None:
@@ -129,11 +130,14 @@ class _Signs:
                 return _ending(GroupReason.POD_LOST, f"{name} replaced a lost worker")
         return None
 
-    def _missing_worker(self) -> Ending | None:
-        has_workers = self.launched and self.view.category.recipe.launch == "mpi"
-        if has_workers and len(self.pods) <= len(self.group.nodes):
-            return _ending(GroupReason.POD_LOST, "A worker's pod no longer exists")
-        return None
+    def _missing_member(self) -> Ending | None:
+        """A pod that is preempted while no controller watches leaves no other trace."""
+        if self.view.category.recipe.launch == "mpi":
+            missing = self.launched and len(self.pods) <= len(self.group.nodes)
+        else:  # Argo may not have made it yet, but then nobody could have lost touch with it.
+            faults = {result.fault for result in self.results.values()}
+            missing = not self.launched and Fault.FABRIC in faults and Fault.NODE not in faults
+        return _ending(GroupReason.POD_LOST, "A worker's pod no longer exists") if missing else None
 
     def _ended_workflow(self) -> Ending | None:
         workflow = self.view.workflow
@@ -152,7 +156,7 @@ def _is_lost(pod: Pod, failed_at: datetime | None) -> bool:
     if failed_at:
         was_deleted = pod.deleted is not None and pod.deleted <= failed_at
         died = pod.finished is not None and pod.finished < failed_at
-        return not pod.is_judged and (was_deleted or died)
+        return was_deleted and pod.exit_code != 0 if pod.is_judged else was_deleted or died
     if pod.is_judged and pod.finished:
         return pod.deleted is not None and pod.exit_code != 0 and pod.deleted <= pod.finished
     return bool(pod.deleted or pod.finished or pod.is_over)

@@ -7,6 +7,7 @@ from nvcre.api.quantities import after, format_duration
 from nvcre.api.reasons import GroupReason
 from nvcre.controller.model.children import Pod
 from nvcre.controller.model.records import Group
+from nvcre.controller.rounds import fitness
 from nvcre.controller.supervision.actions import (
     BatchActions,
     BatchView,
@@ -24,7 +25,10 @@ UNCLAIMED = timedelta(seconds=7)
 def not_started(
     view: BatchView, group: Group, pods: Sequence[Pod], idle: datetime | None, orders: BatchActions
 ) -> Ending | None:
-    if any(pod.gated for pod in pods):
+    if displaced := _displaced(view, group, pods, orders):
+        return displaced
+    # Time in a queue is free, but not while the group's other pods hold GPUs.
+    if any(pod.gated for pod in pods) and not any(pod.node for pod in pods):
         orders.blocked.append(f"{pod_name(pods[0], group)} waits in a queue")
         return None
     since = max(pod.created for pod in pods) if pods else idle
@@ -55,6 +59,20 @@ def not_started(
     return Ending(
         no_result(GroupReason.START_TIMEOUT, f"Not started in {format_duration(limit)}. {cause}")
     )
+
+
+def _displaced(
+    view: BatchView, group: Group, pods: Sequence[Pod], orders: BatchActions
+) -> Ending | None:
+    """The scheduler cannot place a pod, and somebody else has its node's GPUs."""
+    refused = {pod.rank for pod in pods if pod.trouble and not (pod.node or pod.gated)}
+    placed = {pod.node for pod in pods}
+    members = (name for rank, name in enumerate(group.nodes) if rank in refused)
+    taken = {name: why for name in members if name not in placed and (why := view.taken(name))}
+    if not taken:
+        return None
+    orders.left |= taken
+    return Ending(no_result(GroupReason.GPUS_IN_USE, fitness.describe(taken)))
 
 
 def idle_since(view: BatchView, members: Mapping[int, Sequence[Pod]]) -> datetime | None:

@@ -5,15 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from nvcre.api.reasons import GroupReason
 from nvcre.api.result import Outcome
 from nvcre.controller.model.children import Pod
 from nvcre.controller.model.records import Group
+from nvcre.controller.rounds.next_round import ORDINARY
 from nvcre.controller.supervision.actions import BatchActions, BatchView, Ending
 from nvcre.controller.supervision.completion import ending_of
 from nvcre.controller.supervision.startup import idle_since
 
 WRAP_UP = timedelta(seconds=30)
 """How long a pod whose judge has ended may take to finish by itself."""
+OVERDUE = timedelta(seconds=15)
+"""How long past its grace period a pod that its deadline has not ended is deleted."""
 GIVE_UP = timedelta(seconds=90)
 """How long past its grace period an ended pod is waited for. Its node may be unreachable."""
 _TERMINATED = timedelta(seconds=0.25)
@@ -29,7 +33,11 @@ def supervise(view: BatchView) -> BatchActions:
     for index, group in enumerate(groups):
         pods = members[index]
         if group.result is None and (ending := ending_of(view, group, pods, idle, orders)):
-            orders.ended[index] = group = _ended(group, index, pods, ending, view.now)
+            group = _ended(group, index, pods, ending, view.now)
+            # A search asks again by itself for what gave no result.
+            if ending.result.reason == GroupReason.GPUS_IN_USE and view.batch.stage in ORDINARY:
+                group = group.model_copy(update={"withdrawn": True})
+            orders.ended[index] = group
             witnesses = [pod for pod in pods if pod.is_judged and pod.started and not pod.gone]
             if ending.result.verdict != Outcome.PASSED and witnesses:
                 orders.evidence[index] = min(witnesses, key=lambda p: (not p.exit_code, -p.rank))
@@ -77,7 +85,14 @@ def _await_end(pod: Pod, why: str | None, now: datetime, orders: BatchActions) -
     if pod.due is None:
         orders.holds_gpus = True
         orders.remove += [] if why is None else [(pod, why)]
-    elif now < pod.due + GIVE_UP:
+        return
+    # No deadline ends a pod that has no node, or one whose network cannot be torn down.
+    if why and not (pod.deleted or pod.is_over):
+        if not pod.node or now >= pod.due + OVERDUE:
+            orders.remove.append((pod, why))
+        else:
+            orders.requeue_at(pod.due + OVERDUE)
+    if now < pod.due + GIVE_UP:
         orders.holds_gpus = True
         orders.requeue_at(pod.due + GIVE_UP)
 

@@ -48,6 +48,7 @@ class Kubelet:
             self._lives[known.node_name].pop(known).cancel()
         if new:
             pod = self.pods[key_of(new)] = Pod(new, self._client, self._nodes.items, self._groups)
+            pod.admit(sum(other.gpus_held for other in self._lives[pod.node_name]))
             self._lives[pod.node_name][pod] = self._tasks.create_task(pod.live())
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.errors import Conflict
-from nvcre.api.names import MAIN, NETWORKS
+from nvcre.api.names import GPU, MAIN, NETWORKS
+from nvcre.controller.admission.usage import holding_of
 from nvcre.controller.kube.client import Client
 from sandbox.kubelet import status
 from sandbox.kubelet.group import Groups
@@ -36,6 +39,23 @@ class Pod:
         self._judgement: Judgement | None = None
         self._killed = self._overdue = False
         self._changed = asyncio.Event()
+        self._gpus = int(holding_of(pod).requests.get(GPU, 0))
+        self._rejection: str | None = None
+
+    @property
+    def gpus_held(self) -> int:
+        """Until its containers have stopped, whatever its phase says."""
+        stopped = self._ended and not status.is_running(self._pod)
+        return 0 if stopped or self._rejection else self._gpus
+
+    def admit(self, used: int) -> None:
+        """A kubelet rejects for good a new pod whose GPUs others still hold."""
+        node, new = self._node, "startTime" not in self._pod["status"]
+        if node and new and used and self._gpus and used + self._gpus > node.gpus:
+            self._rejection = (
+                f"Pod was rejected: Node didn't have enough resource: {GPU}, "
+                f"requested: {self._gpus}, used: {used}, capacity: {node.gpus}"
+            )
 
     def update(self, pod: Object) -> None:
         # The reply to our own write may have been newer than what the watch now brings.
@@ -64,6 +84,9 @@ class Pod:
 
     async def live(self) -> None:
         await self._node_is_up()
+        if self._rejection:
+            rejected = {"phase": "Failed", "reason": f"OutOf{GPU}", "message": self._rejection}
+            await self._write(lambda pod: dict(rejected))
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(self._run()), tasks.create_task(self._keep_deadline())]
             node = await self._until(lambda: self._stopping)
@@ -100,6 +123,7 @@ class Pod:
         if self._judgement:
             return status.ended(pod, 0)
         overdue = {
+            "phase": "Failed",
             "reason": "DeadlineExceeded",
             "message": "Pod was active on the node longer than the specified deadline",
         }
@@ -114,8 +138,16 @@ class Pod:
         await self._until(lambda: True)
 
     async def _keep_deadline(self) -> None:
-        await self._until(lambda: "activeDeadlineSeconds" in self._pod["spec"])
-        await asyncio.sleep(self._pod["spec"]["activeDeadlineSeconds"])
+        """It counts from the pod's start, and may be lowered at any time."""
+        await self._until(lambda: "startTime" in self._pod["status"])
+        start = datetime.fromisoformat(self._pod["status"]["startTime"])
+        while True:
+            age = (datetime.now(UTC) - start).total_seconds()
+            if (left := self._pod["spec"].get("activeDeadlineSeconds", 2**31) - age) <= 0:
+                break
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._changed.wait()
         self._overdue = True
         self.wake()
 

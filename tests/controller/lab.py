@@ -152,6 +152,10 @@ class Lab:
         await self.submit(*categories, name=name, **spec)
         return await self.finished(name)
 
+    async def cancel(self, name="cert"):
+        change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
+        await self.admin.patch(kinds.CERTIFICATION, name, self.namespace, change)
+
     async def get(self, name="cert"):
         return await self.admin.get(kinds.CERTIFICATION, name, self.namespace)
 

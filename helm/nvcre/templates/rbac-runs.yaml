@@ -9,9 +9,10 @@ rules:
     resources: [workflows]
     verbs: [get, create, patch, delete]
   # Pods are created only as a dry run, to learn whether admission would refuse Argo's.
+  # patch lowers a pod's deadline, and pods/status ends one that has no node.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete]
+    verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]

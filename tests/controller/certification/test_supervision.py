@@ -10,8 +10,6 @@ from nvcre.catalog.recipe import Installation
 from sandbox import names as sandbox
 from tests.controller.lab import category, clock_ahead, condition, eventually
 
-MERGE = "application/merge-patch+json"
-
 GIVEN_UP = 118
 """Two seconds short of a pod's grace period and the wait that follows it."""
 
@@ -351,15 +349,14 @@ async def test_a_sites_argo_defaults_lose_no_result(lab):
     assert len(await lab.all(kinds.POD, f"{names.ROLE}=launcher")) == 2
 
 
-async def test_a_pending_pod_is_ended_although_its_kubelet_undoes_that(lab):
+async def test_a_pod_whose_deadline_may_not_be_lowered_is_deleted(lab):
     lab.fault(lab.fleet(count=1)[0], "no-sandbox")
 
-    async def undo_once(method, path, query):
-        if method == "PATCH" and path.endswith("/status"):
-            lab.after_request = None
-            await lab.admin.request("PATCH", path, {}, {"status": {"phase": "Pending"}}, MERGE)
+    async def refuse(method, path, query):
+        if method == "PATCH" and "/pods/" in path:
+            raise error_for(403, "admission webhook denied the request")
 
-    lab.after_request = undo_once
+    lab.before_request = refuse
     status = await lab.certify("nccl-loopback", startTimeout="4s")
 
     assert status["verdict"] == "Incomplete" and await lab.live_pods() == []

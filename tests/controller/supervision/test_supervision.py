@@ -7,10 +7,10 @@ import pytest
 
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.controller.model.children import Pod, Workflow
-from nvcre.controller.model.records import Group, Round
+from nvcre.controller.model.records import Exclusion, Group, Round
 from nvcre.controller.rounds.batches import Builder
 from nvcre.controller.supervision.actions import BatchView
-from nvcre.controller.supervision.supervise import supervise
+from nvcre.controller.supervision.supervise import strays, supervise
 from nvcre.judge import message
 from tests.controller.builders import NOW, OWNER, passed, planned
 
@@ -37,13 +37,13 @@ def launcher(result, code=None, when=10, **more):
     return pod(0, True, finished=at(when), exit_code=code, termination=text, **over)
 
 
-def orders(*pods, now=20, phase="Running"):
+def orders(*pods, now=20, phase="Running", taken=()):
     round_ = Round("test", [Group(nodes=["a", "b"])])
     (batch,) = Builder(OWNER, 0, PAIR).batches(round_, 0, None, {}, NOW)
     batch = batch.model_copy(update={"created_at": NOW})
-    return supervise(
-        BatchView(batch, PAIR, pods, Workflow("run", "uid", phase, "", False), {}, at(now), NOW)
-    )
+    view = BatchView(batch, PAIR, pods, Workflow("run", "uid", phase, "", False), {}, at(now), NOW)
+    in_use = dict.fromkeys(taken, Exclusion(reason="GPUsInUse", message="is held by a/b"))
+    return supervise(replace(view, taken=in_use.get))
 
 
 def reason(*pods, **more):
@@ -87,6 +87,35 @@ def test_a_failure_counts_only_if_no_worker_was_taken_away_first(worker, expecte
     assert reason(pod(0), pod(1, **worker), launcher(CRASH)) == expected
 
 
+def test_a_failure_does_not_count_if_a_pod_was_preempted_unseen():
+    assert reason(pod(0), launcher(CRASH)) == "PodLost"
+
+
+@pytest.mark.parametrize(("deleted", "expected"), [(9, "PodLost"), (11, "NetworkError")])
+def test_nor_if_the_pod_that_failed_was_being_deleted(deleted, expected):
+    assert reason(pod(0), pod(1), launcher(CRASH, deleted=at(deleted))) == expected
+
+
+def test_a_group_is_withdrawn_only_for_a_pod_that_cannot_have_its_gpus():
+    refused = replace(pod(1, phase="Pending", started=None, trouble="Unschedulable"), node="")
+
+    assert reason(pod(0), refused) is None
+    assert reason(pod(0), refused, taken="a") is None
+    assert reason(replace(refused, gated=True), taken="b") is None
+    found = orders(pod(0), refused, taken="b")
+    assert found.ended[0].withdrawn and list(found.left) == ["b"] and len(found.remove) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "now", "again"),
+    [({}, 44, False), ({}, 45, True), ({"deleted": at(45)}, 46, False), ({"node": ""}, 1, True)],
+)
+def test_a_pod_that_its_deadline_does_not_end_is_removed_again(change, now, again):
+    ended = replace(pod(0, due=at(30)), **change)
+
+    assert bool(strays([ended], at(now)).remove) == again
+
+
 def test_wrong_values_count_even_if_a_worker_was_evicted():
     corrupt = CRASH.model_copy(update={"corrupt": True, "reason": "WrongValues"})
     assert reason(pod(0), pod(1, disruption="Evicted"), launcher(corrupt)) == "WrongValues"
@@ -103,8 +132,9 @@ def test_workers_go_only_once_the_launchers_pod_is_over():
 
 
 def test_time_in_a_queue_is_free():
-    waiting = pod(0, phase="Pending", started=None)
+    waiting = replace(pod(0, phase="Pending", started=None), node="")
     assert reason(replace(waiting, gated=True), now=86400) is None
+    assert reason(replace(waiting, gated=True), pod(1), now=600) == "StartTimeout"
     assert reason(waiting, now=599) is None
     assert reason(waiting, now=600) == "StartTimeout"
 

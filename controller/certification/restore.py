@@ -1,0 +1,84 @@
+"""A Certification that came back from a backup: it gets its results again, and starts no test."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from pydantic import ValidationError
+
+from nvcre.api import kinds, names
+from nvcre.api.conditions import Reason, is_finished
+from nvcre.api.errors import Forbidden
+from nvcre.controller.certification import deletion
+from nvcre.controller.certification.writer import CertificationWriter
+from nvcre.controller.kube.client import Client
+from nvcre.controller.ledger import LedgerStore
+from nvcre.controller.model.records import Ledger
+from nvcre.controller.results import verdict
+from nvcre.controller.supervision.actions import Stop
+
+WINDOW = timedelta(minutes=5)
+"""How long after the Certification the rest of a backup is looked for."""
+QUIET = timedelta(seconds=30)
+"""Records without a verdict are taken to be all there is once none has come for this long."""
+RESTORED = Stop(
+    Reason.RESTORED,
+    "It was restored from a backup that was made while it ran, and starts no test again. "
+    "`nvcre rerun` tests what is left.",
+)
+NO_RECORDS = Stop(
+    Reason.LEDGER_LOST,
+    "It was restored from a backup, and the ConfigMaps that record its run are missing or "
+    "damaged. Restore them without their ownerReferences. To test again, create it without the "
+    f"annotation {names.RUN}.",
+)
+
+
+class Restore:
+    """One look at it. ConfigMaps are not watched, so it is repeated while they may still come."""
+
+    def __init__(self, client: Client, handle: CertificationWriter, now: datetime) -> None:
+        self._client, self._handle, self._now = client, handle, now
+        self.store = LedgerStore(client, handle.owner)
+        self.unended: Ledger | None = None
+        """The records of a run that never got its verdict, once no more are expected."""
+
+    @property
+    def next_look(self) -> datetime | None:
+        age = self._now - self._handle.created
+        return self._now + max(timedelta(seconds=1), age / 8) if age < WINDOW else None
+
+    async def clear(self) -> datetime | None:
+        """Argo would go on with a restored Workflow, or with one begun before the status came."""
+        owner = self._handle.owner
+        runs = f"{names.CERTIFICATION_UID} in ({owner.uid},{self._handle.metadata['uid']})"
+        return await deletion.clear(self._client, self._handle, self._now, runs)
+
+    async def identify(self) -> None:
+        """By its status, for one that was backed up without the annotation."""
+        handle = self._handle
+        assert handle.status.node_results_ref is not None
+        where = handle.status.node_results_ref.name, handle.owner.namespace
+        with suppress(Forbidden):
+            results = await self._client.get(kinds.CONFIG_MAP, *where) or {}
+            if run := results.get("metadata", {}).get("labels", {}).get(names.CERTIFICATION_UID):
+                await handle.name_run(run)
+                self.store = LedgerStore(self._client, handle.owner)
+
+    async def recover(self) -> Stop | None:
+        """Put the verdict back if it is on record. Returns why it must end without one, if so."""
+        handle, ledger, stored, latest = self._handle, None, None, self._handle.created
+        with suppress(Forbidden, ValidationError):
+            latest = max([latest, *await self.store.adopt()])
+            if handle.status.node_results_ref is None:
+                ledger, stored = await self.store.load(), await self.store.read_verdict()
+
+        reported = (stored or handle.status).category_statuses or ()
+        whole = ledger is not None and ledger.is_whole([each.rounds or 0 for each in reported])
+        if stored and (not self.next_look or (ledger and whole and ledger.is_assessed)):
+            await handle.put_status(stored)
+        if is_finished(handle.object) or self._now < latest + QUIET:
+            return None
+        if ledger and whole and ledger.plan.is_known and not stored:
+            self.unended = ledger
+            return RESTORED
+        return verdict.stop_asked(handle.object, self._now) if self.next_look else NO_RECORDS

@@ -1,0 +1,76 @@
+"""Other people's pods come first."""
+
+from nvcre.api import kinds, names
+from sandbox import names as sandbox
+from sandbox.rest import gpu_pod
+from tests.controller.lab import eventually
+
+
+async def customer(lab, node, gpus=1, **spec):
+    await lab.admin.create(gpu_pod("paying", lab.namespace, node, gpus, **spec))
+
+
+async def customer_runs(lab):
+    pod = await lab.admin.get(kinds.POD, "paying", lab.namespace)
+    assert "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] != "Failed"
+    return pod["status"]["phase"] == "Running"
+
+
+def customer_comes_before(lab, node, resource, **spec):
+    """Between the controller's decision and its first creation of such an object."""
+
+    async def take(method, path, query):
+        if method == "POST" and path.endswith(resource) and not query:
+            lab.before_request = None
+            await customer(lab, node, **spec)
+            await eventually(lambda: customer_runs(lab))
+
+    lab.before_request = take
+
+
+async def test_a_node_taken_between_rounds_leaves_and_all_pods_are_not_read_again(lab):
+    taken, slow, other = lab.fleet("onprem-h100", 3)
+    lab.cluster.annotate(slow, sandbox.WORKLOAD_SECONDS, 4)
+    await lab.submit("dcgm-level1", "nccl-all-reduce", "nccl-loopback")
+    await lab.until(lambda status: status["categoryStatuses"][0].get("groupsDone"))
+    lab.requests.clear()
+
+    await customer(lab, taken)
+    lab.cluster.annotate(slow, sandbox.WORKLOAD_SECONDS, 0)
+
+    status = await lab.finished()
+    left = (await lab.results(status))[taken]
+    assert await lab.states(status) == ["Untested", "Passed", "Passed"]
+    assert left.reason == "GPUsInUse" and f"{lab.namespace}/paying" in left.message
+    (batch,) = (await lab.ledger()).batches_of(1)
+    assert [group.nodes for group in batch.groups] == [[slow, other]]
+    assert kinds.POD.path() not in [path for _, path, _ in lab.requests]
+    assert await customer_runs(lab)
+
+
+async def test_a_group_whose_node_is_taken_as_it_starts_runs_again_without_it(lab):
+    nodes = lab.fleet("onprem-h100", 3)
+    customer_comes_before(lab, nodes[1], "/workflows")
+
+    status = await lab.certify("nccl-all-reduce")
+
+    left = (await lab.results(status))[nodes[1]]
+    assert await lab.states(status) == ["Passed", "Untested", "Passed"]
+    assert left.reason == "GPUsInUse" and f"{lab.namespace}/paying" in left.message
+    assert await lab.live_pods() == [] and await customer_runs(lab)
+
+
+async def test_a_pod_that_waits_gets_the_gpus_of_an_ended_test_once_they_are_free(lab):
+    (node,) = lab.fleet("onprem-h100", 1)
+    lab.fault(node, "hang")
+    lab.cluster.annotate(node, sandbox.TERMINATION_SECONDS, 2)
+    await lab.submit("nccl-loopback")
+    await lab.running("test")
+    await customer(lab, node, 8)
+
+    await lab.cancel()
+
+    await eventually(lambda: customer_runs(lab))
+    (test,) = await lab.all(kinds.POD, names.ROLE)
+    assert test["status"]["reason"] == "DeadlineExceeded"
+    assert "cancelled" in test["metadata"]["annotations"][names.ENDED_BECAUSE]
