@@ -80,6 +80,9 @@ class ClusterCache:
         chosen = by_workflow.values() if workflow is None else [by_workflow.get(workflow, {})]
         return [pod for pods in chosen for pod in pods.values()]
 
+    def workflows_of(self, owner: Owner) -> set[str]:
+        return {each.name for each in self.workflows.items.values() if each.owner == owner.uid}
+
     def unfinished(self) -> Iterable[Object]:
         """Oldest first; within one second, in the order that they were seen."""
         found = (self.certifications.items[key] for key in self._keys.values())

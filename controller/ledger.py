@@ -78,7 +78,8 @@ class LedgerStore:
         """Have restored ConfigMaps deleted with their Certification. Returns when each came."""
         owner = self._owner
         listed = self._client.items(kinds.CONFIG_MAP, owner.namespace, labels=owner.selector)
-        found = [{"apiVersion": "v1", "kind": "ConfigMap"} | item async for item in listed]
+        head: Object = {"apiVersion": "v1", "kind": "ConfigMap"}
+        found = [head | item async for item in listed]
         await in_bulk(
             self._client.replace(owned) for item in found if (owned := owner.owning(item)) != item
         )

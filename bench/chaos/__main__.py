@@ -15,8 +15,13 @@ from sandbox.errors import SandboxError
 @click.command()
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option("--faults", type=click.IntRange(1, 5000), default=500, show_default=True)
-@click.option("--without-adoption", is_flag=True, help="Break the controller, to see the run fail.")
-def main(seed: int, faults: int, without_adoption: bool) -> None:
+@click.option(
+    "--without",
+    type=click.Choice(["adoption", "deadlines", "yielding", "restores", "record-checks"]),
+    help="Take a guard out of the controller, to see the run fail.",
+)
+@click.option("--without-adoption", "without", flag_value="adoption", hidden=True)
+def main(seed: int, faults: int, without: str | None) -> None:
     """Run Certifications on a local cluster under at least so many faults.
 
     The seed fixes the faults and the Certifications, each in their order. Which request or pod
@@ -26,7 +31,7 @@ def main(seed: int, faults: int, without_adoption: bool) -> None:
     folder, started = Path(tempfile.mkdtemp(prefix="nvcre-chaos-")), monotonic()
     click.echo(f"Faults are listed as they come in {folder}/logs/faults.log", err=True)
     try:
-        outcome = run(folder, seed, deck(seed, faults), adoption=not without_adoption)
+        outcome = run(folder, seed, deck(seed, faults), without)
     except SandboxError as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"Seed {seed}, {monotonic() - started:.0f} s")
@@ -51,7 +56,7 @@ def _print(outcome: Outcome) -> None:
 
     verdicts = ", ".join(f"{number} {name}" for name, number in outcome.verdicts.most_common())
     click.echo(f"\n{outcome.verdicts.total()} Certifications, by verdict: {verdicts}")
-    click.echo(f"{outcome.struck} of them lost a Workflow, a pod or a Node\n")
+    click.echo(f"{outcome.struck} of them lost a Workflow, a pod, a Node or a record, or a node's GPUs\n")
     for invariant, findings in outcome.violations.items():
         click.echo(f"{'BROKEN' if findings else 'holds':6}  {invariant}")
         for finding in findings:

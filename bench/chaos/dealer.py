@@ -10,14 +10,15 @@ from typing import TextIO
 
 import aiohttp
 
-from bench.chaos import proxy
+from bench.chaos import bystanders, proxy
 from bench.chaos.faults import WATCH_SECONDS, Card, Fault, Tally
-from bench.chaos.invariants import verdict_of
+from bench.chaos.invariants import readable, verdict_of
 from bench.chaos.replicas import Replicas
-from bench.chaos.witness import Life, Witness
-from bench.chaos.workload import NAMESPACE, PATIENCE, Operator, until
+from bench.chaos.scenarios import NAMESPACE, Trial
+from bench.chaos.witness import Life, Witness, revision
+from bench.chaos.workload import PATIENCE, Operator, until
 from nvcre.api import kinds, names
-from nvcre.api.errors import Conflict
+from nvcre.api.errors import Conflict, NotFound
 from nvcre.api.kinds import Kind
 from nvcre.controller.kube.client import Client
 from sandbox.cluster import Cluster
@@ -99,6 +100,9 @@ class Dealer:
         await asyncio.sleep(card.chance)
         if card.fault in _VICTIMS:
             return await self._delete(card, _VICTIMS[card.fault])
+        if card.fault in (Fault.NEIGHBOUR, Fault.RESTORE, Fault.RECORD_DAMAGED):
+            await until(partial(self._running, card), _TRY_SECONDS)
+            return await self._operator.undisturbed(partial(self._meddle, card))
         if card.fault == Fault.KILL and not self._replicas.kill(self.proxy.leader, card.pause):
             return False
         if card.fault == Fault.COMPACTION and not await self._compact():
@@ -170,6 +174,53 @@ class Dealer:
             await asyncio.sleep(card.pause)
             kept = {key: found["metadata"][key] for key in ("name", "labels", "annotations")}
             await self._admin.create(found | {"metadata": kept})
+        return True
+
+    def _running(self, card: Card) -> list[Trial]:
+        """Those that the card may hit. None is both damaged and restored."""
+        found = [
+            trial
+            for trial in self._operator.trials
+            if self._seen.of(trial.uid, kinds.WORKFLOW) and not verdict_of(trial, self._seen)
+            if not trial.over and (trial.exposed or card.fault == Fault.RESTORE)
+        ]
+        if card.fault == Fault.NEIGHBOUR:  # It would get the next in line refused.
+            return [trial for trial in found if trial.scenario.copies == 1]
+        return [
+            trial
+            for trial in found
+            if not (trial.damaged or trial.restore or "ttlAfterFinished" in trial.scenario.options)
+        ]
+
+    async def _meddle(self, card: Card) -> bool:
+        if not (trials := self._running(card)):
+            return False
+        trial = trials[int(card.chance * len(trials))]
+        if card.fault == Fault.NEIGHBOUR:
+            await bystanders.move_in(self._admin, trial, trial.nodes[card.skip % len(trial.nodes)])
+        elif card.fault == Fault.RESTORE:
+            trial.restore = card
+        elif not await self._damage(trial, card):
+            return False
+        self._delivered(card.fault, trial.name)
+        return True
+
+    async def _damage(self, trial: Trial, card: Card) -> bool:
+        """Its plan or its first batch gets other bytes, loses them, or is deleted."""
+        record = ("plan", "batch")[card.skip % 2]
+        first = self._seen.of(trial.uid, kinds.WORKFLOW)[0].name
+        lives = readable(trial, self._seen, record)
+        victim = next((v for v in lives if record == "plan" or v.name == f"{first}-ledger"), None)
+        if victim is None:
+            return False
+        where, way = (kinds.CONFIG_MAP, victim.name, NAMESPACE), card.skip // 2 % 3
+        data = {f"{record}.json.gz": "aGVsbG8=" if way else None}
+        try:
+            trial.damaged = revision(await self._admin.patch(*where, {"binaryData": data}))
+        except NotFound:
+            return False
+        if way == 2:
+            await self._admin.delete(*where)
         return True
 
     def _victims(self, kind: Kind) -> list[Life]:

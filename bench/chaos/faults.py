@@ -22,6 +22,9 @@ class Fault(StrEnum):
     POD_DELETED = "pod deleted"
     NODE_REPLACED = "Node deleted and registered again"
     NODE_DELETED = "Node deleted for good"
+    NEIGHBOUR = "another owner's pod wants a node's GPUs"
+    RESTORE = "Certification backed up, deleted and restored"
+    RECORD_DAMAGED = "record damaged or deleted"
 
 
 WATCH_SECONDS = 4
@@ -43,6 +46,9 @@ _PER_500 = {
     Fault.POD_DELETED: 15,
     Fault.NODE_REPLACED: 4,
     Fault.NODE_DELETED: 3,
+    Fault.NEIGHBOUR: 10,
+    Fault.RESTORE: 6,
+    Fault.RECORD_DAMAGED: 4,
 }
 
 

@@ -1,10 +1,11 @@
-"""The four invariants. Each takes what the witness saw, and yields how a trial broke it."""
+"""The invariants. Each takes what the witness saw, and yields how a trial broke it."""
 
 import base64
 import gzip
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 
 from bench.chaos.scenarios import Trial
@@ -24,10 +25,10 @@ def verdict_stands(trial: Trial, seen: Witness) -> Iterator[str]:
     for before, after in pairwise(verdicts):
         if before and after != before:
             yield f"its verdict changed from {before} to {after}"
-    expected = trial.scenario.verdict
+    expected = None if trial.backup and not verdicts[-1] else trial.scenario.verdict
     if expected and not verdicts[-1]:
         yield f"it has no verdict: {_words(trial, seen)}"
-    elif expected and not trial.deleted and verdicts[-1] != expected:
+    elif expected and not trial.is_struck and verdicts[-1] != expected:
         yield f"it is {verdicts[-1]}, and without faults {expected}: {_words(trial, seen)}"
 
 
@@ -50,12 +51,14 @@ def ran_once(trial: Trial, seen: Witness) -> Iterator[str]:
         (batch["category"], batch["repeat"], *group["nodes"])
         for batch in batches
         for group in batch["groups"]
-        if batch["stage"] in ("test", "overflow")
+        if batch["stage"] in ("test", "overflow") and not group.get("withdrawn")
     )
     yield from (f"{key[2:]} was planned {n} times" for key, n in ordinary.items() if n > 1)
 
 
 def results_kept(trial: Trial, seen: Witness) -> Iterator[str]:
+    if trial.damaged:
+        return
     stored = {life.name for life in seen.of(trial.uid, kinds.CONFIG_MAP)}
     ends = [revision(c.last) for c in seen.of(trial.uid, kinds.CERTIFICATION) if c.gone]
     verdict = _status(trial, seen).get("verdict")
@@ -127,7 +130,8 @@ def passes_are_earned(trial: Trial, seen: Witness) -> Iterator[str]:
 
 def blame_is_just(trial: Trial, seen: Witness) -> Iterator[str]:
     blamed = _nodes_that(trial, seen, "Failed")
-    if trial.scenario.blames and not trial.deleted and not blamed >= trial.faulty:
+    must = trial.scenario.blames and not trial.is_struck and verdict_of(trial, seen)
+    if must and not blamed >= trial.faulty:
         yield f"the faulty {sorted(trial.faulty - blamed)} was not found"
     for life in _records(trial, seen, "nodes"):
         for version in life.versions:
@@ -140,10 +144,55 @@ def blame_is_just(trial: Trial, seen: Witness) -> Iterator[str]:
 
 
 def nothing_left(trial: Trial, seen: Witness) -> Iterator[str]:
-    for life in seen.of(trial.uid):
+    for life in all_of(trial, seen):
         if not life.gone:
             held = life.last["metadata"].get("finalizers")
             yield f"the {life.kind.name} {life.name} is left" + (f", with {held}" if held else "")
+
+
+def neighbours_unharmed(trial: Trial, seen: Witness) -> Iterator[str]:
+    for pod in (life for life in seen.of("", kinds.POD) if life.name in trial.neighbours):
+        until = trial.evacuated or seen.latest
+        statuses = [version["status"] for version in pod.versions]
+        reasons = {c.get("reason") for status in statuses for c in status.get("conditions", ())}
+        ended = (v for v in pod.versions if "deletionTimestamp" in v["metadata"])
+        if rejected := next((s for s in statuses if s.get("reason", "").startswith("OutOf")), None):
+            yield f"{pod.name} was rejected: {rejected['message']}"
+        elif "PreemptionByScheduler" in reasons:
+            yield f"{pod.name} was preempted"
+        elif "DeletionByPodGC" not in reasons and any(revision(v) <= until for v in ended):
+            yield f"{pod.name} was deleted"
+
+
+def restored_whole(trial: Trial, seen: Witness) -> Iterator[str]:
+    if not (trial.backup and trial.restored_as):
+        return
+    later = [*seen.of(trial.restored_as), *seen.of(f"restored/{trial.uid}")]
+    if made := [life.name for life in later if life.kind in (kinds.WORKFLOW, kinds.POD)]:
+        yield f"after its restore it ran {made[0]}"
+    saved, status = trial.backup.get("status", {}), _restored_status(trial, seen)
+    if not status.get("nodeResultsRef"):
+        yield f"after its restore it has no results: {status.get('reason')}"
+    elif saved.get("verdict") and status != saved:
+        yield f"its status was {saved}, and after its restore {status}"
+    elif status["verdict"] == "Passed" != verdict_of(trial, seen) and not _has_passed(trial, seen):
+        yield "it passed only after its restore"
+
+
+def damage_ends_it(trial: Trial, seen: Witness) -> Iterator[str]:
+    lives = seen.of(trial.uid, kinds.CERTIFICATION)
+    final = next((v for c in lives for v in c.versions if v.get("status", {}).get("verdict")), None)
+    if not (trial.damaged and final):
+        return
+    # Damage that comes after the last batch has closed may be too late to be noticed.
+    writes = [revision(v) for life in readable(trial, seen, "batch") for v in life.versions]
+    went_on = any(trial.damaged < write < revision(final) for write in writes)
+    if went_on and final["status"]["reason"] != "LedgerLost":
+        yield f"it ended as {final['status']['reason']} with a damaged record"
+    for pod in seen.of(trial.uid, kinds.POD):
+        then = [version for version in pod.versions if revision(version) < revision(final)][-1:]
+        if any(v["status"]["phase"] == "Running" for v in then if not _is_going(v, pod)):
+            yield f"{pod.name} still ran at the verdict"
 
 
 Check = Callable[[Trial, Witness], Iterator[str]]
@@ -155,7 +204,50 @@ INVARIANTS: dict[str, tuple[Check, ...]] = {
         blame_is_just,
     ),
     "No pod, Secret, Service or finalizer is left after deletion": (nothing_left,),
+    "No pod of another owner was evicted or rejected": (neighbours_unharmed,),
+    "A restored Certification found its results, and ran nothing": (restored_whole,),
+    "A damaged record ended its run with LedgerLost, and its pods": (damage_ends_it,),
 }
+
+
+def all_of(trial: Trial, seen: Witness) -> list[Life]:
+    """With what was restored."""
+    owners = trial.uid, f"restored/{trial.uid}", trial.restored_as
+    return [life for owner in owners if owner for life in seen.of(owner)]
+
+
+def is_recovered(trial: Trial, seen: Witness) -> bool:
+    records = seen.of(f"restored/{trial.uid}", kinds.CONFIG_MAP)
+    owned = all(life.gone or "ownerReferences" in life.last["metadata"] for life in records)
+    return owned and "verdict" in _restored_status(trial, seen)
+
+
+def readable(trial: Trial, seen: Witness, record: str) -> list[Life]:
+    """The plan's or the batches' ConfigMaps, less the versions that were damaged."""
+
+    def is_sound(version: Object) -> bool:
+        with suppress(gzip.BadGzipFile):
+            return _unzip(version, f"{record}.json.gz") is not None
+        return False
+
+    lives = _records(trial, seen, record)
+    return [Life(list(filter(is_sound, life.versions)), life.gone) for life in lives]
+
+
+def _restored_status(trial: Trial, seen: Witness) -> Object:
+    lives = seen.of(trial.restored_as, kinds.CERTIFICATION)
+    return dict(lives[0].last.get("status", {})) if lives else {}
+
+
+def _has_passed(trial: Trial, seen: Witness) -> bool:
+    """Each category has a group on record, and none is without a result."""
+    batches = [_batch(life.last) for life in _ledger(trial, seen).values()]
+    whole = all("result" in group for batch in batches for group in batch["groups"])
+    return whole and len({batch["category"] for batch in batches}) == len(trial.scenario.categories)
+
+
+def _is_going(version: Object, pod: Life) -> bool:
+    return "deletionTimestamp" in version["metadata"] or (pod.gone and version is pod.last)
 
 
 def verdict_of(trial: Trial, seen: Witness) -> str | None:
@@ -184,7 +276,7 @@ def _records(trial: Trial, seen: Witness, record: str) -> list[Life]:
 
 def _ledger(trial: Trial, seen: Witness) -> dict[str, Life]:
     """By Workflow."""
-    return {_batch(life.last)["workflow"]: life for life in _records(trial, seen, "batch")}
+    return {_batch(life.last)["workflow"]: life for life in readable(trial, seen, "batch")}
 
 
 def _unzip(config_map: Object, key: str) -> list[Object] | None:

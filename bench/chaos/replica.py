@@ -5,9 +5,11 @@ import gc
 import multiprocessing
 import os
 import threading
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from bench.chaos import guards
 from bench.chaos.faults import WATCH_SECONDS
 from nvcre.api import kinds, names
 from nvcre.api.base import Model
@@ -19,6 +21,7 @@ from nvcre.controller.admission.category import Request
 from nvcre.controller.admission.offline import imagined_fleet
 from nvcre.controller.admission.targets import Overrides
 from nvcre.controller.certification.workflows import Workflows, release
+from nvcre.controller.certification import restore
 from nvcre.controller.kube import lease
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Workflow
@@ -29,14 +32,14 @@ from nvcre.controller.settings import Settings
 _SETTINGS = Settings(load_catalog(), Installation(), marks_limit_percent=100)
 
 
-def serve(kubeconfig: str, log: Path, leader_elect: bool, adoption: bool) -> None:
+def serve(kubeconfig: str, log: Path, leader_elect: bool, without: str | None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
     logs.configure("info", as_json=True)
     _shorten_waits()
     groups.NODES_PER_WORKFLOW = 2  # So that small rounds are split too.
-    if not adoption:
-        _remove_adoption()
+    if without:
+        getattr(guards, without.replace("-", "_"))()
     asyncio.run(main.run(_SETTINGS, main.Process(kubeconfig, leader_elect=leader_elect)))
 
 
@@ -58,20 +61,7 @@ def _shorten_waits() -> None:
     Client.__init__ = with_short_watches  # type: ignore[method-assign]
     lease.DURATION_SECONDS, lease.TERM_SECONDS = 8, 6
     queue.MAX_BACKOFF_SECONDS = 2
-
-
-def _remove_adoption() -> None:
-    """A Workflow whose creation is not on record is made afresh, instead of being adopted."""
-    find = Workflows._find
-
-    async def find_if_recorded(self: Workflows, batch: Batch) -> Workflow | None:
-        if batch.created_at:
-            return await find(self, batch)
-        await release(self.client, self.owner.namespace, batch.workflow)
-        await self.client.delete(kinds.WORKFLOW, batch.workflow, self.owner.namespace)
-        return None
-
-    Workflows._find = find_if_recorded  # type: ignore[method-assign]
+    restore.QUIET = timedelta(seconds=10)
 
 
 def _warm_up() -> None:

@@ -10,17 +10,17 @@ from time import monotonic
 _BODY = "bench.chaos.replica"
 
 
-def _serve(kubeconfig: str, log: Path, leader_elect: bool, adoption: bool) -> None:
+def _serve(kubeconfig: str, log: Path, leader_elect: bool, without: str | None) -> None:
     from bench.chaos.replica import serve  # Only the fork server pays for this import.
 
-    serve(kubeconfig, log, leader_elect, adoption)
+    serve(kubeconfig, log, leader_elect, without)
 
 
 class Replicas:
     """One controller without a Lease, or two with one."""
 
-    def __init__(self, log: Path, adoption: bool) -> None:
-        self._log, self._adoption = log, adoption
+    def __init__(self, log: Path, without: str | None) -> None:
+        self._log, self._without = log, without
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload([__name__, _BODY])
         self._running: dict[int, BaseProcess] = {}
@@ -53,7 +53,7 @@ class Replicas:
                     del self._running[slot]
                     self._back_at[slot] = monotonic() + 1
                 if slot not in self._running and monotonic() >= self._back_at.get(slot, 0):
-                    arguments = str(kubeconfigs[slot]), self._log, self.count > 1, self._adoption
+                    arguments = str(kubeconfigs[slot]), self._log, self.count > 1, self._without
                     process = self._context.Process(target=_serve, args=arguments, daemon=True)
                     process.start()
                     self._running[slot] = process

@@ -10,14 +10,15 @@ from typing import TextIO
 
 from bench.chaos.dealer import Dealer
 from bench.chaos.faults import SHORT, Card, Tally
-from bench.chaos.invariants import INVARIANTS, Excused, nothing_left, verdict_of
+from bench.chaos.invariants import INVARIANTS, Excused, all_of, nothing_left, verdict_of
 from bench.chaos.replicas import Replicas
-from bench.chaos.scenarios import Trial
+from bench.chaos.scenarios import NAMESPACE, URGENT, Trial
 from bench.chaos.witness import CHILDREN, Witness
-from bench.chaos.workload import NAMESPACE, Operator, until
+from bench.chaos.workload import Operator, until
 from nvcre.api import kinds
 from nvcre.controller.kube.client import connect
 from sandbox.cluster import Cluster
+from sandbox.rest import manifest
 
 # Watches then read from etcd. So a compaction reaches them, and the witness can resume after a
 # restart without missing a change.
@@ -32,16 +33,18 @@ class Outcome:
     with_two_replicas: int
     verdicts: Counter[str]
     struck: int
-    """Certifications that lost a Workflow, a pod or a Node."""
+    """Certifications that lost a Workflow, a pod, a Node or a record, or a node's GPUs."""
     violations: dict[str, list[str]]
     excused: list[str]
 
 
-def run(folder: Path, seed: int, deck: Sequence[Card], adoption: bool) -> Outcome:
+def run(folder: Path, seed: int, deck: Sequence[Card], without: str | None) -> Outcome:
     with Cluster(folder, _API_SERVER_FLAGS) as cluster:
         cluster.enable_namespace(NAMESPACE)
         cluster.add_network("oci-gb300")
-        replicas = Replicas(cluster.processes.log("nvcre"), adoption)
+        urgent = manifest(kinds.PRIORITY_CLASS.api_version, "PriorityClass", URGENT)
+        cluster.api.create(urgent | {"value": 1000})
+        replicas = Replicas(cluster.processes.log("nvcre"), without)
         try:
             with cluster.processes.log("faults").open("w") as journal:
                 return asyncio.run(_storm(cluster, replicas, journal, seed, deck))
@@ -82,7 +85,7 @@ async def _storm(
     verdicts = Counter(
         verdict_of(trial, seen) or "deleted or stuck before one" for trial in operator.trials
     )
-    struck = sum(bool(trial.deleted) for trial in operator.trials)
+    struck = sum(trial.is_struck for trial in operator.trials)
     return Outcome(dealer.tally, dealer.with_two_replicas, verdicts, struck, violations, excused)
 
 
@@ -106,6 +109,6 @@ def _crashes(log: Path) -> list[str]:
 def _keep_histories(folder: Path, trials: Sequence[Trial], seen: Witness) -> None:
     folder.mkdir(exist_ok=True)
     for trial in trials:
-        lives = [life for life in seen.of(trial.uid) if life.kind != kinds.SECRET]
+        lives = [life for life in all_of(trial, seen) if life.kind != kinds.SECRET]
         lines = (json.dumps(version) + "\n" for life in lives for version in life.versions)
         (folder / f"{trial.name}.jsonl").write_text("".join(lines))

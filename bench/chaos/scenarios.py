@@ -4,9 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bench.chaos.faults import Card
+from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.status import Verdict
 from sandbox.names import Fault
+
+NAMESPACE = "chaos"
+URGENT = "urgent"
+"""A priority class above that of other people's pods."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Scenario:
     """Certifications that want the same nodes at once."""
     interrupt: Literal["delete", "cancel"] | None = None
     """What the operator does once the test runs."""
+    neighbour: bool = False
+    """Once the test runs, another owner's pod waits for the first node's GPUs."""
 
 
 _ALL_REDUCE, _LOOPBACK = "communication/nccl-all-reduce", "communication/nccl-loopback"
@@ -57,11 +65,19 @@ SCENARIOS = (
         {2: Fault.CRASH},
         blames=True,
     ),
-    Scenario("timeout", 1, [_LOOPBACK], Verdict.FAILED, {"timeoutPerJob": "3s"}, _HANG),
+    Scenario("timeout", 1, [_LOOPBACK], Verdict.FAILED, {"timeoutPerJob": "3s"}, _HANG, neighbour=True),
     Scenario(
         "blocked", 1, [_DCGM], Verdict.INCOMPLETE, {"startTimeout": "5s"}, {0: Fault.NO_SANDBOX}
     ),
     Scenario("cancel", 2, [_ALL_REDUCE], Verdict.INCOMPLETE, {}, _HANG, interrupt="cancel"),
+    Scenario(
+        "crowded",
+        3,
+        [_DCGM, _ALL_REDUCE],
+        Verdict.INCOMPLETE,
+        {"priorityClassName": URGENT},
+        neighbour=True,
+    ),
     Scenario("delete", 2, [_ALL_REDUCE], None, {}, _HANG, interrupt="delete"),
 )
 
@@ -78,6 +94,27 @@ class Trial:
     """Its Workflows, pods and Nodes may be deleted."""
     deleted: set[str] = field(default_factory=set)
     """The UIDs of those that were."""
+    neighbours: list[str] = field(default_factory=list)
+    """Other people's pods that wanted its nodes."""
+    evacuated: int | None = None
+    """The revision from which their owners deleted them."""
+    damaged: int | None = None
+    """The revision at which one of its records was damaged."""
+    restore: Card | None = None
+    backup: Object | None = None
+    """The Certification, as it was saved."""
+    restored_as: str = ""
+    over: bool = False
+    """No further fault is meant for it."""
+
+    @property
+    def selector(self) -> str:
+        return f"{names.CERTIFICATION_UID}={self.uid}"
+
+    @property
+    def is_struck(self) -> bool:
+        """Its verdict need not be the scenario's."""
+        return bool(self.deleted or self.damaged or self.neighbours)
 
     @property
     def faulty(self) -> set[str]:

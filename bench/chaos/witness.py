@@ -62,28 +62,34 @@ class Witness:
 
     def __init__(self) -> None:
         self._lives: dict[str, dict[str, Life]] = defaultdict(lambda: defaultdict(Life))
+        self.restored: set[str] = set()
+        """What comes with the label of one of these Certifications is kept under `restored/UID`."""
+        self.latest = 0
         self.compacted = 1
         """It has been sent every change up to this revision."""
 
     def of(self, owner: str, kind: Kind | None = None) -> list[Life]:
-        """By the UID of a Certification, itself included. Nodes have the owner ""."""
+        """By the UID of a Certification, itself included. Nodes and others' pods have ""."""
         return [life for life in self._lives[owner].values() if kind in (None, life.kind)]
 
     def see(self, event: str, obj: Object) -> None:
         metadata = obj["metadata"]
         metadata.pop("managedFields", None)
         owner = metadata.get("labels", {}).get(names.CERTIFICATION_UID, "")
+        if owner in self.restored and metadata["uid"] not in self._lives[owner]:
+            owner = f"restored/{owner}"
         if Kind.of(obj) == kinds.CERTIFICATION:
             owner = metadata["uid"]
         elif Kind.of(obj) == kinds.WORKFLOW:
             obj = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
         life = self._lives[owner][metadata["uid"]]
         life.versions.append(obj)
+        self.latest = max(self.latest, revision(obj))
         life.gone = event == "DELETED"
 
     async def follow(self, client: Client, kind: Kind) -> None:
         version = 0
-        labels = names.CERTIFICATION_UID if kind in CHILDREN else ""
+        labels = names.CERTIFICATION_UID if kind in CHILDREN and kind != kinds.POD else ""
         while True:
             with suppress(Unavailable, NotFound, Forbidden):  # The API server is starting.
                 since = str(max(version, self.compacted))

@@ -10,10 +10,12 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from bench.chaos.invariants import verdict_of
-from bench.chaos.scenarios import SCENARIOS, Scenario, Trial
+from bench.chaos import bystanders
+from bench.chaos.invariants import is_recovered, verdict_of
+from bench.chaos.scenarios import NAMESPACE, SCENARIOS, Scenario, Trial
 from bench.chaos.witness import Witness
 from nvcre.api import kinds, names
+from nvcre.api.base import Object
 from nvcre.api.errors import Unavailable
 from nvcre.controller.kube.client import Client
 from sandbox import names as sandbox
@@ -21,7 +23,6 @@ from sandbox.cluster import Cluster
 from sandbox.rest import manifest
 
 T = TypeVar("T")
-NAMESPACE = "chaos"
 PATIENCE = 300
 """A run in which nothing changes for so many seconds is stuck."""
 _MOST_SPELLS = 5
@@ -108,16 +109,45 @@ class Operator:
         """False if it is stuck."""
         where = kinds.CERTIFICATION, trial.name, NAMESPACE
         ended, wait = partial(verdict_of, trial, self._seen), partial(self._wait, trial)
-        if trial.scenario.interrupt and not await wait(lambda: self._runs(trial) or ended()):
-            return False
+        scenario = trial.scenario
+        if scenario.interrupt or scenario.neighbour:
+            if not await wait(lambda: self._runs(trial) or ended()):
+                return False
+        if scenario.neighbour:
+            await self.undisturbed(partial(bystanders.move_in, self._admin, trial, trial.nodes[0]))
         if trial.scenario.interrupt == "cancel":
             change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
             await self.undisturbed(partial(self._admin.patch, *where, change))
-        if trial.scenario.verdict and not await wait(ended):
+        if scenario.verdict and not await wait(lambda: ended() or self._is_cut_short(trial)):
             return False
-        if "ttlAfterFinished" not in trial.scenario.options:
+        trial.over = True
+        backup = None
+        if trial.restore:
+            backup = await self.undisturbed(partial(bystanders.back_up, self._admin, trial))
+            trial.backup = backup[0]
+        if "ttlAfterFinished" not in scenario.options:
             await self.undisturbed(partial(self._admin.delete, *where))
-        return await wait(lambda: all(c.gone for c in self._seen.of(trial.uid, where[0])))
+        if not await wait(lambda: all(c.gone for c in self._seen.of(trial.uid, where[0]))):
+            return False
+        trial.evacuated = self._seen.latest
+        await self.undisturbed(partial(bystanders.move_out, self._admin, trial))
+        return await self._restore(trial, backup) if backup else True
+
+    def _is_cut_short(self, trial: Trial) -> bool:
+        """A third of the backups are made while the run is under way."""
+        return bool(trial.restore and trial.restore.skip % 3 == 0)
+
+    async def _restore(self, trial: Trial, backup: list[Object]) -> bool:
+        assert trial.restore is not None
+        if not await until(lambda: all(life.gone for life in self._seen.of(trial.uid))):
+            return False
+        self._seen.restored.add(trial.uid)
+        work = partial(bystanders.restore, self._admin, backup, trial.restore)
+        trial.restored_as = await self.undisturbed(work)
+        recovered = await until(partial(is_recovered, trial, self._seen), PATIENCE / 3)
+        where = kinds.CERTIFICATION, trial.name, NAMESPACE
+        await self.undisturbed(partial(self._admin.delete, *where))
+        return recovered
 
     async def _wait(self, trial: Trial, holds: Callable[[], object]) -> bool:
         def changes() -> int:

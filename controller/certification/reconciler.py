@@ -197,9 +197,11 @@ class Reconciler:
             is_later = error.errors()[0]["loc"] == ("format",)
             raise _Unreadable(_SKEW if is_later else _LEDGER_LOST) from None
         reported = [category.rounds or 0 for category in handle.status.category_statuses or ()]
-        if not (store.is_begun or reported):
+        made = self._world.workflows_of(handle.owner)
+        if not (store.is_begun or reported or made):
             return None
-        if ledger is None or not ledger.is_whole(reported):
+        recorded = {batch.workflow for batch in ledger.batches.values()} if ledger else set()
+        if ledger is None or not ledger.is_whole(reported) or made - recorded:
             raise _Unreadable(_LEDGER_LOST)
         if not ledger.plan.is_known:
             raise _Unreadable(_SKEW)
