@@ -56,7 +56,9 @@ def _print(outcome: Outcome) -> None:
 
     verdicts = ", ".join(f"{number} {name}" for name, number in outcome.verdicts.most_common())
     click.echo(f"\n{outcome.verdicts.total()} Certifications, by verdict: {verdicts}")
-    click.echo(f"{outcome.struck} of them lost a Workflow, a pod, a Node or a record, or a node's GPUs\n")
+    click.echo(
+        f"{outcome.struck} of them lost a Workflow, a pod, a Node or a record, or a node's GPUs\n"
+    )
     for invariant, findings in outcome.violations.items():
         click.echo(f"{'BROKEN' if findings else 'holds':6}  {invariant}")
         for finding in findings:

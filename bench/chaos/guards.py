@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from nvcre.api import kinds
-from nvcre.controller.admission import priority
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.certification import reconciler
 from nvcre.controller.certification.pods import Pods
@@ -50,7 +49,6 @@ def deadlines() -> None:
 def yielding() -> None:
     """Other pods are looked at only at admission, and a priority class is used as it is."""
     _swap(fitness, "taken", lambda *_: None)
-    _swap(priority, "_harmless", lambda *_: True)
 
 
 def restores() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from bench.chaos import guards
 from bench.chaos.faults import WATCH_SECONDS
-from nvcre.api import kinds, names
+from nvcre.api import names
 from nvcre.api.base import Model
 from nvcre.api.certification import CertificationSpec
 from nvcre.catalog.load import load_catalog
@@ -20,12 +20,10 @@ from nvcre.controller import logs, main, preview, queue
 from nvcre.controller.admission.category import Request
 from nvcre.controller.admission.offline import imagined_fleet
 from nvcre.controller.admission.targets import Overrides
-from nvcre.controller.certification.workflows import Workflows, release
 from nvcre.controller.certification import restore
 from nvcre.controller.kube import lease
 from nvcre.controller.kube.client import Client
-from nvcre.controller.model.children import Workflow
-from nvcre.controller.model.records import Batch, Owner
+from nvcre.controller.model.records import Owner
 from nvcre.controller.rounds import groups
 from nvcre.controller.settings import Settings
 

@@ -65,7 +65,9 @@ SCENARIOS = (
         {2: Fault.CRASH},
         blames=True,
     ),
-    Scenario("timeout", 1, [_LOOPBACK], Verdict.FAILED, {"timeoutPerJob": "3s"}, _HANG, neighbour=True),
+    Scenario(
+        "timeout", 1, [_LOOPBACK], Verdict.FAILED, {"timeoutPerJob": "3s"}, _HANG, neighbour=True
+    ),
     Scenario(
         "blocked", 1, [_DCGM], Verdict.INCOMPLETE, {"startTimeout": "5s"}, {0: Fault.NO_SANDBOX}
     ),
