@@ -187,11 +187,11 @@ def damage_ends_it(trial: Trial, seen: Witness) -> Iterator[str]:
     # Damage that comes after the last batch has closed may be too late to be noticed.
     writes = [revision(v) for life in readable(trial, seen, "batch") for v in life.versions]
     went_on = any(trial.damaged < write < revision(final) for write in writes)
-    if went_on and final["status"]["reason"] != "LedgerLost":
-        yield f"it ended as {final['status']['reason']} with a damaged record"
+    if went_on and (reason := final["status"].get("reason")) != "LedgerLost":
+        yield f"it ended as {reason} with a damaged record"
     for pod in seen.of(trial.uid, kinds.POD):
         then = [version for version in pod.versions if revision(version) < revision(final)][-1:]
-        if any(v["status"]["phase"] == "Running" for v in then if not _is_going(v, pod)):
+        if any(v["status"].get("phase") == "Running" for v in then if not _is_going(v, pod)):
             yield f"{pod.name} still ran at the verdict"
 
 

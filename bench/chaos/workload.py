@@ -110,9 +110,9 @@ class Operator:
         where = kinds.CERTIFICATION, trial.name, NAMESPACE
         ended, wait = partial(verdict_of, trial, self._seen), partial(self._wait, trial)
         scenario = trial.scenario
-        if scenario.interrupt or scenario.neighbour:
-            if not await wait(lambda: self._runs(trial) or ended()):
-                return False
+        meddles = scenario.interrupt or scenario.neighbour
+        if meddles and not await wait(lambda: self._runs(trial) or ended()):
+            return False
         if scenario.neighbour:
             await self.undisturbed(partial(bystanders.move_in, self._admin, trial, trial.nodes[0]))
         if trial.scenario.interrupt == "cancel":

@@ -172,3 +172,45 @@ def test_a_pod_that_argo_replaces_after_the_runs_own_deletion_is_only_noted():
     history.pod("again")
 
     assert [type(finding) for finding in history.findings()] == [Excused]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"status": {"reason": "OutOfnvidia.com/gpu", "message": ""}}, "was rejected"),
+        ({"status": {"conditions": [{"reason": "PreemptionByScheduler"}]}}, "was preempted"),
+        ({"status": {}, "metadata": {"deletionTimestamp": "now"}}, "was deleted"),
+    ],
+)
+def test_harm_to_another_owners_pod_is_found(change, words):
+    history = History().run()
+    history.trial.neighbours.append("theirs")
+    history.put(kinds.POD, "theirs", labels={names.CERTIFICATION_UID: ""}, **change)
+
+    assert_broken(history, words)
+
+
+@pytest.mark.parametrize(
+    ("status", "ran", "words"),
+    [
+        ({"verdict": "Passed", "nodeResultsRef": "a"}, True, "it ran again"),
+        ({"verdict": "Incomplete"}, False, "has no results"),
+        ({"verdict": "Failed", "nodeResultsRef": "a"}, False, "its status was"),
+    ],
+)
+def test_a_restore_that_runs_or_forgets_is_found(status, ran, words):
+    history = History().run()
+    history.trial.backup = {"status": {"verdict": "Passed", "nodeResultsRef": "a"}}
+    history.trial.restored_as = "new"
+    history.put(kinds.CERTIFICATION, "cert", uid="new", status=status)
+    if ran:
+        history.put(kinds.WORKFLOW, "again", labels={names.CERTIFICATION_UID: "new"})
+
+    assert_broken(history, words)
+
+
+def test_a_run_that_goes_on_with_a_damaged_record_is_found():
+    history = History().run()
+    history.trial.damaged = 2
+
+    assert_broken(history, "with a damaged record")
