@@ -7,7 +7,7 @@ from sandbox.real import stand_in_image
 from sandbox.rest import gpu_pod
 from tests.e2e.runs import Run, category, get, wait_for
 
-STUBBORN = "for p in /proc/[0-9]*; do grep -q _perf $p/comm && kill -STOP ${p#/proc/}; done; true"
+STUBBORN = "for p in /proc/[0-9]*; do grep -qx bash $p/comm && kill -STOP ${p#/proc/}; done; true"
 
 
 @pytest.fixture
