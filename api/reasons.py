@@ -12,7 +12,6 @@ class GroupReason(StrEnum):
     START_TIMEOUT = "StartTimeout"
     JOB_TIMED_OUT = "JobTimedOut"
     EVICTED = "Evicted"
-    GPUS_IN_USE = "GPUsInUse"
     POD_LOST = "PodLost"
     NO_RESULT = "NoResult"
     NODE_NOT_READY = "NodeNotReady"

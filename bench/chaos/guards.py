@@ -7,7 +7,7 @@ from typing import Any
 from nvcre.api import kinds
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.certification import reconciler
-from nvcre.controller.certification.pods import Pods
+from nvcre.controller.certification.removal import Removal
 from nvcre.controller.certification.workflows import Workflows, release
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.children import Pod, Workflow
@@ -36,14 +36,14 @@ def adoption() -> None:
 
 def deadlines() -> None:
     """A running pod is ended by writing its phase."""
-    end = Pods._end
+    end = Removal._end
 
-    async def write_phase(self: Pods, pod: Pod, why: str) -> None:
+    async def write_phase(self: Removal, pod: Pod, why: str) -> None:
         failed = {"status": {"phase": "Failed"}}
         await self.client.patch(kinds.POD, pod.name, self.owner.namespace, failed, "status")
         await end(self, pod, why)
 
-    _swap(Pods, "_end", write_phase)
+    _swap(Removal, "_end", write_phase)
 
 
 def yielding() -> None:

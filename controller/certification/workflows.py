@@ -11,6 +11,7 @@ from nvcre.api.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from nvcre.api.target import Target
 from nvcre.controller.certification.dependents import ClaimMissing, Dependents, references, volumes
 from nvcre.controller.certification.pods import WARNINGS_EVERY, Pods
+from nvcre.controller.certification.removal import Removal
 from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
@@ -55,6 +56,7 @@ class Workflows:
 
     def __post_init__(self) -> None:
         self._pods = Pods(self.client, self.owner)
+        self._removal = Removal(self.client, self.owner)
         self._dependents = Dependents(self.client, self.owner)
 
     async def advance(
@@ -92,7 +94,7 @@ class Workflows:
         await self._record(batch, BatchActions(ended, close=True), now)
 
     async def remove_pods(self, pods: Iterable[tuple[Pod, str]]) -> None:
-        await self._pods.remove(pods)
+        await self._removal.remove(pods)
 
     async def remove_volumes(self, category: int) -> None:
         """Checkpoints outlive a round. Even a finished pod keeps its volume, so those go too."""
@@ -206,7 +208,7 @@ class Workflows:
             change["groups"] = await self._with_logs(batch, orders)
         if orders.close:
             await self._dependents.remove(batch)
-            self._pods.forget_removals()
+            self._removal.forget_removals()
             change["closed_at"] = now
         if change:
             await self._save(batch, **change)

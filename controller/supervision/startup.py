@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from nvcre.api.quantities import after, format_duration
-from nvcre.api.reasons import GroupReason
+from nvcre.api.reasons import ExclusionReason, GroupReason
 from nvcre.controller.model.children import Pod
 from nvcre.controller.model.records import Group
 from nvcre.controller.rounds import fitness
@@ -72,7 +72,7 @@ def _displaced(
     if not taken:
         return None
     orders.left |= taken
-    return Ending(no_result(GroupReason.GPUS_IN_USE, fitness.describe(taken)))
+    return Ending(no_result(ExclusionReason.GPUS_IN_USE, fitness.describe(taken)))
 
 
 def idle_since(view: BatchView, members: Mapping[int, Sequence[Pod]]) -> datetime | None:

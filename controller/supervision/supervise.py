@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from nvcre.api.reasons import GroupReason
+from nvcre.api.reasons import ExclusionReason
 from nvcre.api.result import Outcome
 from nvcre.controller.model.children import Pod
 from nvcre.controller.model.records import Group
@@ -35,7 +35,7 @@ def supervise(view: BatchView) -> BatchActions:
         if group.result is None and (ending := ending_of(view, group, pods, idle, orders)):
             group = _ended(group, index, pods, ending, view.now)
             # A search asks again by itself for what gave no result.
-            if ending.result.reason == GroupReason.GPUS_IN_USE and view.batch.stage in ORDINARY:
+            if ending.result.reason == ExclusionReason.GPUS_IN_USE and view.batch.stage in ORDINARY:
                 group = group.model_copy(update={"withdrawn": True})
             orders.ended[index] = group
             witnesses = [pod for pod in pods if pod.is_judged and pod.started and not pod.gone]
