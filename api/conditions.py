@@ -38,7 +38,6 @@ class Reason(StrEnum):
 
     WAITING_FOR_NODES = "WaitingForNodes"
     WAITING_FOR_TURN = "WaitingForTurn"
-    WAITING_FOR_RECORDS = "WaitingForRecords"
     WORKFLOW_CREATED = "WorkflowCreated"
     WORKFLOW_RUNNING = "WorkflowRunning"
     START_BLOCKED = "StartBlocked"
@@ -51,7 +50,6 @@ class Reason(StrEnum):
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     WORKFLOW_NAME_COLLISION = "WorkflowNameCollision"
     LEDGER_LOST = "LedgerLost"
-    RESTORED = "Restored"
     VERSION_SKEW = "VersionSkew"
     ALL_TESTED = "AllTested"
     PARTLY_TESTED = "PartlyTested"

@@ -182,7 +182,7 @@ class Reconciler:
             await self._conclude(handle, stop, Findings(), now)
         elif not is_finished(handle.object):
             message = "It was restored from a backup. Waiting for the ConfigMaps of its run."
-            phase = verdict.in_progress(Reason.WAITING_FOR_RECORDS, message)
+            phase = verdict.in_progress(Reason.WAITING_FOR_TURN, message)
             await handle.write_status(phase, [], now)
             return restore.next_look or now + timedelta(seconds=5)
         await handle.remove_finalizer()

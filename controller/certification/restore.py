@@ -21,7 +21,7 @@ WINDOW = timedelta(minutes=5)
 QUIET = timedelta(seconds=30)
 """Records without a verdict are taken to be all there is once none has come for this long."""
 RESTORED = Stop(
-    Reason.RESTORED,
+    Reason.LEDGER_LOST,
     "It was restored from a backup that was made while it ran, and starts no test again. "
     "`nvcre rerun` tests what is left.",
 )

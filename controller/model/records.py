@@ -306,7 +306,7 @@ class Assessment:
 
     @property
     def succeeded(self) -> bool:
-        stops = Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.RESTORED
+        stops = Reason.CANCELLED, Reason.DEADLINE_EXCEEDED, Reason.LEDGER_LOST
         cut_short = any(reason in stops for reason, _ in self.gaps)
         return self.has_evidence and not (self.failures or cut_short)
 

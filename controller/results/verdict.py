@@ -32,7 +32,6 @@ _STOPPED = (
     Reason.CANCELLED,
     Reason.DEADLINE_EXCEEDED,
     Reason.LEDGER_LOST,
-    Reason.RESTORED,
     Reason.VERSION_SKEW,
 )
 

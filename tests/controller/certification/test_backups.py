@@ -60,7 +60,7 @@ async def test_a_finished_run_comes_back_whole_in_any_order(lab):
 
     async def records_last():
         await put_back(lab, saved, *records[::2])
-        await lab.until(lambda status: status["reason"] == "WaitingForRecords")
+        await lab.until(lambda status: status["reason"] == "WaitingForTurn")
         await put_back(lab, *records[1::2])
 
     async def with_status():
@@ -115,7 +115,7 @@ async def test_a_backup_of_a_run_under_way_keeps_its_results_and_leaves_no_pod(l
     await put_back(lab, saved)
 
     status = await lab.finished()
-    assert (status["verdict"], status["reason"]) == ("Failed", "Restored")
+    assert (status["verdict"], status["reason"]) == ("Failed", "LedgerLost")
     assert await lab.states(status) == ["Failed", "Untested"]
     assert await lab.all(kinds.POD) == await lab.all(kinds.WORKFLOW) == []
     assert not began_a_test(lab)
