@@ -34,7 +34,8 @@ class Removal:
         is_overdue = pod.due and pod.node
         if not (pod.is_over or is_ready_worker or is_overdue):
             with suppress(Forbidden, Invalid):  # By a webhook. The pod must go all the same.
-                return await self._end(pod, why)
+                await self._end(pod, why)
+                return
         await self.client.delete(kinds.POD, pod.name, self.owner.namespace, uid=pod.uid)
         self._deleted.add(pod.uid)
 

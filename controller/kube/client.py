@@ -224,7 +224,13 @@ class Client:
                     if (asked := response.headers.get("Retry-After", "")).isdecimal():
                         error.retry_after = min(float(asked), _LONGEST_PAUSE)
                     raise error
-                yield response
+                try:
+                    yield response
+                finally:
+                    # Only an unfinished answer still has its connection. A polite goodbye in TLS
+                    # could outlast the client.
+                    if response.connection and response.connection.transport:
+                        response.connection.transport.abort()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
