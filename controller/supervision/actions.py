@@ -1,6 +1,6 @@
 """What supervision is given about a batch, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -55,6 +55,8 @@ class BatchView:
     obstacle: str | None = None
     """Why the Workflow could not be created yet."""
     stop: Stop | None = None
+    taken: Callable[[str], Exclusion | None] = lambda node: None
+    """Whether other pods hold the GPUs that the test needs of a node."""
 
 
 @dataclass
@@ -74,6 +76,8 @@ class BatchActions:
     """Argo must stop the Workflow."""
     close: bool = False
     """Every group has its result, and no pod runs."""
+    left: dict[str, Exclusion] = field(default_factory=dict)
+    """Nodes that leave the category now."""
 
     def requeue_at(self, moment: datetime) -> None:
         self.wake_at = min(moment, self.wake_at or moment)
