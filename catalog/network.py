@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from nvcre.api import names
 from nvcre.api.options import Options
-from nvcre.catalog.recipe import Ask, CatalogError, Claim, Site
+from nvcre.catalog.recipe import Ask, CatalogError, Claim, Nics, Site
 from nvcre.catalog.schema import Layer
 
 EFA = "vpc.amazonaws.com/efa"
@@ -48,10 +48,16 @@ def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics:
         )
 
     network = Network(host_devices=host_path and not settings.host_network)
-    _add_mellanox(network, settings, options, site, nics)
-    _add_devices(network, settings, site, gpus)
-    _add_gke_interfaces(network, settings, site)
+    wanted = options.mlnx_per_node != 0
+    if site.nics is not None:
+        _add_found(network, settings, site.nics)
+    elif wanted:
+        _add_mellanox(network, settings, options, site, nics)
+        _add_devices(network, settings, options, site, gpus)
+        _add_gke_interfaces(network, settings, site)
     for name, claim in settings.claims.items():
+        if not (wanted or name == GPU_CLAIM):
+            continue
         counts: dict[int | str, int] = {"gpusPerNode": gpus, "mlnxPerNode": nics}
         if count := int(counts.get(claim.count, claim.count)):
             network.claims[name] = Claim(device_class=claim.device_class, count=count)
@@ -61,12 +67,29 @@ def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics:
     return network
 
 
+def _add_found(network: Network, settings: Layer, found: Nics) -> None:
+    network.resources.update(found.resources)
+    network.claims |= found.claims
+    network.nad_resource = found.network_resource
+    if found.networks:
+        network.annotations[names.NETWORKS] = ",".join(found.networks)
+    if found.gke_networks:
+        # eth1 is the second ordinary NIC of GKE's RDMA machines.
+        interfaces = list(settings.gke_interfaces)
+        if len(interfaces) < len(found.gke_networks):
+            interfaces = [f"eth{n + 2}" for n in range(len(found.gke_networks))]
+        _attach_gke(network, dict(zip(interfaces, found.gke_networks, strict=False)))
+
+
 def _add_mellanox(
     network: Network, settings: Layer, options: Options, site: Site, nics: int
 ) -> None:
     detect = settings.nic_resource == "detect"
     replaced = options.network_attachments and (detect or settings.attach_network)
+    otherwise = settings.devices or settings.gke_interfaces or settings.claims.keys() - {GPU_CLAIM}
     if not settings.nic_resource or not nics or replaced:
+        return
+    if detect and (otherwise or settings.tcp_only):
         return
 
     resource = options.nic_resource_name or (None if detect else settings.nic_resource)
@@ -79,10 +102,14 @@ def _add_mellanox(
         network.nad_resource = resource if settings.attach_network else None
 
 
-def _add_devices(network: Network, settings: Layer, site: Site, gpus: int) -> None:
+def _add_devices(
+    network: Network, settings: Layer, options: Options, site: Site, gpus: int
+) -> None:
     for resource, count in settings.devices.items():
         network.resources[resource] += (gpus + 1) // 2 if count == "halfOfGpus" else count
-    if settings.detect_efa and site.efa_devices:
+    if options.mlnx_per_node and len(settings.devices) == 1:
+        network.resources[next(iter(settings.devices))] = options.mlnx_per_node
+    elif settings.detect_efa and site.efa_devices:
         network.resources[EFA] = site.efa_devices
     elif settings.detect_efa and site.efa_devices is None:
         network.asks.append("efa_devices")
@@ -96,6 +123,10 @@ def _add_gke_interfaces(network: Network, settings: Layer, site: Site) -> None:
         network.asks.append("gke_networks")
     elif settings.detect_gke_networks and len(site.gke_networks or []) == len(interfaces):
         interfaces = dict(zip(interfaces, site.gke_networks or [], strict=True))
+    _attach_gke(network, interfaces)
+
+
+def _attach_gke(network: Network, interfaces: dict[str, str]) -> None:
     network.interfaces = len(interfaces)
     entries = [
         {"interfaceName": interface, "network": name}

@@ -10,8 +10,6 @@ from nvcre.catalog.tools import MEGATRON
 
 
 def downloads(category: Category, options: Options) -> list[str]:
-    if category.launch == "mpi":
-        return ["openssh-server from the image's apt mirror, unless the image has /usr/sbin/sshd"]
     if category.traits.trains:
         # A user's URL may hold credentials.
         source = "sourceRepo" if options.source_repo else MEGATRON
@@ -23,7 +21,8 @@ def assumptions(
     catalog: Catalog, site: Site, options: Options, releases: list[str], gpus: int, nics: int
 ) -> list[str]:
     found = []
-    if site.architecture not in catalog.architectures and not options.gpus_per_node:
+    counted = options.gpus_per_node or site.gpus_per_node
+    if site.architecture not in catalog.architectures and not counted:
         found.append(
             f"the catalog has no defaults for {site.architecture}, so it assumes {gpus} GPUs and "
             f"{nics} NICs a node; set gpusPerNode and mlnxPerNode"
@@ -40,11 +39,12 @@ def nic_warnings(
     settings: Layer, options: Options, network: Network, site: Site, nics: int
 ) -> list[str]:
     where = f"{site.platform} {site.architecture}"
-    if options.nic_resource_name and not settings.nic_resource:
+    if options.nic_resource_name and nics and options.nic_resource_name not in network.resources:
         return [f"nicResourceName has no effect on this test on {where}; use networkAttachments"]
-    if nics and not (network.has_rdma or settings.tcp_only):
+    looked = site.nics is not None or site.gpus_per_node
+    if not (network.has_rdma or settings.tcp_only or looked or options.mlnx_per_node == 0):
         return [
-            f"the catalog gives this test no NICs on {where}, so it may run over TCP; "
-            "networkAttachments adds some"
+            f"the catalog gives this test no NICs on {where}, so it may run over TCP or be "
+            "refused; --dry-run shows what the nodes offer"
         ]
     return []

@@ -19,6 +19,8 @@ class Case:
     gpus_per_node: int
     nodes_per_job: int | None
     tcpxo_plugin: str | None
+    nics: str = "gke"
+    """As `When.nics` has it."""
 
     def meets(self, when: When) -> bool:
         tests = {self.category.name.partition("/")[2], *self.category.tags}
@@ -26,6 +28,7 @@ class Case:
             (not when.tests or not tests.isdisjoint(when.tests))
             and (not when.architectures or self.architecture in when.architectures)
             and self.architecture not in when.except_architectures
+            and when.nics in (None, self.nics)
             and when.fabric in (None, self.fabric)
             and (not when.gpus_per_node or self.gpus_per_node in when.gpus_per_node)
             and self.gpus_per_node >= when.min_gpus_per_node

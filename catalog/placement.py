@@ -57,6 +57,7 @@ def tolerations(spec: CertificationSpec, settings: Layer, launch: Launch) -> lis
         found.append(
             {"key": taint.key, **match} | ({"effect": taint.effect} if taint.effect else {})
         )
+    found.append({"key": names.GPU, "operator": "Exists"})
     found.append({"key": names.FAILED_TAINT, "operator": "Exists"})
     if spec.target.include_cordoned:
         found.append({"key": CORDON_TAINT, "operator": "Exists"})

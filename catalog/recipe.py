@@ -15,6 +15,28 @@ class CatalogError(Exception):
     """The category is known not to work with these options on this cluster."""
 
 
+class Claim(Stored):
+    device_class: str
+    count: int
+
+
+class Nics(Stored):
+    """How one category's pods reach the fabric, as the nodes showed it."""
+
+    resources: dict[str, int] = {}
+    network_resource: str | None = None
+    """Set if each unit needs an attachment to the NAD that declares this resource."""
+    networks: list[str] = []
+    """NADs to attach as they are."""
+    gke_networks: list[str] = []
+    claims: dict[str, Claim] = {}
+
+    @property
+    def count(self) -> int:
+        claimed = sum(claim.count for claim in self.claims.values())
+        return sum(self.resources.values()) + claimed or len(self.gke_networks)
+
+
 class Site(Stored):
     """What is known of the cluster. What is unset has not been detected."""
 
@@ -27,6 +49,11 @@ class Site(Stored):
     """The GPU networks, in the order of their interfaces."""
     tcpxo_plugin: str | None = None
     """A release such as `v1.0.16`."""
+    gpus_per_node: int | None = None
+    nics: Nics | None = None
+    """In place of those that the catalog expects."""
+    dcgm_host: str | None = None
+    """Empty if there is no host engine, so that the test must start its own."""
 
 
 class Installation(Stored):
@@ -53,11 +80,6 @@ class Process(Stored):
 class HostMount(Stored):
     host_path: str
     read_only: bool = False
-
-
-class Claim(Stored):
-    device_class: str
-    count: int
 
 
 class Sidecar(Stored):
@@ -108,7 +130,7 @@ class Recipe(Stored):
     mpirun: list[str] = []
     """The program and its options, but for those that name the group's hosts."""
     forwarded: list[str] = []
-    """Variables that `setup` extends, which MPI ranks take from the launcher."""
+    """Variables that MPI ranks take from the launcher: its paths, and what `setup` extends."""
     batch_per_node: int | None = None
     """Training samples per step and node, unless the user fixed the global batch size."""
     dcgm_host: str | None = None

@@ -1,4 +1,4 @@
-"""`nvcre cluster info`."""
+"""`nvcre cluster info` and `nvcre cluster snapshot`."""
 
 import json
 import re
@@ -14,12 +14,13 @@ from nvcre.api.documents import dump_yaml
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.text import count, hostlist, listing
 from nvcre.catalog.load import Catalog, architecture_of, load_catalog
-from nvcre.catalog.schema import Layer
+from nvcre.catalog.schema import Layer, Platform
 from nvcre.cli.common import Connection, catalog_option, checked, connection_options, note, take
 from nvcre.cli.terminal import section
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.admission.targets import dra_devices
 from nvcre.controller.model.nodes import Node
+from nvcre.controller.snapshot import take as snapshots
 
 if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client
@@ -35,8 +36,9 @@ def command() -> None:
     """Describe the cluster.
 
     \b
-    Example:
+    Examples:
       nvcre cluster info
+      nvcre cluster snapshot > cluster.json
     """
 
 
@@ -63,9 +65,29 @@ def info(output: str, topology_key: str | None, **flags: Any) -> None:
         click.echo(json.dumps(found, indent=2) if output == "json" else dump_yaml([found]).rstrip())
 
 
+@command.command("snapshot")
+@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), default="json")
+@connection_options
+def snapshot(output: str, **flags: Any) -> None:
+    """Print what the planner reads of the cluster, as a Kubernetes List with no secret in it.
+
+    `nvcre render --dry-run --from FILE` plans on it with no cluster.
+
+    \b
+    Example:
+      nvcre cluster snapshot > cluster.json
+    """
+
+    def warn(message: str) -> None:
+        note(f"Warning: {message}")
+
+    saved = take(flags, Connection).use(lambda api: snapshots.take(api, api.namespace, warn))
+    click.echo(json.dumps(saved, indent=1) if output == "json" else dump_yaml([saved]).rstrip())
+
+
 async def _look(client: "Client") -> tuple[list[Node], Devices, list[Object] | None]:
     """The networks are None if they may not be listed."""
-    nodes = [Node.of(n) async for n in client.items(kinds.NODE, labels=f"{names.GPU_PRESENT}=true")]
+    nodes = [node async for n in client.items(kinds.NODE) if (node := Node.of(n)).has_gpus]
     survey, devices = Survey(client, nodes), {}
     try:
         if not all(node.count(names.GPU) for node in nodes):
@@ -90,13 +112,13 @@ def _describe(
 ) -> Object:
     if not (nodes := [node for node in every if not node.cordoned]):
         raise click.ClickException(
-            f"no uncordoned node has the label {names.GPU_PRESENT}=true ({len(every)} cordoned); "
-            "install NVIDIA's GPU Operator, or uncordon some"
+            f"no uncordoned node offers {names.GPU} or has the label {names.GPU_PRESENT}=true "
+            f"({len(every)} cordoned); install NVIDIA's GPU Operator, or uncordon some"
         )
-    gpus = {node.name: _gpus(node, dra) for node in nodes}
-    product = _commonest("GPU products", (product for _, product in gpus.values()))
     platforms = (catalog.platform_of(node.provider_id, node.labels) for node in nodes)
     platform = catalog.platforms[_commonest("platforms", platforms)]
+    gpus = {node.name: _gpus(node, dra, platform) for node in nodes}
+    product = _commonest("GPU products", (product for _, product in gpus.values()))
     architecture = architecture_of(product)
     defaults = platform.defaults.get(architecture) or catalog.architectures.get(architecture)
     if defaults is None:
@@ -122,11 +144,11 @@ def _describe(
     }
 
 
-def _gpus(node: Node, dra: Devices) -> tuple[int, str]:
+def _gpus(node: Node, dra: Devices, platform: Platform) -> tuple[int, str]:
     """How many, and of which product."""
     whole = [device for device in dra.get(node.name, []) if device.get("type") == "gpu"]
-    product = node.labels.get(names.GPU_PRODUCT) or (whole or [{}])[0].get("productName", "")
-    return node.count(names.GPU) or len(whole), product
+    product = node.product or (whole or [{}])[0].get("productName")
+    return node.count(names.GPU) or len(whole), product or platform.product_of(node.labels)
 
 
 def _commonest(what: str, values: Iterable[str]) -> str:
@@ -162,7 +184,7 @@ def _network(nad: Object) -> Object:
 def _nics(nodes: Sequence[Node], declared: set[str | None]) -> list[Object]:
     nics = []
     for resource in sorted({resource for node in nodes for resource in node.allocatable}):
-        if resource in declared or _NIC.search(resource):
+        if (resource in declared or _NIC.search(resource)) and not resource.endswith(".IP"):
             usual = Counter(node.count(resource) for node in nodes).most_common(1)[0][0]
             others = {n.name: n.count(resource) for n in nodes if n.count(resource) != usual}
             nics.append({"resource": resource, "perNode": usual, "otherCounts": others})
@@ -178,7 +200,7 @@ def _lines(found: Object) -> list[str]:
         advice.append(f"no {names.GPU} is allocatable; check NVIDIA's device plugin")
     elif found["catalogGpusPerNode"] not in (None, usual):
         expected = found["catalogGpusPerNode"]
-        advice.append(f"the catalog expects {expected} GPUs a node; use --gpus-per-node {usual}")
+        advice.append(f"such machines usually have {expected} GPUs; a run will test {usual}")
     for nic in found["nics"]:
         advice += [
             f"{line} {nic['resource']}, not {nic['perNode']}"

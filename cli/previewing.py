@@ -2,12 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import IO
 
 import click
 
 from nvcre.api import names
 from nvcre.api.certification import Certification
 from nvcre.api.conditions import Reason
+from nvcre.api.dumps import MAX_DUMP_BYTES
 from nvcre.api.text import listing
 from nvcre.catalog.load import Catalog, architecture_of
 from nvcre.catalog.recipe import Installation
@@ -15,6 +17,7 @@ from nvcre.cli.common import (
     Connection,
     InputError,
     catalog_option,
+    checked,
     connection_options,
     note,
     options,
@@ -25,9 +28,17 @@ from nvcre.controller.admission.offline import imagined_fleet
 from nvcre.controller.admission.targets import MAX_NODES, Overrides
 from nvcre.controller.model.records import Owner
 from nvcre.controller.preview import Preview
+from nvcre.controller.snapshot.saved import SavedCluster
 
 preview_options = options(
     click.option("--dry-run", is_flag=True, help="Plan on the real cluster, with every check."),
+    click.option(
+        "--from",
+        "saved",
+        type=click.File("rb"),
+        metavar="FILE",
+        help="Plan on `nvcre cluster snapshot`, or on `kubectl get` output, and not on a cluster.",
+    ),
     click.option("--platform", help="Such as oci. Default: onprem, or from the nodes."),
     click.option("--gpu-arch", help="Such as gb300. Default: from the selector or the nodes."),
     click.option(
@@ -48,6 +59,11 @@ class PreviewFlags:
     gpu_arch: str | None = None
     nodes: int | None = None
     judge_image: str = names.DEFAULT_IMAGE
+    saved: IO[bytes] | None = None
+
+    @property
+    def on_real_nodes(self) -> bool:
+        return self.dry_run or self.saved is not None
 
     def plan(self, certification: Certification, catalog: Catalog, where: Connection) -> Preview:
         overrides = self._overrides(catalog)
@@ -60,9 +76,15 @@ class PreviewFlags:
                 owner, certification.spec, catalog, Installation(judge_image=self.judge_image)
             )
 
+        if self.on_real_nodes and self.nodes:
+            raise InputError("--nodes is for an offline preview; --dry-run uses the real ones")
+        if self.saved:
+            if where.kubeconfig or where.context:
+                note("Note: with --from, --kubeconfig and --context are not used.")
+            name = getattr(self.saved, "name", "<stdin>")
+            cluster = checked(SavedCluster, self.saved.read(MAX_DUMP_BYTES + 1), name)
+            return asyncio.run(preview.dry_run(request(cluster.namespace), cluster, overrides))
         if self.dry_run:
-            if self.nodes:
-                raise InputError("--nodes is for an offline preview; --dry-run uses the real ones")
             return where.use(
                 lambda client: preview.dry_run(request(client.namespace), client, overrides)
             )

@@ -31,6 +31,7 @@ def command(output: str, **flags: Any) -> None:
     \b
     Examples:
       nvcre render --profile acceptance --dry-run -o summary
+      nvcre render --profile smoke --dry-run --from cluster.json -o summary
       nvcre render cert.yaml --platform oci --gpu-arch gb300
       nvcre render --profile smoke --name nightly -o manifest > cert.yaml
     """
@@ -45,7 +46,7 @@ def command(output: str, **flags: Any) -> None:
 
     preview = preview_flags.plan(certification, catalog, where)
     if output == "summary":
-        click.echo(summary.render(certification, preview, preview_flags.dry_run))
+        click.echo(summary.render(certification, preview, preview_flags.on_real_nodes))
     tell(preview)
     if output == "json":
         click.echo(json.dumps(preview.objects, indent=2))

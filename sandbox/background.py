@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from sandbox import fleets
 from sandbox.cluster import Cluster
 from sandbox.errors import SandboxError
 from sandbox.processes import REPOSITORY, wait_for
@@ -73,6 +74,8 @@ def _hold(state: Path, fleet: str, nodes: int) -> None:
             cluster.enable_namespace("default")
             cluster.add_nodes(fleet, nodes)
             cluster.add_network(fleet)
+            if not fleets.named(fleet).dcgm:
+                cluster.api.delete("Service", "nvidia-dcgm", fleets.DCGM_NAMESPACE)
             cluster.start_controller("--log-format=text")
             print(_READY, end="", flush=True)
             # With its folder deleted, `down` could no longer find the cluster.

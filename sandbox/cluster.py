@@ -170,12 +170,11 @@ class Cluster:
     def add_network(
         self, fleet: str = fleets.DEFAULT, namespace: str = fleets.NETWORK_NAMESPACE
     ) -> Object | None:
-        """Make the NAD that the fleet needs, if it needs one. Every namespace can detect it."""
-        resource = fleets.named(fleet).network_resource
-        if resource is None:
+        """Make the NADs that the fleet needs, and return the first. Every namespace sees them."""
+        if not (nads := fleets.networks(fleets.named(fleet), namespace)):
             return None
         self.api.apply(manifest("v1", "Namespace", namespace))
-        return self.api.apply(fleets.network(resource, namespace))
+        return list(map(self.api.apply, nads))[0]
 
     def remove_network(self, namespace: str = fleets.NETWORK_NAMESPACE) -> None:
         self.api.delete_all("NetworkAttachmentDefinition", namespace)

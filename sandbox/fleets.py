@@ -29,6 +29,12 @@ DCGM_NAMESPACE = "gpu-operator"
 _ENDPOINTS_PER_SLICE = 100
 
 
+class Network(BaseModel):
+    name: str
+    resource: str | None = None
+    config: Object
+
+
 class Fleet(BaseModel):
     """A kind of node, as data/fleets.yaml describes it."""
 
@@ -46,12 +52,21 @@ class Fleet(BaseModel):
     """The platform's own labels for the leaf switch."""
     network_resource: str | None = None
     """The NIC resource that pods reach through a NetworkAttachmentDefinition."""
+    networks: list[Network] = []
+    """Its NADs, if they are not just one for `network_resource`."""
+    gpu_operator: bool = True
+    """Without it, a node has none of NVIDIA's labels."""
+    dcgm: bool = True
+    """The GPU Operator was told to run DCGM's host engine, which by default it does not."""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    taints: list[dict[str, str]] = []
 
 
 @cache
 def known() -> dict[str, Fleet]:
     described = yaml.safe_load((DATA / "fleets.yaml").read_text())
-    return {name: Fleet.model_validate(fields) for name, fields in described.items()}
+    return {name: Fleet.model_validate(each) for name, each in described.items() if name[0] != "."}
 
 
 def named(name: str) -> Fleet:
@@ -71,13 +86,16 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
         "beta.kubernetes.io/os": "linux",
         "beta.kubernetes.io/arch": fleet.architecture,
         "node.kubernetes.io/instance-type": fleet.instance_type,
-        GPU_PRESENT: "true",
-        GPU_PRODUCT: fleet.product,
-        "nvidia.com/gpu.count": fleet.resources[GPU],
+        **fleet.labels,
         names.FLEET: prefix,
         names.NIC_GBPS: str(fleet.nic_gbps),
         **dict.fromkeys([names.SWITCH, *fleet.switch_labels], switch),
     }
+    if fleet.gpu_operator:
+        labels |= {GPU_PRESENT: "true", GPU_PRODUCT: fleet.product}
+        labels["nvidia.com/gpu.count"] = fleet.resources[GPU]
+    else:
+        labels[names.PRODUCT] = fleet.product
     if fleet.nodes_per_clique:
         labels[names.CLIQUE] = f"{_uuid(prefix, index // fleet.nodes_per_clique)}.1"
     resources = {"pods": "110", "ephemeral-storage": "3500Gi"} | fleet.resources
@@ -86,8 +104,11 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": labels, "annotations": {}},
-        "spec": {"providerID": fleet.provider_id.format(id=digest(name, length=17))},
+        "metadata": {"name": name, "labels": labels, "annotations": dict(fleet.annotations)},
+        "spec": {
+            "providerID": fleet.provider_id.format(id=digest(name, length=17)),
+            **({"taints": list(fleet.taints)} if fleet.taints else {}),
+        },
         "status": {
             "capacity": resources,
             "allocatable": dict(resources),
@@ -130,6 +151,19 @@ def network(resource: str, namespace: str = NETWORK_NAMESPACE, name: str = "rdma
         },
         "spec": {"config": json.dumps(config)},
     }
+
+
+def networks(fleet: Fleet, namespace: str = NETWORK_NAMESPACE) -> list[Object]:
+    if not fleet.networks:
+        return [network(fleet.network_resource, namespace)] if fleet.network_resource else []
+    found = []
+    for each in fleet.networks:
+        nad = network(each.resource or "", namespace, each.name)
+        if not each.resource:
+            del nad["metadata"]["annotations"]
+        config = {"cniVersion": "0.3.1", "name": each.name, **each.config}
+        found.append(nad | {"spec": {"config": json.dumps(config)}})
+    return found
 
 
 def dcgm_endpoints(prefix: str, nodes: Sequence[str]) -> list[Object]:

@@ -34,16 +34,18 @@ nvcre_stop() {
   nvcre_fail "$2 ended with code $1"
 }
 
-nvcre_install_ssh() {
-  if [ -x "$1" ]; then return; fi
-  command -v apt-get >/dev/null || nvcre_fail "the image has neither $1 nor apt-get; add openssh to it"
-  for _ in 1 2 3; do
-    if DEBIAN_FRONTEND=noninteractive timeout 240 bash -c 'dpkg --configure -a; apt-get update &&
-        apt-get install --yes --no-install-recommends openssh-server' </dev/null; then
-      return
-    fi
-  done
-  nvcre_fail "apt-get could not install openssh-server; add it to the image, or open the mirror"
+nvcre_sshd=$(PATH=$PATH:/usr/sbin type -P sshd)
+
+# Without both halves of OpenSSH, rsh.py takes its place under the name ssh.
+nvcre_provide_ssh() {
+  if [ -n "$nvcre_sshd" ] && type -P ssh >/dev/null; then return; fi
+  nvcre_sshd=
+  nvcre_python=$(type -P python3) || nvcre_fail "the image has neither sshd nor python3; add one"
+  mkdir -p "$nvcre_run/bin"
+  printf '#!/bin/sh\nexec "%s" -IS "%s" "%s" "$@"\n' \
+    "$nvcre_python" "$nvcre_scripts/rsh.py" "$nvcre_run/key" >"$nvcre_run/bin/ssh"
+  chmod 755 "$nvcre_run/bin/ssh"
+  PATH=$nvcre_run/bin:$PATH
 }
 
 # The run's one key is both the user's and every host's, so each side verifies the other.

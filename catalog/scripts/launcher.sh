@@ -1,7 +1,9 @@
 # Writes mpirun's hostfile, and waits until every worker in it accepts a login.
 # A worker that is ready may not be in the DNS yet.
-type -P ssh >/dev/null || nvcre_install_ssh /usr/bin/ssh
+nvcre_provide_ssh
 nvcre_configure_ssh
+# mpirun passes it on, and would warn if it were not set.
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH-}
 
 for ((nvcre_rank = 0; nvcre_rank < NVCRE_NODES; nvcre_rank++)); do
   echo "g$NVCRE_GROUP-$nvcre_rank.$NVCRE_SERVICE slots=$NVCRE_SLOTS"

@@ -12,7 +12,16 @@ exec >"$nvcre_run/pipe" 2>&1
   fi
   type -P -- "$1" >/dev/null || nvcre_fail "the image has no program $1"
   exec "$@"
-) </dev/null
+) </dev/null &
+nvcre_test=$!
+
+# The container dies with this script, and dcgmi needs a moment to stop its engine's diagnostic.
+if [ "${1##*/}" = dcgmi ]; then
+  trap 'kill -TERM "$nvcre_test"; wait "$nvcre_test"; exit 143' TERM
+else
+  trap 'kill -TERM "$nvcre_test"; exit 143' TERM
+fi
+wait "$nvcre_test"
 printf '\nNVCRE_EXIT %d\n' "$?"
 
 # The judge alone decides whether the pod failed.

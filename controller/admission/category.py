@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from nvcre.api import names
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.options import Options, TestScale
@@ -14,9 +13,11 @@ from nvcre.api.reasons import ExclusionReason
 from nvcre.api.text import count
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.recipe import CatalogError, Installation, Recipe, Site
-from nvcre.catalog.resolve import resolve
-from nvcre.controller.admission import dcgm_checks, nics
+from nvcre.catalog.resolve import resolve, settings_of
+from nvcre.controller.admission import dcgm_checks, gpus, nics
+from nvcre.controller.admission.discovery import Discovery
 from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.offers import Offer
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.admission.targets import Fleet
 from nvcre.controller.isolation import evidence, outliers, trials
@@ -25,7 +26,6 @@ from nvcre.controller.model.records import RULES_VERSION, Exclusion, Owner, Plan
 from nvcre.controller.rounds import fitness, groups
 
 _GPUS = ConditionType.GPUS_READY
-_INVALID = Reason.WORKFLOW_VALIDATION_FAILED
 _CHECK_OF: dict[str, tuple[ConditionType, Reason]] = {
     fitness.TOO_FEW_NICS: (ConditionType.NETWORK_READY, Reason.NIC_RESOURCE_UNAVAILABLE),
     dcgm_checks.NO_ENGINE: (ConditionType.DCGM_READY, Reason.DCGM_UNAVAILABLE),
@@ -61,6 +61,8 @@ class AdmissionContext:
     unavailable: Mapping[str, Exclusion]
     accepts_pods: bool = True
     """The namespace is enabled, so a dry run of pods says something new."""
+    offered: Mapping[str, int] = field(default_factory=dict)
+    """What a healthy node has of each extended resource."""
 
     @cached_property
     def candidates(self) -> list[Node]:
@@ -78,14 +80,18 @@ async def plan_category(
         return resolve(request.catalog, spec, index, site, request.installation, size)
 
     recipe = recipe_for()
-    excluded = dict(scene.unavailable)
+    excluded, discovery = dict(scene.unavailable), None
     if survey and nodes:
-        if gpus := _whole_node_gpus(recipe, spec.categories[index].options, nodes, findings):
-            spec = _with_gpus(spec, index, gpus)
-        if recipe.asks and not scene.fleet.real_platform:
-            site = await nics.answer(recipe, site, nodes, survey, findings)
-        if gpus or recipe.asks:
-            recipe = recipe_for()
+        own = spec.categories[index].options
+        if whole := gpus.whole_node(recipe, own, site.gpus_per_node or 0, findings):
+            spec = _with_gpus(spec, index, whole)
+        if discovery := _discovery(request, index, recipe, scene, findings):
+            site = await nics.answer(recipe, site, nodes, survey, findings, discovery)
+            excluded |= discovery.excluded
+        if recipe.dcgm_host and not options.dcgm_host:
+            engine = await dcgm_checks.find_engine(recipe.dcgm_host, survey, findings)
+            site = site.model_copy(update={"dcgm_host": engine})
+        recipe = recipe_for()
         excluded |= await _exclusions(recipe, options, request.owner, scene, survey, findings)
     elif survey is None:
         for ask in recipe.asks:
@@ -96,7 +102,13 @@ async def plan_category(
     size = _group_size(recipe, options, scale, crosses, scene, excluded, findings)
     if recipe.launch != "pod":
         recipe = recipe_for(size)
-    for warning in recipe.warnings:
+    if discovery and recipe.traits.uses_nccl and (size > 1 or recipe.expectation.loopback):
+        discovery.conclude(recipe, size, scale == "intra-rack")
+    if recipe.traits.trains:
+        known = request.catalog.architectures.get(site.architecture)
+        has = gpus.memory_of(nodes, scene.fleet.product, known.memory_gib if known else None)
+        gpus.check_memory(recipe, size, has, survey is not None, findings)
+    for warning in recipe.warnings if nodes else ():
         findings.note(f"{recipe.category}: {warning}", "UnconfirmedSetting", warning=True)
 
     default_gate = 20 if scale == "diagnose" else None
@@ -131,31 +143,29 @@ def _scale(recipe: Recipe, options: Options) -> TestScale:
     return "intra-node" if recipe.launch == "pod" else "full-scale"
 
 
-def _whole_node_gpus(
-    recipe: Recipe, own: Options | None, nodes: Sequence[Node], findings: Findings
-) -> int | None:
-    """DCGM's permissions test fails in a pod that holds only some of its node's GPUs."""
-    counts = Counter(node.count(names.GPU) for node in nodes)
-    present = max(counts, key=lambda gpus: (counts[gpus], gpus))
-    if present <= recipe.gpus_per_node:
+def _discovery(
+    request: Request, index: int, recipe: Recipe, scene: AdmissionContext, findings: Findings
+) -> Discovery | None:
+    """None for a test without NICs, and for nodes of another platform than the one previewed."""
+    wants_nics = recipe.traits.uses_nccl or recipe.nic_resources or recipe.asks
+    if not (wants_nics and scene.survey) or scene.fleet.real_platform:
         return None
-    found = f"gpusPerNode is {recipe.gpus_per_node}, and the nodes have {present} GPUs"
-    if not recipe.traits.needs_whole_node:
-        findings.note(
-            f"{recipe.category}: {found}; the rest go untested.", "GPUsLeftOut", warning=True
-        )
-    elif own and own.gpus_per_node:
-        message = f"{found}. DCGM fails in a pod that holds only some; remove gpusPerNode here."
-        findings.refuse(_GPUS, _INVALID, message, recipe.category)
-    else:
-        findings.note(f"{recipe.category}: {found}; requesting all, as DCGM needs the whole node.")
-        return present
-    return None
+    return Discovery(
+        recipe,
+        settings_of(request.catalog, request.spec, index, scene.site),
+        request.spec.options_for(index),
+        Offer(scene.offered, scene.site.gpus_per_node or recipe.gpus_per_node),
+        scene.candidates,
+        request.owner.namespace,
+        scene.survey,
+        findings,
+        request.spec.fabric,
+    )
 
 
-def _with_gpus(spec: CertificationSpec, index: int, gpus: int) -> CertificationSpec:
+def _with_gpus(spec: CertificationSpec, index: int, whole: int) -> CertificationSpec:
     categories = list(spec.categories)
-    options = (categories[index].options or Options()).model_copy(update={"gpus_per_node": gpus})
+    options = (categories[index].options or Options()).model_copy(update={"gpus_per_node": whole})
     categories[index] = categories[index].model_copy(update={"options": options})
     return spec.model_copy(update={"categories": categories})
 
@@ -177,8 +187,11 @@ async def _exclusions(
     if recipe.dcgm_host:
         wanted = (node.name for node in nodes)
         excluded = await dcgm_checks.nodes_without_engine(
-            recipe.dcgm_host, wanted, owner.namespace, survey, findings
+            recipe.dcgm_host, wanted, owner.namespace, survey, findings, recipe.image
         )
+    excluded |= gpus.old_drivers(recipe, nodes, findings)
+    if scene.site.gpus_per_node and (recipe.traits.needs_whole_node or not options.gpus_per_node):
+        excluded |= gpus.larger(nodes, scene.site.gpus_per_node)
     by_rack = _scale(recipe, options) == "intra-rack"
     for node in nodes:
         if by_rack and recipe.rack_key not in node.labels:

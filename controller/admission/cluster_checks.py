@@ -10,11 +10,11 @@ from nvcre.api.kinds import Kind
 from nvcre.catalog.keys import with_ssh_key
 from nvcre.catalog.recipe import Recipe
 from nvcre.controller.admission.findings import Findings
-from nvcre.controller.admission.survey import Survey
+from nvcre.controller.admission.survey import Survey, Unrecorded
 from nvcre.controller.tasks import in_bulk, together
 
 CHECK = ConditionType.CLUSTER_READY
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 async def check_installation(namespace: str, survey: Survey, findings: Findings) -> bool:
@@ -57,10 +57,18 @@ async def check_dependencies(
                     "ComputeDomain. Install NVIDIA's DRA driver for GPUs."
                 )
 
+    async def claims() -> None:
+        with findings.checking(CHECK, "whether the API for DRA is served"):
+            if not await survey.serves(kinds.CLAIM_TEMPLATE):
+                missing(
+                    f"The cluster does not serve {kinds.CLAIM_TEMPLATE.api_version}, and these "
+                    "pods need DRA claims. Upgrade to Kubernetes 1.34 or newer."
+                )
+
     async def storage(name: str | None) -> None:
         with findings.checking(CHECK, "the StorageClass of the checkpoint volume"):
             classes = [item["metadata"] for item in await survey.all(kinds.STORAGE_CLASS)]
-            default = any(c.get("annotations", {}).get(_DEFAULT_CLASS) == "true" for c in classes)
+            default = any(c.get("annotations", {}).get(DEFAULT_CLASS) == "true" for c in classes)
             if not (any(c["name"] == name for c in classes) if name else default):
                 problem = f"no StorageClass {name}" if name else "no default StorageClass"
                 missing(
@@ -83,6 +91,8 @@ async def check_dependencies(
         checks.append(exists(kinds.PRIORITY_CLASS, name, "Create it, or change priorityClassName"))
     if recipe.compute_domain:
         checks.append(compute_domains())
+    if recipe.compute_domain or recipe.claims:
+        checks.append(claims())
     if recipe.storage:
         checks.append(storage(recipe.storage.class_name))
     await together(*checks)
@@ -102,6 +112,9 @@ async def check_accepted(
             await survey.dry_run(with_ssh_key(obj) if kind == kinds.SECRET else obj)
         except (AlreadyExists, NotFound):
             return  # A missing namespace or CRD has a check of its own.
+        except Unrecorded as error:
+            message = f"Not checked: whether the API server would accept the objects ({error})."
+            findings.remark(CHECK, Reason.NOT_CHECKED, message)
         except (Forbidden, Invalid) as error:
             if not (isinstance(error, Forbidden) and error.lacks_right):
                 message = (

@@ -1,13 +1,16 @@
-"""Whether `dcgmHost` reaches a host engine on each node's own GPUs."""
+"""Finds DCGM's host engine, and checks that it serves each node's own GPUs to this client."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.errors import Forbidden
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.text import listing
+from nvcre.catalog.images import dcgm_of
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.model.records import Exclusion
@@ -16,20 +19,57 @@ CHECK = ConditionType.DCGM_READY
 NO_ENGINE = ExclusionReason.NO_DCGM_HOST_ENGINE
 _SERVICE = re.compile(r"([a-z][-a-z0-9]*)(?:\.([-a-z0-9]+)(\.svc(?:\..+)?)?)?")
 _DEFAULT_PORT = 5555
+SERVICE_NAME = "kubernetes.io/service-name"
+_RESPONSE_12 = 4, 2, 3
+"""From this release on, dcgmi asks for a form of response that no earlier engine has."""
+_OWN_ENGINE = "set dcgmHost: localhost to have the test start its own"
+
+
+async def find_engine(default: str, survey: Survey, findings: Findings) -> str:
+    """The catalog's Service, in whichever namespace it is. Empty if there is none."""
+    host, colon, port = default.partition(":")
+    if not ((match := _SERVICE.fullmatch(host)) and match[3]):
+        return default
+    name, usual = match[1], match[2]
+
+    async def namespaces() -> list[str]:
+        found = [s async for s in survey.scan(kinds.SERVICE, fields=f"metadata.name={name}")]
+        found.sort(key=lambda service: bool(_problem(service, int(port or _DEFAULT_PORT))))
+        return [service["metadata"]["namespace"] for service in found]
+
+    try:
+        found = await survey.once(("engine", default), namespaces)
+    except Forbidden:
+        return default
+    if found:
+        return default if usual in found else f"{name}.{found[0]}.svc{colon}{port}"
+    findings.made.add(CHECK)
+    findings.note(f"There is no Service {name}, so DCGM's engine runs in each test's own pod.")
+    return ""
 
 
 async def nodes_without_engine(
-    address: str, nodes: Iterable[str], namespace: str, survey: Survey, findings: Findings
+    address: str,
+    nodes: Iterable[str],
+    namespace: str,
+    survey: Survey,
+    findings: Findings,
+    image: str = "",
 ) -> dict[str, Exclusion]:
     host, _, port = address.lower().partition(":")
     with findings.checking(CHECK, f"the Service behind dcgmHost {address}"):
         match = None if host == "localhost" else _SERVICE.fullmatch(host)
         name, where = (match[1], match[2] or namespace) if match else ("", "")
         service = await survey.get(kinds.SERVICE, name, where) if match else None
-        if service is None and not (match and match[3]):
+        if host == "localhost":
+            findings.note("DCGM uses an engine on the node's own address, or else starts one.")
+        elif service is None and not (match and match[3]):
             message = f"Not checked: dcgmHost {address} is not a Service. It must reach the host"
             findings.remark(CHECK, Reason.NOT_CHECKED, f"{message} engine of each pod's own node.")
-        elif problem := _problem(service, int(port or _DEFAULT_PORT)):
+        elif problem := (
+            _problem(service, int(port or _DEFAULT_PORT))
+            or await _version_problem(service or {}, image, survey)
+        ):
             message = f"The Service {where}/{name} of dcgmHost {address} {problem}."
             findings.refuse(CHECK, Reason.DCGM_UNAVAILABLE, message)
         else:
@@ -44,7 +84,7 @@ async def nodes_without_engine(
 
 def _problem(service: Object | None, port: int) -> str | None:
     if service is None:
-        return "does not exist. Install the GPU Operator with dcgm.enabled=true, or set dcgmHost"
+        return "does not exist. Correct dcgmHost, or remove it to have an engine found or started"
     spec = service["spec"]
     policy = "headless" if spec.get("clusterIP") == "None" else spec.get("internalTrafficPolicy")
     if policy != "Local":
@@ -58,8 +98,32 @@ def _problem(service: Object | None, port: int) -> str | None:
     return None
 
 
+async def _version_problem(service: Object, image: str, survey: Survey) -> str | None:
+    """The pods of one DaemonSet are alike, so the first stands for all."""
+    selector = service["spec"].get("selector") or {"app": service["metadata"]["name"]}
+    labels = ",".join(f"{key}={value}" for key, value in selector.items())
+    namespace = service["metadata"]["namespace"]
+
+    async def first_engine() -> tuple[int, ...] | None:
+        with suppress(Forbidden):
+            async for pod in survey.scan(kinds.POD, namespace, labels=labels):
+                releases = (dcgm_of(each.get("image", "")) for each in pod["spec"]["containers"])
+                return next(filter(None, releases), None)
+        return None
+
+    client = dcgm_of(image)
+    engine = client and await survey.once(("engine", namespace, labels), first_engine)
+    if not client or not engine or engine >= (least := min(client, _RESPONSE_12)):
+        return None
+    has, asks, needs = (".".join(map(str, each)) for each in (engine, client, least))
+    return (
+        f"leads to DCGM {has}, and the test's client, {asks}, needs {needs} or newer. "
+        f"Upgrade the engine, or {_OWN_ENGINE}"
+    )
+
+
 async def _served_nodes(name: str, namespace: str, survey: Survey) -> set[str]:
-    slices = await survey.all(kinds.ENDPOINT_SLICE, namespace, f"kubernetes.io/service-name={name}")
+    slices = await survey.all(kinds.ENDPOINT_SLICE, namespace, f"{SERVICE_NAME}={name}")
     return {
         endpoint.get("nodeName", "")
         for item in slices

@@ -101,9 +101,9 @@ class DryRun:
             except networks.NoNetwork as error:
                 reason = Reason.SECONDARY_NETWORK_DETECTION_FAILED
                 findings.refuse(networks.CHECK, reason, str(error), name)
-            except Forbidden:
-                message = "Not checked: your credentials cannot list NetworkAttachmentDefinitions."
-                message += f" {default} The controller detects it with its own."
+            except Forbidden as error:
+                message = f"Not checked: NetworkAttachmentDefinitions cannot be listed ({error})."
+                message += f" {default} The controller detects the real one."
                 findings.remark(networks.CHECK, Reason.NOT_CHECKED, message)
             else:
                 if detected.choice:

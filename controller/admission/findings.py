@@ -15,7 +15,7 @@ _PASSED = {
     ConditionType.CLUSTER_READY: "Argo is installed, and the API server would accept the pods.",
     ConditionType.GPUS_READY: "Every target node is usable.",
     ConditionType.NETWORK_READY: "The nodes have the NICs that the tests ask for.",
-    ConditionType.DCGM_READY: "A DCGM host engine serves each node.",
+    ConditionType.DCGM_READY: "Each node has a DCGM host engine, or the test starts one.",
 }
 
 

@@ -1,7 +1,8 @@
 """Finds the NetworkAttachmentDefinition (NAD) that gives pods their RDMA network."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from nvcre.api import kinds
@@ -17,7 +18,11 @@ from nvcre.controller.admission.survey import Survey
 CHECK = ConditionType.NETWORK_READY
 PREVIEW_NETWORK = "network-operator/sriov-net"
 """Stands in where a preview cannot look. The controller never uses it."""
-_LOOK_ALIKE = "k8s.cni.cncf.io/resourceName"
+LOOK_ALIKE = "k8s.cni.cncf.io/resourceName"
+OF_THE_OPERATOR = "nvidia.network-operator.state"
+"""A label on what NVIDIA's Network Operator made."""
+_OF_DEVICES = {"sriov", "ib-sriov", "host-device"}
+_ON_AN_INTERFACE = {"macvlan", "ipoib"}
 
 
 class NoNetwork(Exception):
@@ -65,8 +70,7 @@ async def detect(survey: Survey, namespace: str, resource: str) -> Detected:
 
 
 def choose(nads: Sequence[Object], namespace: str, resource: str) -> Detected:
-    matches = [nad for nad in nads if _annotation(nad, NETWORK_RESOURCE) == resource]
-    if not matches:
+    if not (matches := declaring(nads, resource)):
         raise NoNetwork(_no_match(nads, resource))
 
     local = [nad for nad in matches if nad["metadata"]["namespace"] == namespace]
@@ -74,9 +78,71 @@ def choose(nads: Sequence[Object], namespace: str, resource: str) -> Detected:
     first, *others = sorted(configs)
     if others and (configs[first] is None or any(configs[o] != configs[first] for o in others)):
         raise NoNetwork(_differ(configs, resource, namespace if local else None))
-    if problem := _unreadable(next(nad for nad in matches if _name(nad) == first)):
+    if problem := unreadable(next(nad for nad in matches if _name(nad) == first)):
         raise NoNetwork(f"The NetworkAttachmentDefinition {first} {problem}.")
     return Detected(first, resource, others)
+
+
+def declaring(nads: Sequence[Object], resource: str) -> list[Object]:
+    return [nad for nad in nads if _annotation(nad, NETWORK_RESOURCE) == resource]
+
+
+def plugins(nad: Object) -> set[str]:
+    """Those that matter here, even in a config that is not JSON."""
+    found = re.findall(r'"type"\s*:\s*"([-\w]+)"', (nad.get("spec") or {}).get("config") or "")
+    return set(found) & (_OF_DEVICES | _ON_AN_INTERFACE)
+
+
+def device_resources(nads: Sequence[Object]) -> set[str]:
+    """The resources of the NICs that a NAD moves into a pod. Intel's carry no GPU's traffic."""
+    found = (_annotation(nad, NETWORK_RESOURCE) for nad in nads if plugins(nad) & _OF_DEVICES)
+    return {name for name in found if name and not name.startswith("intel.com/")}
+
+
+def on_host_interfaces(
+    nads: Sequence[Object], namespace: str, resources: Collection[str], infiniband: bool
+) -> list[str]:
+    """The networks for a shared plugin's NICs: one on each interface of the host.
+
+    They are those that declare its resource, or else macvlan and IPoIB ones that declare nothing.
+    """
+    kinds_ = {"ipoib"} if infiniband else _ON_AN_INTERFACE
+    found = [nad for resource in resources for nad in declaring(nads, resource)] or [
+        nad
+        for nad in nads
+        if plugins(nad) & kinds_ and not _annotation(nad, NETWORK_RESOURCE) and _is_a_rail(nad)
+    ]
+    found = [n for n in found if OF_THE_OPERATOR in (n["metadata"].get("labels") or {})] or found
+    by_interface: dict[str, str] = {}
+    for nad in sorted(found, key=lambda n: (n["metadata"]["namespace"] != namespace, _name(n))):
+        if problem := unreadable(nad):
+            raise NoNetwork(f"The NetworkAttachmentDefinition {_name(nad)} {problem}.")
+        by_interface.setdefault(str(_plugin(nad).get("master")), _name(nad))
+    return sorted(by_interface.values())
+
+
+def _plugin(nad: Object) -> Object:
+    """The first of its chain."""
+    config: Object = {} if _config(nad) is None else json.loads(nad["spec"]["config"])
+    chain = config.get("plugins")
+    return chain[0] if isinstance(chain, list) and chain and isinstance(chain[0], dict) else config
+
+
+def _is_a_rail(nad: Object) -> bool:
+    """Not one on the node's own interface, nor one whose pods must bring their addresses."""
+    plugin = _plugin(nad)
+    ipam = plugin.get("ipam")
+    static = isinstance(ipam, dict) and ipam.get("type") == "static"
+    return plugin.get("master") != "eth0" and not static
+
+
+def none_for_roce(nads: Sequence[Object], resources: Collection[str]) -> str:
+    found = listing(f"{_name(nad)} ({_declares(nad)})" for nad in nads) or "none"
+    return (
+        f"RoCE needs an interface of each NIC in the pod, and no NetworkAttachmentDefinition gives "
+        f"one for {listing(resources)}. Create a macvlan network on each NIC, or one annotated "
+        f"{NETWORK_RESOURCE}, or name the networks with networkAttachments. Found: {found}."
+    )
 
 
 async def check_attachments(
@@ -89,15 +155,22 @@ async def check_attachments(
             nad = await survey.get(kinds.NAD, name, where or namespace)
             if nad is None:
                 problem = "does not exist. Create it, or correct the entry"
-            elif _annotation(nad, NETWORK_RESOURCE) != attachment.resource_name:
+            elif not _serves(nad, attachment.resource_name):
                 problem = (
                     f"{_declares(nad)}, and the entry needs {sought(attachment.resource_name)}. "
                     "Correct one of them"
                 )
-            elif not (problem := _unreadable(nad)):
+            elif not (problem := unreadable(nad)):
                 continue
             message = f"networkAttachments names the NetworkAttachmentDefinition {full}, which"
             findings.refuse(CHECK, Reason.NETWORK_ATTACHMENT_INVALID, f"{message} {problem}.")
+
+
+def _serves(nad: Object, resource: str) -> bool:
+    """One that declares nothing does, unless its plugin needs to be handed a device."""
+    if declared := _annotation(nad, NETWORK_RESOURCE):
+        return declared == resource
+    return not (_annotation(nad, LOOK_ALIKE) or plugins(nad) & {"sriov", "ib-sriov"})
 
 
 def _name(nad: Object) -> str:
@@ -118,7 +191,7 @@ def _config(nad: Object) -> dict[str, str] | None:
         return None
 
 
-def _unreadable(nad: Object) -> str:
+def unreadable(nad: Object) -> str:
     """Why Multus would fail every pod. Without a config, it reads a file on the node."""
     text = (nad.get("spec") or {}).get("config")
     if not text or _config(nad) is not None:
@@ -134,8 +207,8 @@ def _unreadable(nad: Object) -> str:
 def _declares(nad: Object) -> str:
     if resource := _annotation(nad, NETWORK_RESOURCE):
         return f"declares {resource}"
-    if resource := _annotation(nad, _LOOK_ALIKE):
-        return f"has {resource} under the look-alike key {_LOOK_ALIKE}, which Multus ignores"
+    if resource := _annotation(nad, LOOK_ALIKE):
+        return f"has {resource} under the look-alike key {LOOK_ALIKE}, which Multus ignores"
     return "declares no resource"
 
 
@@ -163,7 +236,7 @@ def _differ(configs: dict[str, dict[str, str] | None], resource: str, local: str
     parsed = [config for config in configs.values() if config is not None]
     keys = {key for config in parsed for key in config}
     differing = [key for key in keys if len({config.get(key) for config in parsed}) > 1]
-    unreadable = [name for name, config in configs.items() if config is None]
+    broken = [name for name, config in configs.items() if config is None]
     scope = f"in the Certification's namespace {local}" if local else "across namespaces"
     sentences = [
         f"{len(configs)} NetworkAttachmentDefinitions declare {resource} {scope}, and their "
@@ -174,6 +247,6 @@ def _differ(configs: dict[str, dict[str, str] | None], resource: str, local: str
     sentences.append(f"Candidates: {listing(configs)}.")
     if differing:
         sentences.append(f"Keys that differ: {listing(differing)}.")
-    if unreadable:
-        sentences.append(f"No JSON object in spec.config to compare: {listing(unreadable)}.")
+    if broken:
+        sentences.append(f"No JSON object in spec.config to compare: {listing(broken)}.")
     return " ".join(sentences)

@@ -10,11 +10,10 @@ from datetime import datetime
 from functools import partial
 
 from nvcre import __version__
-from nvcre.api import names
 from nvcre.api.conditions import Reason
 from nvcre.catalog.recipe import CatalogError, Site
 from nvcre.catalog.resolve import OTHER_GPU
-from nvcre.controller.admission import cluster_checks, nics, targets
+from nvcre.controller.admission import cluster_checks, gpus, nics, peers, taints, targets
 from nvcre.controller.admission.category import AdmissionContext, Request, plan_category
 from nvcre.controller.admission.dry_run import DryRun, building
 from nvcre.controller.admission.findings import Findings
@@ -30,7 +29,6 @@ from nvcre.controller.tasks import together
 
 QUICK_PODS = 1000
 """So many can be read within the second that a refusal may take."""
-_DRIVER = "nvidia.com/cuda.driver-version.full"
 _NO_OVERRIDES = Overrides()
 
 
@@ -126,6 +124,8 @@ async def _plan(
         return None
 
     categories = [each for each in await together(*map(plan_and_check, indexes)) if each]
+    used = (node for node in fleet.nodes if any(node.name not in c.excluded for c in categories))
+    taints.name_overridden(used, request.spec.target, findings)
     if not findings.refusals:
         await rehearsal.check_surroundings(categories)
     if findings.refusals:
@@ -160,11 +160,13 @@ async def _scene(
         usage,
         unavailable,
     )
-    if fleet.architecture not in request.catalog.architectures:
-        message = f"The catalog does not know the GPU {fleet.architecture}: unless set, "
-        message += f"gpusPerNode is {OTHER_GPU.gpus_per_node} and "
-        message += f"mlnxPerNode is {OTHER_GPU.mlnx_per_node}."
-        findings.note(message, "GPUArchitectureDefaults", warning=True)
+    if survey:
+        # A node that is cordoned or down still shows what its peers should have.
+        own = [node for node in fleet.nodes if node.name not in fleet.excluded]
+        like = targets.peers(request.spec.target, own, survey.nodes)
+        site = scene.site.model_copy(update={"gpus_per_node": gpus.per_node(like)})
+        scene = replace(scene, site=site, offered=peers.offer(own, like))
+    _note_gpus(request, scene.site, findings)
     if fleet.real_platform:
         message = f"The nodes are on {fleet.real_platform}, so what {fleet.platform} needs of"
         findings.note(f"{message} their network was not checked.", warning=True)
@@ -176,6 +178,17 @@ async def _scene(
     if survey and not fleet.real_platform:
         fabric = await nics.detect_fabric(asked, accepted, scene.candidates, survey, findings)
     return replace(scene, site=scene.site.model_copy(update={"fabric": fabric}))
+
+
+def _note_gpus(request: Request, site: Site, findings: Findings) -> None:
+    known, found = request.catalog.architectures.get(site.architecture), site.gpus_per_node
+    if known is None:
+        message = f"The catalog does not know the GPU ({site.architecture}), so it has no settings "
+        message += "for it." if found else f"for it, and gpusPerNode is {OTHER_GPU.gpus_per_node}."
+        findings.note(message, "GPUArchitectureDefaults", warning=True)
+    elif found and found < known.gpus_per_node and known.gpus_per_node % found:
+        message = f"Each node has {found} GPUs, and such machines usually have "
+        findings.state(f"{message}{known.gpus_per_node}.", "GPUsLeftOut")
 
 
 async def _first_usable(
@@ -215,8 +228,8 @@ def _frozen_nodes(fleet: Fleet, categories: Sequence[PlannedCategory]) -> list[P
             uid=node.uid,
             provider_id=node.provider_id,
             system_uuid=node.system_uuid,
-            product=node.labels.get(names.GPU_PRODUCT, ""),
-            driver=node.labels.get(_DRIVER, ""),
+            product=node.product,
+            driver=node.driver,
             topology={key: node.labels[key] for key in sorted(keys) if key in node.labels},
         )
         for node in nodes

@@ -7,10 +7,15 @@ from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from nvcre.api.base import Object
+from nvcre.api.errors import Forbidden
 from nvcre.api.kinds import Kind
 from nvcre.controller.model.nodes import Node
 
 T = TypeVar("T")
+
+
+class Unrecorded(Forbidden):
+    """A saved cluster cannot answer this, which leaves a check unmade as a missing right does."""
 
 
 class Source(Protocol):
@@ -58,10 +63,10 @@ class Survey:
         return await self.once(("all", kind, namespace, labels), ask)
 
     def scan(
-        self, kind: Kind, namespace: str | None = None, fields: str = ""
+        self, kind: Kind, namespace: str | None = None, fields: str = "", labels: str = ""
     ) -> AsyncIterator[Object]:
         """For lists too long to keep."""
-        return self._source.items(kind, namespace, fields=fields)
+        return self._source.items(kind, namespace, labels=labels, fields=fields)
 
     async def dry_run(self, obj: Object) -> None:
         async def ask() -> None:

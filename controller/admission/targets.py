@@ -16,6 +16,8 @@ from nvcre.api.reasons import ExclusionReason
 from nvcre.api.target import Target
 from nvcre.api.text import count, hostlist, listing
 from nvcre.catalog.load import Catalog, architecture_of
+from nvcre.catalog.schema import Platform
+from nvcre.controller.admission import gpus
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.model.nodes import Node
@@ -24,6 +26,7 @@ from nvcre.controller.model.records import Exclusion
 CHECK = ConditionType.GPUS_READY
 MAX_NODES = 10_000
 _MACHINE_TYPE = "node.kubernetes.io/instance-type"
+_OF_A_MACHINE = _MACHINE_TYPE, "nvidia.com/gpu.machine"
 _NO_TYPE = ("k3s", "rke2")
 """What these distributions write there for every machine."""
 _SIGNS_OF_GPUS = {
@@ -65,7 +68,8 @@ def select(target: Target, nodes: Iterable[Node]) -> list[Node]:
 
 def _matching(target: Target, nodes: Iterable[Node]) -> list[Node]:
     wanted = set(target.node_names or ())
-    labels = (target.node_selector or {}).items()
+    # That label stands for "a GPU node", also where nothing sets it.
+    labels = (target.node_selector or {}).items() - {(names.GPU_PRESENT, "true")}
     expressions, taints = target.match_expressions, target.taint_selectors
     chosen = (
         node
@@ -78,13 +82,29 @@ def _matching(target: Target, nodes: Iterable[Node]) -> list[Node]:
     return sorted(chosen, key=lambda node: node.name)
 
 
+def peers(target: Target, nodes: Sequence[Node], every: Iterable[Node]) -> list[Node]:
+    """The nodes, and the like machines that only `nodeNames` or `maxNodes` keeps out.
+
+    So a node that is tested again alone is still held to what the others have.
+    """
+
+    def machine(node: Node) -> tuple[str | None, ...]:
+        return node.product, *map(node.labels.get, _OF_A_MACHINE)
+
+    if not (target.node_names or target.max_nodes):
+        return list(nodes)
+    like = set(map(machine, nodes))
+    pool = select(target.model_copy(update={"node_names": None}), every)
+    return [node for node in pool if machine(node) in like and not gpus.divided(node)]
+
+
 def no_match(target: Target) -> str:
     shown = target.wire()
     if target.node_names:
         shown["nodeNames"] = listing(target.node_names)
     return (
-        f"No node has the label {names.GPU_PRESENT}=true and matches spec.target "
-        f"{json.dumps(shown)}. Compare it with `kubectl get nodes --show-labels`."
+        f"No node offers {names.GPU} or has the label {names.GPU_PRESENT}=true, and matches "
+        f"spec.target {json.dumps(shown)}. Compare it with `kubectl get nodes --show-labels`."
     )
 
 
@@ -114,9 +134,12 @@ async def identify(
         findings.refuse(CHECK, Reason.HETEROGENEOUS_PLATFORM, message)
         return None
 
-    products = await _products(nodes, survey)
+    platform = overrides.platform or next(iter(platforms))
+    products = await _products(nodes, survey, catalog.platforms[platform])
     votes = Counter(map(architecture_of, products.values()))
     architecture = overrides.architecture or next((name for name, _ in votes.most_common(1)), None)
+    if architecture is None and any(node.count(names.GPU) for node in nodes):
+        architecture = architecture_of(None)
     if architecture is None:
         message = (
             f"No target node ({listing(node.name for node in nodes)}) has the label "
@@ -126,11 +149,11 @@ async def identify(
         return None
 
     excluded = _lost_gpus(target, nodes, survey.nodes) | _unmatched_names(target, survey.nodes)
-    if not overrides.architecture or architecture in votes:
+    if architecture in votes:
         excluded |= _other_gpus(nodes, products, architecture, votes[architecture])
+    excluded |= {node.name: cause for node in nodes if (cause := gpus.divided(node))}
     product = _usual_product({n: p for n, p in products.items() if n not in excluded}, findings)
     check_count(target, len({*(node.name for node in nodes), *excluded}), findings)
-    platform = overrides.platform or next(iter(platforms))
     real = None if platform in platforms else listing(platforms)
     return Fleet(platform, architecture, product, nodes, excluded, real)
 
@@ -202,21 +225,23 @@ def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Exclusi
     }
 
 
-async def _products(nodes: Sequence[Node], survey: Survey) -> dict[str, str]:
-    """Each node's GPU product: from its label, else from what the DRA driver publishes."""
+async def _products(
+    nodes: Sequence[Node], survey: Survey, platform: Platform
+) -> dict[str, str]:
+    """Each node's GPU product: from its labels, else its DRA driver, else its machine type."""
     published: dict[str, str] = {}
-    if any(names.GPU_PRODUCT not in node.labels for node in nodes):
+    if not all(node.product for node in nodes):
         with suppress(Forbidden):
             for name, devices in (await dra_devices(survey, "gpu.nvidia.com")).items():
                 for device in devices:
                     if device.get("type") != "vfio" and (product := device.get("productName")):
                         published[name] = "-".join(re.sub(r"[^-\w. ]", "", product).split())
-    found = ((n.name, n.labels.get(names.GPU_PRODUCT) or published.get(n.name)) for n in nodes)
+    found = ((n.name, n.product or published.get(n.name) or platform.product_of(n.labels)) for n in nodes)
     return {name: product for name, product in found if product}
 
 
 async def dra_devices(survey: Survey, driver: str) -> dict[str, list[dict[str, str]]]:
-    """By node, the text attributes of each device that a DRA driver currently publishes."""
+    """By node, the texts and flags of each device that a DRA driver currently publishes."""
 
     async def ask() -> dict[str, list[dict[str, str]]]:
         pools: dict[tuple[str, str], dict[int, list[dict[str, str]]]] = {}
@@ -235,5 +260,8 @@ async def dra_devices(survey: Survey, driver: str) -> dict[str, list[dict[str, s
 
 
 def _attributes(device: Object) -> dict[str, str]:
-    attributes = (device.get("attributes") or {}).items()
-    return {name: value["string"] for name, value in attributes if "string" in value}
+    return {
+        name: value["string"] if "string" in value else json.dumps(value["bool"])
+        for name, value in (device.get("attributes") or {}).items()
+        if "string" in value or "bool" in value
+    }

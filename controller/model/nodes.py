@@ -8,6 +8,16 @@ from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.quantities import quantity
 
+_GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
+_GKE_DRIVER = "cloud.google.com/cuda.driver-version.full"
+ANNOTATIONS = "networking.gke.io/north-interfaces", "networking.gke.io/nic-info", _GKE_DRIVER
+_DRIVERS = (
+    "nvidia.com/cuda.driver-version.full",
+    "nvidia.com/cuda.driver-version.major",
+    "nvidia.com/cuda.driver.major",
+    _GKE_DRIVER,
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -17,36 +27,69 @@ class Node:
     allocatable: dict[str, str]
     taints: tuple[Object, ...] = ()
     annotations: tuple[tuple[str, str], ...] = ()
-    """Only GKE's account of the NICs."""
+    """Only GKE's account of the NICs and of the driver."""
     provider_id: str = ""
     system_uuid: str = ""
     cordoned: bool = False
     not_ready: str | None = None
     """Since when and why; None for a Ready node."""
+    capacity: tuple[tuple[str, str], ...] = ()
+    """Only of the devices of which some are unhealthy, and so not allocatable."""
 
     @classmethod
     def of(cls, node: Object) -> "Node":
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
+        allocatable = _shared(status.get("allocatable", {}))
         return cls(
             name=metadata["name"],
             uid=metadata.get("uid", ""),
             labels=_shared(metadata.get("labels", {})),
-            allocatable=_shared(status.get("allocatable", {})),
+            allocatable=allocatable,
             taints=tuple(spec.get("taints", ())),
             annotations=tuple(
-                item
-                for item in metadata.get("annotations", {}).items()
-                if item[0].startswith("networking.gke.io/")
+                item for item in metadata.get("annotations", {}).items() if item[0] in ANNOTATIONS
             ),
             provider_id=spec.get("providerID", ""),
             system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
             cordoned=spec.get("unschedulable", False),
             not_ready=_not_ready(status.get("conditions", [])),
+            capacity=tuple(
+                (name, amount)
+                for name, amount in status.get("capacity", {}).items()
+                if "/" in name and amount != allocatable.get(name)
+            ),
         )
 
     @property
     def has_gpus(self) -> bool:
-        return self.labels.get(names.GPU_PRESENT) == "true"
+        """The GPU Operator's label decides. Without it, the device plugin or GKE's label does."""
+        if present := self.labels.get(names.GPU_PRESENT):
+            return present == "true"
+        return self.labels.get(_GKE_ACCELERATOR, "").startswith("nvidia-") or any(
+            name.startswith((names.GPU, "nvidia.com/mig-")) and self.count(name)
+            for name in self.allocatable
+        )
+
+    @property
+    def product(self) -> str:
+        """As GPU Feature Discovery names it, or else as nearly so as GKE's label allows."""
+        of_gke = self.labels.get(_GKE_ACCELERATOR, "").replace("-tesla-", "-").upper()
+        return self.labels.get(names.GPU_PRODUCT) or of_gke
+
+    @property
+    def driver(self) -> str:
+        found = (self.labels.get(key) or dict(self.annotations).get(key) for key in _DRIVERS)
+        return next(filter(None, found), "")
+
+    def number(self, label: str) -> int:
+        """0 if the label is missing, or no number."""
+        value = self.labels.get(label, "")
+        return int(value) if value.isdecimal() and len(value) < 10 else 0
+
+    def installed(self, resource: str) -> int:
+        """How many of a device it has, healthy or not."""
+        capacity = next((amount for name, amount in self.capacity if name == resource), "0")
+        return max(self.count(resource), int(quantity(capacity)))
 
     def count(self, resource: str) -> int:
         """How many of a device it offers."""

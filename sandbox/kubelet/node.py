@@ -49,7 +49,7 @@ def simulated(node: Object) -> Node | None:
         uid=node["metadata"]["uid"],
         ready=ready in ([], ["True"]),
         kubelet_port=status["daemonEndpoints"]["kubeletEndpoint"]["Port"],
-        product=labels.get(GPU_PRODUCT, "NVIDIA-GPU").replace("-", " "),
+        product=labels.get(GPU_PRODUCT, labels.get(names.PRODUCT, "NVIDIA-GPU")).replace("-", " "),
         gpus=int(gpus) if gpus.isdigit() else 0,
         fleet=labels.get(names.FLEET),
         switch=labels.get(names.SWITCH),

@@ -1,4 +1,4 @@
-# The pod is only a client of the host engine on its own node.
+# The pod is a client of the host engine on its own node, or else starts one for itself.
 kind: Category
 name: diagnostics/dcgm-level1
 description: DCGM's quick check of drivers, libraries and GPU state

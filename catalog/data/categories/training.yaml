@@ -96,6 +96,13 @@ envFlags:
   --max-position-embeddings: SEQ_LENGTH
 envArgs: RECOMPUTE_ARGS
 overlays:
+  # A GPU of unknown size gets the split that needs the least memory without leaving the node.
+  - when: {exceptArchitectures: &large [h200, b200, b300, gb200, gb300], gpusPerNode: [2, 6]}
+    flags: {--tensor-model-parallel-size: 2}
+  - when: {exceptArchitectures: *large, gpusPerNode: [4]}
+    flags: {--tensor-model-parallel-size: 4}
+  - when: {exceptArchitectures: *large, gpusPerNode: [8, 16]}
+    flags: {--tensor-model-parallel-size: 8}
   - {when: {architectures: [h100]}, flags: {--tensor-model-parallel-size: 2}}
   - {when: {architectures: [a100]}, flags: {--tensor-model-parallel-size: 8}}
   - {when: {architectures: [l40, l40s, rtxpro6000]}, flags: {--tensor-model-parallel-size: 4}}

@@ -5,6 +5,19 @@ detect: [{providerId: "aws://"}]
 fabrics: {default: [efa], gb300: [roce, efa]}
 # Layer 1 is the top of the network, and layer 3 the switch next to the node.
 topologyKeys: [topology.k8s.aws/network-node-layer-3, topology.k8s.aws/network-node-layer-2]
+machines:
+  p4d.: NVIDIA-A100-SXM4-40GB
+  p4de.: NVIDIA-A100-SXM4-80GB
+  p5.: NVIDIA-H100-80GB-HBM3
+  p5e.: NVIDIA-H200
+  p5en.: NVIDIA-H200
+  p6-b200.: NVIDIA-B200
+  p6-b300.: NVIDIA-B300
+  p6e-gb200.: NVIDIA-GB200
+  p6e-gb300.: NVIDIA-GB300
+  g6e.: NVIDIA-L40S
+  g7e.: NVIDIA-RTX-PRO-6000
+# The counts of EFA devices below are for a preview with no cluster. A run takes all that there are.
 overlays:
   - when: {tests: [nccl], exceptArchitectures: [gb300, rtxpro6000]}
     image: public.ecr.aws/hpc-cloud/nccl-tests:cuda12.8.1-efa1.43.2-ofiv1.16.3-ncclv2.27.7-1-testsv2.16.9
@@ -23,13 +36,15 @@ overlays:
       NCCL_SOCKET_IFNAME: eth0
       PATH: $PATH:/opt/amazon/efa/bin:/usr/bin
       LD_LIBRARY_PATH: $LD_LIBRARY_PATH
-  - when: {tests: [nccl], exceptArchitectures: [h100, b300, gb200, gb300, rtxpro6000]}
-    detectEfa: true
-  - when: {tests: [training], architectures: [h100, b300]}
+  - when: {tests: [training], exceptArchitectures: [gb200, gb300, rtxpro6000]}
     devices: {vpc.amazonaws.com/efa: 32}
+    envSets: [efa]
+  - when: {tests: [nccl, training], exceptArchitectures: [h100, b300, gb200, gb300, rtxpro6000]}
+    detectEfa: true
+  - when: {tests: [training], architectures: [h100, b300], minGpusPerNode: 8}
     requests: {cpu: 128, memory: 1200Gi}
     limits: {cpu: 192, memory: 1800Gi}
-    envSets: [efa]
+  - when: {tests: [training], architectures: [h100, b300]}
     env: {ATTENTION_BACKEND: auto}
   - when: {tests: [nccl], architectures: [b300]}
     image: public.ecr.aws/hpc-cloud/nccl-tests:cuda13.0.2-efa1.48.0-ofiv1.19.0-ncclv2.30.4-1-testsv2.18.3

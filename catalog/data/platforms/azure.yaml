@@ -4,8 +4,14 @@ description: Azure AKS, with InfiniBand
 detect: [{providerId: "azure://"}]
 fabrics: {default: [ib]}
 topologyKeys: [kubernetes.azure.com/ppg]
+machines:
+  Standard_ND96asr_v4: NVIDIA-A100-SXM4-40GB
+  Standard_ND96amsr_A100_v4: NVIDIA-A100-SXM4-80GB
+  Standard_ND96isr_H100_v5: NVIDIA-H100-80GB-HBM3
+  Standard_ND96isr_H200_v5: NVIDIA-H200
+  Standard_ND128isr_NDR_GB200_v6: NVIDIA-GB200
 overlays:
-  - when: {tests: [nccl]}
+  - when: {tests: [nccl, training]}
     nicResource: nvidia.com/mlnxnics
   - when: {tests: [nccl], exceptArchitectures: [gb200, gb300]}
     topology: azure-h100
@@ -26,8 +32,7 @@ overlays:
       UCX_TLS: tcp
   - when: {tests: [collective], architectures: [a100]}
     envSets: [azure-rc]
-  - when: {tests: [training], architectures: [a100, h100, gb200, gb300]}
-    nicResource: nvidia.com/mlnxnics
+  - when: {tests: [training], architectures: [a100, h100, h200, gb200, gb300]}
     topology: azure-h100
     envSets: [azure, azure-rc]
   - when: {tests: [training], architectures: [gb200, gb300]}

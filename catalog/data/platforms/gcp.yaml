@@ -1,12 +1,17 @@
 kind: Platform
 name: gcp
-description: Google GKE, with GPUDirect-TCPXO on H100 and RoCE on GB200 and GB300
+description: Google GKE, with GPUDirect-TCPXO on H100, and RoCE from H200 on
 detect: [{providerId: "gce://"}]
-fabrics: {h100: [tcpxo], gb200: [roce], gb300: [roce]}
+fabrics: {h100: [tcpxo], h200: [roce], b200: [roce], gb200: [roce], gb300: [roce]}
 topologyKeys: [cloud.google.com/gce-topology-subblock, cloud.google.com/gce-topology-block]
 overlays:
+  # GKE's device plugin mounts the driver there, and registers it with nothing.
+  - env:
+      PATH: $PATH:/usr/local/nvidia/bin
+      LD_LIBRARY_PATH: $LD_LIBRARY_PATH:/usr/local/nvidia/lib64
+
   # H100. The host's plugin loads the image's CUDA runtime, so the image follows its release.
-  - when: {tests: [nccl, training], architectures: [h100]}
+  - when: {tests: [nccl, training], architectures: [h100], nics: gke}
     image: nvcr.io/nvidia/pytorch:25.06-py3
     envSets: [fastrak]
     fixedAlgorithm: true
@@ -16,7 +21,6 @@ overlays:
       eth1: gpu-nic0, eth2: gpu-nic1, eth3: gpu-nic2, eth4: gpu-nic3,
       eth5: gpu-nic4, eth6: gpu-nic5, eth7: gpu-nic6, eth8: gpu-nic7,
     }
-    tolerations: &gpu [{key: nvidia.com/gpu, value: present, effect: NoSchedule}]
     mounts:
       /usr/local/nvidia: &libraries {hostPath: /home/kubernetes/bin/nvidia, readOnly: true}
       /dev/aperture_devices: {hostPath: /dev/aperture_devices}
@@ -46,25 +50,48 @@ overlays:
           /usr/local/nvidia: *libraries
           /hostsysfs: {hostPath: /sys}
           /hostprocsysfs: {hostPath: /proc/sys}
-  - when: {tests: [training], architectures: [h100]}
+  - when: {tests: [training]}
     env: {TRITON_LIBCUDA_PATH: /usr/local/nvidia/lib64}
-  - when: {tests: [nccl, training], architectures: [h100], tcpxoFrom: v1.0.15}
+  - when: {tests: [nccl, training], architectures: [h100], nics: gke, tcpxoFrom: v1.0.15}
     sidecars: {tcpxo-daemon: *daemon}
-  - when: {tests: [nccl, training], architectures: [h100], tcpxoFrom: v1.0.16}
+  - when: {tests: [nccl, training], architectures: [h100], nics: gke, tcpxoFrom: v1.0.16}
     sidecars:
       tcpxo-daemon:
         <<: *daemon
         image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.22
-  - when: {tests: [nccl, training], architectures: [h100], tcpxoFrom: v1.0.17}
+  - when: {tests: [nccl, training], architectures: [h100], nics: gke, tcpxoFrom: v1.0.17}
     image: nvcr.io/nvidia/pytorch:26.01-py3
     sidecars:
       tcpxo-daemon:
         <<: *daemon
         image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.23
-  - when: {tests: [training], architectures: [h100], tcpxoFrom: v1.0.17}
+  - when: {tests: [training], architectures: [h100], nics: gke, tcpxoFrom: v1.0.17}
     image: nvcr.io/nvidia/pytorch:25.08-py3
 
+  # H200 and B200, where Google's installer has put its NCCL and the gIB plugin on the host
+  - when: {tests: [nccl, training], architectures: [h200, b200], nics: gke}
+    envSets: [gib]
+    fixedAlgorithm: true
+    gkeInterfaces: {
+      eth2: rdma-0, eth3: rdma-1, eth4: rdma-2, eth5: rdma-3,
+      eth6: rdma-4, eth7: rdma-5, eth8: rdma-6, eth9: rdma-7,
+    }
+    mounts:
+      /usr/local/nvidia: *libraries
+      /usr/local/gib: {hostPath: /home/kubernetes/bin/gib, readOnly: true}
+  - when: {tests: [nccl, training], architectures: [h200], nics: gke}
+    env: {NCCL_TUNER_CONFIG_PATH: /usr/local/gib/configs/tuner_config_a3u.txtpb}
+  - when: {tests: [nccl, training], architectures: [b200], nics: gke}
+    env: {NCCL_TUNER_CONFIG_PATH: /usr/local/gib/configs/tuner_config_a4.txtpb}
+  - when: {tests: [collective], architectures: [h200, b200], nics: gke}
+    mpiArgs: [
+      --mca, pml, ob1, --mca, btl, "tcp,self", --mca, btl_tcp_if_include, eth0,
+      --mca, oob_tcp_if_include, eth0, --mca, coll_ucc_enable, 0, --mca, coll_hcoll_enable, 0,
+    ]
+
   # GB200 and GB300
+  - when: {tests: [nccl, training], architectures: [gb300]}
+    gkeClaims: 8
   - when: {tests: [collective, nccl-loopback], architectures: [gb200, gb300]}
     dropEnvSets: [grace]
   - when: {tests: [nccl, training], architectures: [gb200, gb300]}
@@ -75,15 +102,11 @@ overlays:
       networking.gke.io.networks/rdma-1: 1
       networking.gke.io.networks/rdma-2: 1
       networking.gke.io.networks/rdma-3: 1
-    tolerations:
-      - {key: kubernetes.io/arch, value: arm64, effect: NoSchedule}
-      - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+    tolerations: [{key: kubernetes.io/arch, value: arm64, effect: NoSchedule}]
 
   # RTX PRO 6000
-  - when: {tests: &tcp [collective, nemotron5-8b], architectures: [rtxpro6000]}
-    tcpOnly: true
+  - when: {tests: &tcp [collective, nemotron5-8b], architectures: [rtxpro6000], nics: none}
     envSets: [tcp-only]
-    tolerations: *gpu
   - when: {tests: *tcp, architectures: [rtxpro6000], gpusPerNode: [8]}
     env: {NCCL_P2P_LEVEL: SYS}
   - when: {tests: *tcp, architectures: [rtxpro6000], gpusPerNode: [2, 4]}
@@ -121,3 +144,21 @@ env:
   NCCL_SOCKET_IFNAME: eth0
   NCCL_TUNER_CONFIG_PATH: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
   NCCL_TUNER_PLUGIN: libnccl-tuner.so
+---
+kind: Environment
+name: gib
+env:
+  LD_LIBRARY_PATH: /usr/local/nvidia/lib64:$LD_LIBRARY_PATH
+  NCCL_CROSS_NIC: 0
+  NCCL_IB_ADAPTIVE_ROUTING: 1
+  NCCL_IB_FIFO_TC: 84
+  NCCL_IB_GID_INDEX: 3
+  NCCL_IB_QPS_PER_CONNECTION: 4
+  NCCL_IB_TC: 52
+  NCCL_NET: gIB
+  NCCL_NET_GDR_LEVEL: PIX
+  NCCL_NVLS_CHUNKSIZE: 524288
+  NCCL_P2P_NET_CHUNKSIZE: 131072
+  NCCL_P2P_NVL_CHUNKSIZE: 524288
+  NCCL_P2P_PCI_CHUNKSIZE: 131072
+  NCCL_SOCKET_IFNAME: eth0

@@ -1,8 +1,8 @@
 kind: Platform
 name: mistral
-description: Mistral Compute, with InfiniBand; every Metal3 cluster is taken for it
+description: Every Metal3 cluster; on GB300, with the settings of Mistral Compute
 detect: [{providerId: "metal3://"}]
-fabrics: {default: [ib]}
+fabrics: {gb300: [ib]}
 overlays:
   - when: {tests: [nccl], architectures: [gb300]}
     dropEnvSets: [grace]
@@ -14,6 +14,4 @@ overlays:
       NCCL_DMABUF_ENABLE: 0
       NCCL_IB_HCA: mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1
       UCX_NET_DEVICES: mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1
-    tolerations:
-      - {key: kubernetes.io/arch, value: arm64, effect: NoSchedule}
-      - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+    tolerations: [{key: kubernetes.io/arch, value: arm64, effect: NoSchedule}]

@@ -16,8 +16,6 @@ overlays:
     env: {NCCL_NVLS_ENABLE: 1, NCCL_SOCKET_IFNAME: eth0}
   - when: {tests: [collective, nccl-loopback, training], architectures: [b200, gb300]}
     claims: {rdma: {deviceClass: rdma.nscale.com, count: mlnxPerNode}}
-    tolerations:
-      - {key: kubernetes.io/arch, value: arm64, effect: NoSchedule}
-      - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+    tolerations: [{key: kubernetes.io/arch, value: arm64, effect: NoSchedule}]
   - when: {tests: [collective], architectures: [b200]}
     env: {NCCL_IB_QPS_PER_CONNECTION: 8, NCCL_MIN_CTAS: 64, NCCL_MIN_NCHANNELS: 32}

@@ -8,18 +8,31 @@ defaults:
   gb200: {gpusPerNode: 4, mlnxPerNode: 0}
   gb300: {gpusPerNode: 4, mlnxPerNode: 4}
   l40s: {gpusPerNode: 4, mlnxPerNode: 2}
+machines:
+  BM.GPU4.8: NVIDIA-A100-SXM4-40GB
+  BM.GPU.B4.8: NVIDIA-A100-SXM4-40GB
+  BM.GPU.A100-v2.: NVIDIA-A100-SXM4-80GB
+  BM.GPU.H100.: NVIDIA-H100-80GB-HBM3
+  BM.GPU.H200.: NVIDIA-H200
+  BM.GPU.B200.: NVIDIA-B200
+  BM.GPU.B300.: NVIDIA-B300
+  BM.GPU.GB200: NVIDIA-GB200
+  BM.GPU.GB300: NVIDIA-GB300
+  BM.GPU.L40S: NVIDIA-L40S
 overlays:
-  - when: {tests: [nccl]}
+  - when: {tests: [nccl, training]}
     nicResource: nvidia.com/mlnxnics
     attachNetwork: true
-  - when: {tests: [training], architectures: [l40, l40s, gb200, gb300]}
-    nicResource: nvidia.com/mlnxnics
-    attachNetwork: true
+  # Here NVCRE (Go) asks for none of that resource. Any other, such as OKE's rdma-vf, is used.
+  - when: {tests: [training], architectures: [a100, h100, h200, b200, b300]}
+    nicsPerNode: 0
+  - when: {architectures: [gb200, rtxpro6000]}
+    nicsPerNode: 0
   # RoCEv2 is at GID index 3. At the default index, connections fail.
-  - when: {tests: [nccl], exceptArchitectures: [gb200, gb300]}
+  - when: {tests: [nccl, training], exceptArchitectures: [gb200, gb300]}
     envSets: [oci]
   - when: {tests: [training], architectures: [l40, l40s]}
-    envSets: [oci, no-nvlink]
+    envSets: [no-nvlink]
   - when: {tests: [nccl, training], architectures: [gb200, gb300]}
     env: {NCCL_IB_GID_INDEX: 3, UCX_IB_GID_INDEX: 3}
   - when: {tests: [collective, training], architectures: [gb200]}

@@ -34,7 +34,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]

@@ -1,0 +1,225 @@
+"""Decides, from what the nodes offer, how a category's pods reach the fabric on any platform."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.errors import Forbidden, NotFound
+from nvcre.api.options import Options
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.text import hostlist, listing
+from nvcre.catalog.network import EFA, GPU_CLAIM
+from nvcre.catalog.recipe import Claim, Nics, Recipe
+from nvcre.catalog.schema import Layer
+from nvcre.controller.admission import gke, networks
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.offers import GKE, Offer, is_infiniband, stem
+from nvcre.controller.admission.peers import usual
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.admission.targets import dra_devices
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Exclusion
+
+CHECK = ConditionType.NETWORK_READY
+_GKE_CLASS = "mrdma.google.com"
+
+
+@dataclass
+class Discovery:
+    recipe: Recipe
+    """As the catalog alone would have it, with NVCRE (Go)'s resources and counts."""
+    settings: Layer
+    options: Options
+    offer: Offer
+    nodes: Sequence[Node]
+    namespace: str
+    survey: Survey
+    findings: Findings
+    fabric: str | None = None
+    """As the spec has it. A platform's default is a guess, and Metal3's often a wrong one."""
+    excluded: dict[str, Exclusion] = field(default_factory=dict)
+    """Nodes that are short of NICs which are not requested as resources."""
+    _keeps_catalog: bool = False
+
+    async def nics(self) -> Nics | None:
+        """None if the catalog's own plan stands."""
+        options, settings, counts = self.options, self.settings, self.offer.counts
+        claimed = self.recipe.claims.keys() - {GPU_CLAIM}
+        if options.mlnx_per_node == 0 or settings.tcp_only or claimed:
+            return None
+        if EFA in counts:
+            return Nics(resources={EFA: options.mlnx_per_node or counts[EFA]})
+        if found := await self._of_gke():
+            return found
+
+        own = {settings.nic_resource, *settings.devices} & counts.keys()
+        counted = self.recipe.nic_resources or settings.nics_per_node == 0
+        if own and counted and options.nic_resource_name in (None, *own):
+            self._keeps_catalog = True
+            return None
+        if options.network_attachments:
+            return Nics()
+        if options.rdma_device_access == "hostPath" and not options.nic_resource_name:
+            return Nics()
+        return await self._of_device_plugins()
+
+    async def _of_gke(self) -> Nics | None:
+        expected = len(self.settings.gke_interfaces)
+        found = gke.in_order(self.offer.gke_networks(expected), self.nodes)
+        # The TCPXO plugin works only with exactly its own set, which GKE adds to the pod itself.
+        if self.settings.detect_gke_networks:
+            if len(found) != expected:
+                return None
+            for name in found:
+                self._need(1, GKE + name, {n.name: n.count(GKE + name) for n in self.nodes})
+            return Nics(gke_networks=found)
+        if found := found[: self.options.mlnx_per_node]:
+            return Nics(gke_networks=found, resources={GKE + name: 1 for name in found})
+        return await self._of_gkes_driver() if expected else None
+
+    async def _of_gkes_driver(self) -> Nics | None:
+        counts: dict[str, int] = {}
+        with suppress(Forbidden):
+            devices = await dra_devices(self.survey, "dra.net")
+            for node in self.nodes:
+                found = devices.get(node.name, ())
+                counts[node.name] = sum(each.get("dra.net/rdma") == "true" for each in found)
+        if not (number := usual(counts.values()) or self.settings.gke_claims):
+            return None
+        number = self.options.mlnx_per_node or number
+        self._need(number, _GKE_CLASS, counts if any(counts.values()) else {})
+        return Nics(claims={"rdma": Claim(device_class=_GKE_CLASS, count=number)})
+
+    def _need(self, number: int, what: str, counts: Mapping[str, int]) -> None:
+        for name, has in counts.items():
+            if has < number:
+                message = f"has {has} {what} and needs {number}; check its NICs"
+                reason = ExclusionReason.INSUFFICIENT_NICS
+                self.excluded[name] = Exclusion(reason=reason, message=message)
+
+    async def _of_device_plugins(self) -> Nics:
+        named = self.options.nic_resource_name
+        if named and named not in self.offer.counts:
+            message = f"No node offers {named}, the nicResourceName. {self._offered()} Remove it "
+            message += "to have the NICs detected."
+            self.findings.refuse(CHECK, Reason.NIC_RESOURCE_UNAVAILABLE, message)
+            return Nics(resources={named: self.options.mlnx_per_node or 1})
+        if not self.offer.described:
+            return Nics()
+        nads = await self._nads()
+        self.offer = replace(self.offer, declared=networks.device_resources(nads or ()))
+        resources = self.offer.units([named]) if named else self.offer.compute()
+        if not resources:
+            return Nics()
+        if asked := self.options.mlnx_per_node:
+            resources = _spread(asked, resources)
+        if not named:
+            self.findings.note(f"Detected the NICs: {_amounts(resources)}.")
+        try:
+            return self._attached(resources, nads)
+        except networks.NoNetwork as error:
+            reason = Reason.SECONDARY_NETWORK_DETECTION_FAILED
+            self.findings.refuse(CHECK, reason, str(error), self.recipe.category)
+            return Nics(resources=resources)
+
+    async def _nads(self) -> list[Object] | None:
+        """None if they may not be listed."""
+        with self.findings.checking(CHECK, "whether the NICs need a network attached"):
+            try:
+                return await self.survey.all(kinds.NAD)
+            except NotFound:
+                return []
+        return None
+
+    def _attached(self, resources: dict[str, int], nads: Sequence[Object] | None) -> Nics:
+        """InfiniBand works without an interface of the NIC in the pod, and RoCE does not."""
+        shared = [name for name in resources if self.offer.is_shared(name)]
+        own = [name for name in resources if name not in shared]
+        declared = {stem(name) for name in own if networks.declaring(nads or (), name)}
+        needed = [n for n in own if self.settings.attach_network or stem(n) in declared]
+        if len(resources) == 1 and needed:
+            return Nics(resources=resources, network_resource=needed[0])
+        if nads is None:
+            return Nics(resources=resources)
+
+        attached = [
+            network
+            for name in needed
+            for network in [networks.choose(nads, self.namespace, name).network] * resources[name]
+        ]
+        if not attached and all(name in shared or name.startswith("rdma/") for name in resources):
+            infiniband = self.fabric == "ib" or all(map(is_infiniband, resources))
+            attached = networks.on_host_interfaces(nads, self.namespace, resources, infiniband)
+        if attached:
+            self.findings.note(f"The RDMA networks are {listing(set(attached), 16)}.")
+        elif self.fabric == "roce" or any("roce" in name.lower() for name in resources):
+            raise networks.NoNetwork(networks.none_for_roce(nads, resources))
+        elif not all(name.startswith("rdma/") or is_infiniband(name) for name in own):
+            message = f"No NetworkAttachmentDefinition declares {listing(own)}, so none is attached."
+            self.findings.note(f"{message} Only InfiniBand works so.", "NoNetwork", warning=True)
+        return Nics(resources=resources, networks=attached)
+
+    def conclude(self, recipe: Recipe, size: int, by_rack: bool) -> None:
+        """Of the final recipe of a test that uses the network: refuses TCP, states what is left."""
+        self.findings.made.add(CHECK)
+        unused = self._unused(recipe)
+        if recipe.expectation.require_rdma:
+            if unused:
+                message = f"NICs left unused on each node: {listing(unused, 16)}."
+                self.findings.state(message, "NICsLeftOut")
+            return
+
+        rest = f", and leaves {listing(unused, 16)} unused" if unused else ""
+        racks = {node.labels.get(recipe.rack_key) for node in self.nodes}
+        if recipe.expectation.multi_node_nvlink and size > 1 and (by_rack or len(racks) == 1):
+            way = "over multi-node NVLink alone"
+        elif self.options.mlnx_per_node == 0 or self.settings.tcp_only:
+            way = "over TCP, as asked"
+        elif self._keeps_catalog:
+            way = "without RDMA, as in NVCRE (Go), unless mlnxPerNode is set"
+        else:
+            reason = Reason.NIC_RESOURCE_UNAVAILABLE
+            self.findings.refuse(CHECK, reason, self._no_rdma(), recipe.category)
+            return
+        self.findings.state(f"{recipe.category} runs {way}{rest}.", "NICsLeftOut")
+
+    def _unused(self, recipe: Recipe) -> list[str]:
+        if "/dev/infiniband" in recipe.mounts:
+            return []
+        attached = recipe.annotations.get("networking.gke.io/interfaces", "")
+        of_gke = self.offer.gke_networks(len(self.settings.gke_interfaces))
+        unused = [GKE + name for name in of_gke if f'"{name}"' not in attached]
+        for name in recipe.nic_resources.keys() & self.offer.nics:
+            more = [n.name for n in self.nodes if n.count(name) > self.offer.counts[name]]
+            if more and not self.offer.is_shared(name):
+                unused.append(f"the further {name} of {hostlist(more, 100)}")
+        return unused + self.offer.unused(recipe.nic_resources)
+
+    def _offered(self) -> str:
+        dead = {name: 0 for node in self.nodes for name in node.allocatable if "/" in name}
+        listed = replace(self.offer, counts={**dead, **self.offer.counts}).described
+        return f"Besides GPUs, the nodes offer {_amounts(listed) or 'no device'}."
+
+    def _no_rdma(self) -> str:
+        expected = listing(self.recipe.nic_resources)
+        if self.settings.detect_gke_networks:
+            expected = f"the {len(self.settings.gke_interfaces)} GKE networks of TCPXO"
+        return (
+            f"There are no RDMA NICs{f' (expected: {expected})' if expected else ''}, so the test "
+            f"would run over TCP. {self._offered()} Install the NICs' device plugin, or name their "
+            "resource with nicResourceName. To do without a device plugin, set rdmaDeviceAccess: "
+            "hostPath. To test TCP, set:\nspec:\n  mlnxPerNode: 0"
+        )
+
+
+def _spread(total: int, resources: Mapping[str, int]) -> dict[str, int]:
+    each, extra = divmod(total, len(resources))
+    shares = {name: each + (at < extra) for at, name in enumerate(resources)}
+    return {name: number for name, number in shares.items() if number}
+
+
+def _amounts(resources: Mapping[str, int]) -> str:
+    return listing((f"{name}: {number}" for name, number in resources.items()), 16)

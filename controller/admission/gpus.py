@@ -1,0 +1,135 @@
+"""What the nodes say of their GPUs: how many, whether whole, and whether they suit a test."""
+
+import re
+from collections.abc import Sequence
+
+from nvcre.api import names
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.options import Options
+from nvcre.api.reasons import ExclusionReason
+from nvcre.api.text import hostlist
+from nvcre.catalog import memory
+from nvcre.catalog.images import cuda_of
+from nvcre.catalog.recipe import Recipe
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.peers import usual
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Exclusion
+from nvcre.controller.rounds.groups import MAX_GROUP
+
+CHECK = ConditionType.GPUS_READY
+_COUNT = "nvidia.com/gpu.count"
+_STRATEGIES = "nvidia.com/gpu.sharing-strategy", "cloud.google.com/gke-gpu-sharing-strategy"
+_NONE = None, "", "none"
+_DRIVER_OF_CUDA = {12: 525, 13: 580}
+_FORWARD_FROM = 570
+"""From this branch on, a run is left to the image's forward-compatibility libraries."""
+_CUDA_12 = "nvcr.io/nvidia/pytorch:25.06-py3"
+
+
+def divided(node: Node) -> Exclusion | None:
+    """A pod on such a node gets parts of GPUs, and perhaps several parts of the same one."""
+    labels, product = node.labels, node.labels.get(names.GPU_PRODUCT, "")
+    strategy = next((labels[key] for key in _STRATEGIES if labels.get(key) not in _NONE), None)
+    if (
+        "-MIG-" in product
+        or "cloud.google.com/gke-gpu-partition-size" in labels
+        or any(r.startswith("nvidia.com/mig-") and node.count(r) for r in node.allocatable)
+    ):
+        cause = "has GPUs that are partitioned by MIG; turn MIG off"
+    elif (
+        strategy
+        or product.endswith("-SHARED")
+        or node.number("nvidia.com/gpu.replicas") > 1
+        or node.count(f"{names.GPU}.shared")
+        or (_COUNT in labels and node.count(names.GPU) > max(node.number(_COUNT), 8))
+    ):
+        cause = f"shares its GPUs by {strategy or 'time-slicing'}; turn sharing off"
+    else:
+        return None
+    message = f"{cause} for the run, as only whole GPUs can be certified"
+    return Exclusion(reason=ExclusionReason.GPUS_SHARED, message=message)
+
+
+def per_node(peers: Sequence[Node]) -> int | None:
+    """None if no node says, as with a DRA driver."""
+    return usual(max(node.installed(names.GPU), node.number(_COUNT)) for node in peers) or None
+
+
+def larger(nodes: Sequence[Node], gpus: int) -> dict[str, Exclusion]:
+    return {
+        node.name: Exclusion(
+            reason=ExclusionReason.OTHER_ARCHITECTURE,
+            message=f"has {node.count(names.GPU)} GPUs, while its peers have {gpus}; "
+            "certify it separately",
+        )
+        for node in nodes
+        if node.count(names.GPU) > gpus
+    }
+
+
+def whole_node(recipe: Recipe, own: Options | None, present: int, findings: Findings) -> int | None:
+    """DCGM's permissions test fails in a pod that holds only some of its node's GPUs."""
+    if present <= recipe.gpus_per_node:
+        return None
+    found = f"gpusPerNode is {recipe.gpus_per_node}, and the nodes have {present} GPUs"
+    if not recipe.traits.needs_whole_node:
+        findings.state(f"{recipe.category}: {found}; the rest go untested.", "GPUsLeftOut")
+    elif own and own.gpus_per_node:
+        message = f"{found}. DCGM fails in a pod that holds only some; remove gpusPerNode here."
+        findings.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, message, recipe.category)
+    else:
+        findings.note(f"{recipe.category}: {found}; requesting all, as DCGM needs the whole node.")
+        return present
+    return None
+
+
+def old_drivers(recipe: Recipe, nodes: Sequence[Node], findings: Findings) -> dict[str, Exclusion]:
+    cuda = cuda_of(recipe.image)
+    least = _DRIVER_OF_CUDA.get(cuda or 0, 0)
+    branches = {n.name: int(m[0]) for n in nodes if (m := re.match(r"[0-9]{3}", n.driver))}
+    old = {name: branch for name, branch in branches.items() if branch < least}
+    needs = f"{recipe.image} is built on CUDA {cuda}, which needs {least}"
+    if doubtful := [name for name, branch in old.items() if branch >= _FORWARD_FROM]:
+        message = f"{hostlist(doubtful, 200)}: the driver is {old[doubtful[0]]}, and {needs}. "
+        message += "The run relies on the image's forward-compatibility libraries."
+        findings.note(message, "OldDriver", warning=True)
+    other = f", or set `image` in this category's options to {_CUDA_12}"
+    return {
+        node.name: Exclusion(
+            reason=ExclusionReason.DRIVER_TOO_OLD,
+            message=f"has driver {node.driver}, and {needs}; upgrade the driver"
+            + (other if old[node.name] >= _DRIVER_OF_CUDA[12] else ""),
+        )
+        for node in nodes
+        if old.get(node.name, _FORWARD_FROM) < _FORWARD_FROM
+    }
+
+
+def memory_of(nodes: Sequence[Node], product: str, typical: int | None) -> float:
+    """Of one GPU, in GiB: from a label, the product's name or the catalog. 0 if none says."""
+    labelled = max((node.number("nvidia.com/gpu.memory") for node in nodes), default=0) / 1024
+    named = re.search(r"-([0-9]{1,4})GB\b", product)
+    return labelled or (int(named[1]) if named else typical or 0)
+
+
+def check_memory(recipe: Recipe, size: int, has: float, real: bool, findings: Findings) -> None:
+    """Imagined nodes get only a warning."""
+
+    def need(group: int) -> float:
+        return memory.gibibytes(recipe.process.argv, group * recipe.gpus_per_node)
+
+    if not has or need(size) <= has:
+        return
+    sizes = (n for n in range(size + 1, MAX_GROUP + 1) if recipe.allows(n))
+    enough = next((n for n in sizes if need(n) <= has), None) if need(MAX_GROUP) <= has else None
+    message = (
+        f"On {size * recipe.gpus_per_node} GPUs the model needs about {need(size):.1f} GiB of "
+        f"memory on each, and they have {has:.1f}. "
+        + (f"Run groups of {enough} nodes or more, or raise" if enough else "Raise")
+        + " TENSOR_PARALLELISM or PIPELINE_PARALLELISM in env."
+    )
+    if real:
+        findings.refuse(CHECK, Reason.MODEL_TOO_LARGE, message, recipe.category)
+    else:
+        findings.note(f"{recipe.category}: {message}", "ModelTooLarge", warning=True)

@@ -1,0 +1,101 @@
+"""Tells the NICs among a node's resources, and how many units of each make up the fabric."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from nvcre.api import names
+from nvcre.catalog.network import EFA
+
+GKE = "networking.gke.io.networks/"
+_INFINIBAND = r"infiniband|(?<![a-z])ib(?![a-z])"
+_RDMA = re.compile(rf"rdma|(?<![a-z])(roce|rail)|mlnx|mlx|mellanox|hostdev|{_INFINIBAND}")
+_NOT_COMPUTE = re.compile(r"storage|mgmt|manage|front-?_?end|gvnic")
+_MOST_PORTS = 32
+"""A larger count is of a shared plugin's slots, or of virtual functions."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    counts: Mapping[str, int]
+    """Every extended resource, with what a healthy node has of it."""
+    gpus: int
+    declared: Collection[str] = ()
+    """The resources that a NAD hands to a pod as devices."""
+
+    @property
+    def described(self) -> dict[str, int]:
+        return {
+            name: number
+            for name, number in self.counts.items()
+            if not name.startswith(names.GPU) and not name.endswith(".IP")
+        }
+
+    @property
+    def nics(self) -> list[str]:
+        """All that may be RDMA NICs, but for GKE's networks."""
+        return [
+            name
+            for name in self.described
+            if not name.startswith(GKE)
+            and (name == EFA or name in self.declared or _RDMA.search(name.lower()))
+        ]
+
+    def gke_networks(self, expected: int) -> list[str]:
+        """Their names are the user's choice, so only an RDMA machine's may be any at all."""
+        found = [name.removeprefix(GKE) for name in self.described if name.startswith(GKE)]
+        found = [name for name in found if name != "default" and not _NOT_COMPUTE.search(name)]
+        if rdma := [name for name in found if _RDMA.search(name)]:
+            return rdma
+        series = [[n for n in found if stem(n) == stem(name)] for name in found]
+        return next((each for each in series if len(each) == expected), found) if expected else []
+
+    def is_shared(self, name: str) -> bool:
+        """One unit brings all the NICs behind it."""
+        slots = self.counts.get(name, 0) > _MOST_PORTS and name not in (EFA, *self.declared)
+        return "shared" in name.lower() or slots
+
+    def compute(self) -> dict[str, int]:
+        """What a pod requests so as to reach the whole fabric."""
+        found = [name for name in self.nics if not _NOT_COMPUTE.search(name.lower())]
+        found = [name for name in found if _RDMA.search(name.lower())] or found
+        shared = [name for name in found if self.is_shared(name)]
+        own = self.units([name for name in found if name not in shared])
+        # Both kinds at once are two ways to the same NICs, or the few are not the GPUs'.
+        return own if not shared or sum(own.values()) >= self.gpus else self.units(shared)
+
+    def units(self, resources: Collection[str]) -> dict[str, int]:
+        return {name: self._units(name, resources) for name in resources}
+
+    def _units(self, name: str, together: Collection[str]) -> int:
+        total = sum(self.counts.get(each, 0) for each in together)
+        if self.is_shared(name):
+            return 1
+        if len(together) == 1:
+            return self.gpus if total > _MOST_PORTS and name != EFA else total or self.gpus
+        # A rail is one port, however many virtual functions it has.
+        series = sum(stem(each) == stem(name) for each in together)
+        if series >= max(self.gpus, 2) or (total > 2 * self.gpus and "rail" in name):
+            return 1
+        return self.counts[name] if total <= _MOST_PORTS else -(-self.gpus // len(together))
+
+    def unused(self, requested: Mapping[str, int]) -> list[str]:
+        """In words, the NICs that a pod with these resources does not reach."""
+        whole, found = self.compute(), []
+        for name in self.nics:
+            has, gets = self.counts[name], requested.get(name, 0)
+            if not gets:
+                found.append(name if self.is_shared(name) else f"{has} x {name}")
+            elif gets < has and not self.is_shared(name):
+                is_rail = len(whole) > 1 and whole.get(name) == 1
+                found += [] if is_rail else [f"{has - gets} of {has} x {name}"]
+        return found
+
+
+def stem(name: str) -> str:
+    """What the names of a series have in common."""
+    return re.sub(r"\d+", "", name)
+
+
+def is_infiniband(name: str) -> bool:
+    return bool(re.search(_INFINIBAND, name.lower()))
