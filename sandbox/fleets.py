@@ -26,6 +26,8 @@ MAX_NODES = 2048
 NODES_PER_SWITCH = 16
 NETWORK_NAMESPACE = "nvidia-network-operator"
 DCGM_NAMESPACE = "gpu-operator"
+PRODUCT = f"{names.PREFIX}product"
+"""Label: the GPU of a node that has none of NVIDIA's labels."""
 _ENDPOINTS_PER_SLICE = 100
 
 
@@ -95,7 +97,7 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
         labels |= {GPU_PRESENT: "true", GPU_PRODUCT: fleet.product}
         labels["nvidia.com/gpu.count"] = fleet.resources[GPU]
     else:
-        labels[names.PRODUCT] = fleet.product
+        labels[PRODUCT] = fleet.product
     if fleet.nodes_per_clique:
         labels[names.CLIQUE] = f"{_uuid(prefix, index // fleet.nodes_per_clique)}.1"
     resources = {"pods": "110", "ephemeral-storage": "3500Gi"} | fleet.resources

@@ -10,8 +10,6 @@ SWITCH = f"{PREFIX}switch"
 FAULT = f"{PREFIX}fault"
 NIC_GBPS = f"{PREFIX}nic-gbps"
 """Label: the rate of each NIC."""
-PRODUCT = f"{PREFIX}product"
-"""Label: the GPU of a node that has none of NVIDIA's labels."""
 WORKLOAD_SECONDS = f"{PREFIX}workload-seconds"
 TERMINATION_SECONDS = f"{PREFIX}termination-seconds"
 

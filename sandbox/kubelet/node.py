@@ -8,6 +8,7 @@ import structlog
 from nvcre.api.base import Object
 from nvcre.api.names import GPU, GPU_PRODUCT
 from sandbox import names
+from sandbox.fleets import PRODUCT
 
 log = structlog.get_logger()
 
@@ -49,7 +50,7 @@ def simulated(node: Object) -> Node | None:
         uid=node["metadata"]["uid"],
         ready=ready in ([], ["True"]),
         kubelet_port=status["daemonEndpoints"]["kubeletEndpoint"]["Port"],
-        product=labels.get(GPU_PRODUCT, labels.get(names.PRODUCT, "NVIDIA-GPU")).replace("-", " "),
+        product=labels.get(GPU_PRODUCT, labels.get(PRODUCT, "NVIDIA-GPU")).replace("-", " "),
         gpus=int(gpus) if gpus.isdigit() else 0,
         fleet=labels.get(names.FLEET),
         switch=labels.get(names.SWITCH),
