@@ -38,7 +38,7 @@ nvcre_sshd=$(PATH=$PATH:/usr/sbin type -P sshd)
 
 # Without both halves of OpenSSH, rsh.py takes its place under the name ssh.
 nvcre_provide_ssh() {
-  if [ -n "$nvcre_sshd" ] && type -P ssh >/dev/null; then return; fi
+  if [ -x "$nvcre_sshd" ] && type -P ssh >/dev/null; then return; fi
   nvcre_sshd=
   nvcre_python=$(type -P python3) || nvcre_fail "the image has neither sshd nor python3; add one"
   mkdir -p "$nvcre_run/bin"

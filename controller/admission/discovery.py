@@ -181,8 +181,7 @@ class Discovery:
         elif self._keeps_catalog:
             way = "without RDMA, as in NVCRE (Go), unless mlnxPerNode is set"
         else:
-            reason = Reason.NIC_RESOURCE_UNAVAILABLE
-            self.findings.refuse(CHECK, reason, self._no_rdma(), recipe.category)
+            self.refuse_tcp()
             return
         self.findings.state(f"{recipe.category} runs {way}{rest}.", "NICsLeftOut")
 
@@ -203,16 +202,17 @@ class Discovery:
         listed = replace(self.offer, counts={**dead, **self.offer.counts}).described
         return f"Besides GPUs, the nodes offer {_amounts(listed) or 'no device'}."
 
-    def _no_rdma(self) -> str:
+    def refuse_tcp(self) -> None:
         expected = listing(self.recipe.nic_resources)
         if self.settings.detect_gke_networks:
             expected = f"the {len(self.settings.gke_interfaces)} GKE networks of TCPXO"
-        return (
+        message = (
             f"There are no RDMA NICs{f' (expected: {expected})' if expected else ''}, so the test "
             f"would run over TCP. {self._offered()} Install the NICs' device plugin, or name their "
             "resource with nicResourceName. To do without a device plugin, set rdmaDeviceAccess: "
             "hostPath. To test TCP, set:\nspec:\n  mlnxPerNode: 0"
         )
+        self.findings.refuse(CHECK, Reason.NIC_RESOURCE_UNAVAILABLE, message, self.recipe.category)
 
 
 def _spread(total: int, resources: Mapping[str, int]) -> dict[str, int]:

@@ -88,7 +88,10 @@ async def answer(
     discovery: Discovery | None = None,
 ) -> Site:
     """The site, with this category's NICs, and the TCPXO plugin if they need it."""
-    nics = await (discovery or _without_options(recipe, nodes, survey, findings)).nics()
+    search = discovery or _without_options(recipe, nodes, survey, findings)
+    nics = await search.nics()
+    if discovery is None and nics and not nics.count:
+        search.refuse_tcp()
     found: dict[str, object] = {"nics": nics}
     if nics:
         found["gke_networks"] = nics.gke_networks or None

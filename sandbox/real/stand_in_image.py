@@ -1,6 +1,6 @@
 """The image that takes the place of every workload image.
 
-sshd, Open MPI, git and pip are real. The GPU tools are the programs of `stand_ins`, at the paths
+OpenSSH, Open MPI, git and pip are real. The GPU tools are the programs of `stand_ins`, at the paths
 where the catalog's images have the real ones.
 """
 
@@ -13,7 +13,7 @@ from sandbox.real.shell import run
 
 NAME = "localhost/stand-in:sandbox"
 BUNDLED = "localhost/stand-in:bundled"
-"""The same with /opt/megatron-lm, so that training clones nothing."""
+"""The same with /opt/megatron-lm, so that training clones nothing, and with sshd."""
 REPOSITORY = "https://git.example/ml%20team/megatron-lm.git"
 """A `sourceRepo` that git finds inside the image, as it does the default one."""
 
@@ -51,7 +51,9 @@ def build(engine: Engine, scratch: Path) -> list[Image]:
     bundle = pack(scratch / "bundle", _fill_bundle)
     # Debian reserves its Python for apt; NVIDIA's images do not.
     env = ["PIP_BREAK_SYSTEM_PACKAGES=1"]
-    return [Image([NAME], layers, env=env), Image([BUNDLED], [*layers, bundle], env=env)]
+    # As NVIDIA's PyTorch image does, the usual one has ssh and no sshd.
+    no_sshd = pack(scratch / "no-sshd", lambda root: put(root, "/usr/sbin/sshd", "", 0o644))
+    return [Image([NAME], [*layers, no_sshd], env=env), Image([BUNDLED], [*layers, bundle], env=env)]
 
 
 def _fill_tools(root: Path) -> None:

@@ -19,12 +19,14 @@ from nvcre.catalog.workflow import build
 from nvcre.judge.follow import follow
 from tests.catalog.support import (
     ALL_REDUCE,
+    DCGM,
     LOOPBACK,
     TRAINING,
     after,
     batch,
     container,
     env,
+    every_recipe,
     of_kind,
     pods,
     recipe,
@@ -66,6 +68,7 @@ class Pod:
         self.tool = Path(self.spec["args"][0]).name
         self.program(self.tool, REPORTER)
         self.program("ssh", "#!/bin/bash\n")
+        self.program("sshd", "#!/bin/bash\n")
 
     def program(self, name, text):
         (self.root / "bin" / name).write_text(text)
@@ -166,6 +169,25 @@ def test_the_workload_ends_when_the_judge_has_gone(tmp_path):
             assert pipe.readline().startswith(b"NVCRE_HOST ")
             assert pipe.read(2) == b"y\n"
         process.wait(120)
+
+
+def test_a_diagnostic_is_told_to_stop_and_waited_for_when_its_pod_ends(tmp_path):
+    pod = Pod(tmp_path, recipe(DCGM))
+    stop = f"sleep 0.3; : >{tmp_path}/stopped; exit"
+    pod.program("dcgmi", f"#!/bin/bash\ntrap '{stop}' TERM; echo on; while sleep 0.05; do :; done\n")
+    with pod.start() as process, (tmp_path / "nvcre/run/pipe").open("rb") as pipe:
+        assert pipe.readline() == b"on\n"
+        process.terminate()
+        assert process.wait(60) == 143
+        assert (tmp_path / "stopped").exists()
+    assert "--enable-heartbeat" in pod.spec["args"]
+
+
+def test_ranks_get_the_images_paths_on_every_platform():
+    for (category, *_), made in every_recipe().items():
+        if category == ALL_REDUCE:
+            assert {"PATH", "LD_LIBRARY_PATH"} <= {*made.forwarded, *made.process.env}
+            assert not made.downloads
 
 
 def test_a_missing_program_blames_the_image(tmp_path):

@@ -1,8 +1,12 @@
 #!/usr/bin/python3
-"""Stands in for `dcgmi diag`. It really asks the host engine that it is given for its GPUs."""
+"""Stands in for `dcgmi diag`. It really asks the host engine that it is given for its GPUs.
+
+With none, it is its own engine, of STAND_IN_GPUS GPUs.
+"""
 
 import argparse
 import json
+import os
 import re
 import socket
 import sys
@@ -31,7 +35,8 @@ PARAMETER = re.compile(
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("dcgmi", allow_abbrev=False)
     parser.add_argument("subsystem", choices=["diag"])
-    parser.add_argument("--host", default="localhost")
+    parser.add_argument("--host")
+    parser.add_argument("--enable-heartbeat", action="store_true")
     parser.add_argument("-r", "--run", type=int, choices=range(1, 5), default=1)
     parser.add_argument("-p", "--parameters", action="append", default=[])
     parser.add_argument("-n", "--expectedNumEntities")
@@ -75,7 +80,8 @@ def report(level: int, serials: list[str]) -> dict[str, object]:
 def main() -> None:
     options = parse()
     show_text()
-    serials = serials_at(options.host)
+    own = [f"embedded/{gpu}" for gpu in range(int(os.environ.get("STAND_IN_GPUS", "4")))]
+    serials = serials_at(options.host) if options.host else own
     if options.expectedNumEntities not in (None, f"gpu:{len(serials)}"):
         sys.exit(f"Error: expected {options.expectedNumEntities}, found {len(serials)} GPUs")
     say(json.dumps(report(options.run, serials), indent="\t", separators=(",", " : ")))

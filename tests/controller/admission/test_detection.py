@@ -138,9 +138,8 @@ async def test_requests_are_counted_as_the_scheduler_counts_them():
     [
         ([{"rdma/ib": "8", "example.com/x": "8"}] * 2, "rdma/ib", None),
         ([{"rdma/ib": "8"}, {"rdma/ib": "8"}, {"rdma/ib": "0"}], "rdma/ib", None),
-        ([{"rdma/a": "8", "nvidia.com/mlnxnics": "8"}] * 2, None, "nvidia.com/mlnxnics, rdma/a"),
-        ([{"rdma/ib": "2"}] * 2, None, "nicResourceName: rdma/ib\n  mlnxPerNode: 2"),
-        ([{"rdma/ib": "0"}], None, "n0 (rdma/ib: 0)"),
+        ([{"rdma/ib": "2"}] * 2, "rdma/ib", None),
+        ([{"rdma/ib": "0"}], None, "rdma/ib: 0"),
         ([{}], None, "mlnxPerNode: 0"),
     ],
 )
@@ -214,7 +213,7 @@ def installer(name, tag):
     [
         ("hgfedcba", "v1.0.16-2@sha256:0", "hgfedcba", "v1.0.16", []),
         ("abcdefgh", "v1.0.17", "abcdefgh", None, ["TCPXOPluginDetection"]),
-        ("abcdefg", "v1.0.16", "", "v1.0.16", ["GKENetworkDetection"]),
+        ("abcdefg", "v1.0.16", "hgfedcba", "v1.0.16", []),
     ],
 )
 async def test_tcpxo_networks_and_plugin(second, tag, networks, plugin, events):

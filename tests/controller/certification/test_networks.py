@@ -42,7 +42,7 @@ async def test_no_network_refuses_before_the_first_workflow_though_only_the_last
     [
         ("oci-gb300", category("dcgm-level4")),
         ("oci-gb300", category("nccl-all-reduce", mlnxPerNode=0)),
-        ("onprem-h100", category("nccl-all-reduce")),
+        ("onprem-h100", category("nccl-all-reduce", mlnxPerNode=0)),
         ("aws-h100", category("nccl-all-reduce")),
     ],
 )
@@ -183,16 +183,9 @@ async def test_a_nic_resource_that_no_node_has_is_a_refusal(lab):
     assert condition(status, "GPUsReady")["status"] == "True"
 
 
-async def test_a_shared_rdma_device_works_without_a_nad_once_the_printed_yaml_is_used(lab):
-    for node in lab.fleet("onprem-h100"):
-        await lab.allocate(node, {"rdma/ib": "1"})
+@pytest.mark.parametrize("fleet", ["gke-a4", "oke-h100", "onprem-macvlan"])
+async def test_a_providers_own_nodes_pass_over_rdma_with_no_option(lab, fleet):
+    lab.fleet(fleet)
 
-    refused = await lab.certify("nccl-all-reduce", name="first")
-    assert (
-        "spec:\n  nicResourceName: rdma/ib\n  mlnxPerNode: 1\n"
-        in condition(refused, "Failed")["message"]
-    )
-
-    passed = await lab.certify("nccl-all-reduce", nicResourceName="rdma/ib", mlnxPerNode=1)
-    assert passed["verdict"] == "Passed"
+    assert (await lab.certify("nccl-all-reduce"))["verdict"] == "Passed"
     assert "IB" in (await lab.ledger()).rounds(0)[0].groups[0].result.transport
