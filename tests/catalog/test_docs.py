@@ -25,13 +25,14 @@ COLUMNS = {
 
 def nics(made):
     gke = [name for name in made.nic_resources if name.startswith("networking.gke.io")]
-    parts = [f"{len(gke)} GKE networks"] if gke else []
+    attached = made.annotations.get("networking.gke.io/interfaces", "").count('"rdma-')
+    parts = [f"{attached} GKE networks"] if attached else []
     for name, count in made.nic_resources.items():
         if name not in gke:
             amount = "as found" if "efa_devices" in made.asks else f"× {count}"
             parts.append(f"{name.removeprefix('nvidia.com/').split('.com/')[-1]} {amount}")
     parts += [f"{name} claim × {c.count}" for name, c in made.claims.items() if name != "gpu"]
-    parts += [f"detected × {made.nics_per_node}"] * ("nic_resource" in made.asks)
+    parts += ["detected"] * ("nic_resource" in made.asks)
     parts += ["TCPXO"] * ("tcpxo-daemon" in made.sidecars)
     parts += ["NAD"] * bool(made.network_resource) + ["topology file"] * bool(made.topology_xml)
     doubted = any("over TCP" not in warning for warning in made.warnings)

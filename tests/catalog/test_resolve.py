@@ -259,6 +259,7 @@ def test_taint_selectors_replace_a_collectives_blanket_toleration():
     target = {"taintSelectors": [{"key": "new", "value": "yes"}], "includeCordoned": True}
     assert recipe(target=target).tolerations == [
         {"key": "new", "operator": "Equal", "value": "yes"},
+        {"key": names.GPU, "operator": "Exists"},
         {"key": names.FAILED_TAINT, "operator": "Exists"},
         {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"},
     ]
@@ -280,7 +281,7 @@ def test_mirrors_reach_every_image_and_the_image_option_spares_the_sidecar():
     [
         (TRAINING, "oci h100", {}, "may run over TCP"),
         (ALL_REDUCE, "aws h100", NAMED, "nicResourceName has no effect"),
-        (ALL_REDUCE, "onprem tesla", {}, "no defaults for tesla"),
+        (NVSWITCH, "onprem tesla", {}, "no defaults for tesla"),
         (LOOPBACK, "aws gb300", {"fabric": "efa"}, "unconfirmed"),
         (TRAINING, "oci gb300", {"maxSteps": -1}, "no limit"),
     ],

@@ -145,7 +145,8 @@ def test_images_lists_every_image_of_the_workflows_and_warns_of_downloads():
     json.loads(nvcre("render", *flags).stdout, object_hook=lambda o: found.add(o.get("image")))
     done = nvcre("images", *flags)
     assert set(json.loads(done.stdout)) == found - {None}
-    assert all(word in done.stderr for word in ("openssh-server", "Megatron-LM", "argoexec"))
+    assert done.stderr.count("download") == 1
+    assert all(word in done.stderr for word in ("Megatron-LM", "argoexec"))
 
 
 def test_the_summary_adds_up_the_longest_time():

@@ -280,3 +280,15 @@ def test_a_missing_crd_says_to_install_nvcre(nodes, monkeypatch):
     monkeypatch.setattr(kinds, "CERTIFICATION", unserved)
     done = nvcre("report", "x")
     assert (done.exit_code, done.stderr.count("\n"), "helm install" in done.stderr) == (5, 1, True)
+
+
+def test_a_snapshot_and_kubectls_output_give_the_plan_that_the_cluster_gives(cluster, nodes):
+    nodes(3)
+    flags = ["render", "--profile", "smoke", "--name", "same", "--dry-run"]
+    live = nvcre(*flags)
+    assert live.exit_code == 0, live.stderr
+
+    assert nvcre(*flags, "--from", "-", input=nvcre("cluster", "snapshot").stdout).stdout == live.stdout
+    kinds_ = "nodes,network-attachment-definitions,services,endpointslices"
+    plain = cluster.kubectl("get", kinds_, "-A", "-o", "yaml").stdout
+    assert nvcre(*flags, "-n", NAMESPACE, "--from", "-", input=plain).stdout == live.stdout
