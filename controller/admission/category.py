@@ -1,7 +1,7 @@
 """Plans one category: its recipe, the nodes that can run it, and the size of its groups."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 

@@ -158,7 +158,9 @@ class Discovery:
         elif self.fabric == "roce" or any("roce" in name.lower() for name in resources):
             raise networks.NoNetwork(networks.none_for_roce(nads, resources))
         elif not all(name.startswith("rdma/") or is_infiniband(name) for name in own):
-            message = f"No NetworkAttachmentDefinition declares {listing(own)}, so none is attached."
+            message = (
+                f"No NetworkAttachmentDefinition declares {listing(own)}, so none is attached."
+            )
             self.findings.note(f"{message} Only InfiniBand works so.", "NoNetwork", warning=True)
         return Nics(resources=resources, networks=attached)
 

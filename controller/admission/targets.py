@@ -225,9 +225,7 @@ def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Exclusi
     }
 
 
-async def _products(
-    nodes: Sequence[Node], survey: Survey, platform: Platform
-) -> dict[str, str]:
+async def _products(nodes: Sequence[Node], survey: Survey, platform: Platform) -> dict[str, str]:
     """Each node's GPU product: from its labels, else its DRA driver, else its machine type."""
     published: dict[str, str] = {}
     if not all(node.product for node in nodes):
@@ -236,7 +234,9 @@ async def _products(
                 for device in devices:
                     if device.get("type") != "vfio" and (product := device.get("productName")):
                         published[name] = "-".join(re.sub(r"[^-\w. ]", "", product).split())
-    found = ((n.name, n.product or published.get(n.name) or platform.product_of(n.labels)) for n in nodes)
+    found = (
+        (n.name, n.product or published.get(n.name) or platform.product_of(n.labels)) for n in nodes
+    )
     return {name: product for name, product in found if product}
 
 

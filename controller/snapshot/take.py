@@ -62,7 +62,11 @@ async def take(source: Source, namespace: str, warn: Callable[[str], None]) -> O
         not_served=" ".join(not_served),
     )
     index = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": INDEX}}
-    return {"apiVersion": "v1", "kind": "List", "items": [*items, index | {"data": contents.wire()}]}
+    return {
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": [*items, index | {"data": contents.wire()}],
+    }
 
 
 @dataclass

@@ -53,7 +53,10 @@ def build(engine: Engine, scratch: Path) -> list[Image]:
     env = ["PIP_BREAK_SYSTEM_PACKAGES=1"]
     # As NVIDIA's PyTorch image does, the usual one has ssh and no sshd.
     no_sshd = pack(scratch / "no-sshd", lambda root: put(root, "/usr/sbin/sshd", "", 0o644))
-    return [Image([NAME], [*layers, no_sshd], env=env), Image([BUNDLED], [*layers, bundle], env=env)]
+    return [
+        Image([NAME], [*layers, no_sshd], env=env),
+        Image([BUNDLED], [*layers, bundle], env=env),
+    ]
 
 
 def _fill_tools(root: Path) -> None:

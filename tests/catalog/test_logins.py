@@ -26,7 +26,10 @@ def worker(tmp_path):
     env |= {"NVCRE_RSH_PORT": port, "NVCRE_RSH_ADDRESS": "127.0.0.1"}
     with subprocess.Popen(["bash", tmp_path / "nvcre/scripts/worker.sh"], env=env) as process:
         try:
-            while not (tmp_path / "nvcre/run/ssh_config").exists() or run(env, "bash", tmp_path / "nvcre/scripts/ready.sh").returncode:
+            while (
+                not (tmp_path / "nvcre/run/ssh_config").exists()
+                or run(env, "bash", tmp_path / "nvcre/scripts/ready.sh").returncode
+            ):
                 assert process.poll() is None
                 time.sleep(0.1)
             yield env

@@ -174,7 +174,9 @@ def test_the_workload_ends_when_the_judge_has_gone(tmp_path):
 def test_a_diagnostic_is_told_to_stop_and_waited_for_when_its_pod_ends(tmp_path):
     pod = Pod(tmp_path, recipe(DCGM))
     stop = f"sleep 0.3; : >{tmp_path}/stopped; exit"
-    pod.program("dcgmi", f"#!/bin/bash\ntrap '{stop}' TERM; echo on; while sleep 0.05; do :; done\n")
+    pod.program(
+        "dcgmi", f"#!/bin/bash\ntrap '{stop}' TERM; echo on; while sleep 0.05; do :; done\n"
+    )
     with pod.start() as process, (tmp_path / "nvcre/run/pipe").open("rb") as pipe:
         assert pipe.readline() == b"on\n"
         process.terminate()

@@ -288,7 +288,10 @@ def test_a_snapshot_and_kubectls_output_give_the_plan_that_the_cluster_gives(clu
     live = nvcre(*flags)
     assert live.exit_code == 0, live.stderr
 
-    assert nvcre(*flags, "--from", "-", input=nvcre("cluster", "snapshot").stdout).stdout == live.stdout
+    assert (
+        nvcre(*flags, "--from", "-", input=nvcre("cluster", "snapshot").stdout).stdout
+        == live.stdout
+    )
     kinds_ = "nodes,network-attachment-definitions,services,endpointslices"
     plain = cluster.kubectl("get", kinds_, "-A", "-o", "yaml").stdout
     assert nvcre(*flags, "-n", NAMESPACE, "--from", "-", input=plain).stdout == live.stdout

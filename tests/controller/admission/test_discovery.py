@@ -101,7 +101,9 @@ def test_gkes_dra_driver_gives_the_nics_where_there_are_no_networks():
 
 
 @pytest.mark.parametrize("variant", [ALL_REDUCE, LOOPBACK, TRAINING])
-@pytest.mark.parametrize("fleet", ["eks-p5en", "gke-a3-mega", "gke-a4", "aks-h100", "oke-h100", "metal3-b200"])
+@pytest.mark.parametrize(
+    "fleet", ["eks-p5en", "gke-a3-mega", "gke-a4", "aks-h100", "oke-h100", "metal3-b200"]
+)
 def test_without_rdma_a_test_is_refused_unless_tcp_was_asked_for(fleet, variant):
     bare = nodes(fleet, devices={"example.com/fast": 2})
 

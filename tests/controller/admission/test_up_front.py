@@ -110,8 +110,15 @@ def engine(namespace, release):
     (endpoints,) = fleets.dcgm_endpoints("n", ["n-0000", "n-0001"])
     endpoints["metadata"]["namespace"] = namespace
     image = f"nvcr.io/nvidia/cloud-native/dcgm:{release}-1-ubuntu22.04"
-    pod = {"metadata": metadata | {"labels": {"a": "b"}}, "spec": {"containers": [{"image": image}]}}
-    return [{"kind": "Service", "metadata": metadata, "spec": spec}, endpoints, pod | {"kind": "Pod"}]
+    pod = {
+        "metadata": metadata | {"labels": {"a": "b"}},
+        "spec": {"containers": [{"image": image}]},
+    }
+    return [
+        {"kind": "Service", "metadata": metadata, "spec": spec},
+        endpoints,
+        pod | {"kind": "Pod"},
+    ]
 
 
 def test_with_no_service_dcgm_runs_its_engine_in_its_own_pod():

@@ -39,7 +39,10 @@ FORMS = {
     "nulls": JSON.replace('"annotations": {}', '"annotations": null'),
     "another API's Node": saved(*OBJECTS, {"apiVersion": "longhorn.io/v1", "kind": "Node"}),
     "a raw list": json.dumps(
-        {"kind": "NodeList", "items": [{k: n[k] for k in ("metadata", "spec", "status")} for n in OBJECTS[:2]]}
+        {
+            "kind": "NodeList",
+            "items": [{k: n[k] for k in ("metadata", "spec", "status")} for n in OBJECTS[:2]],
+        }
     )
     + json.dumps(OBJECTS[2]),
 }
@@ -49,7 +52,7 @@ FORMS = {
 def test_a_file_as_users_save_it_gives_the_same_plan(form):
     clean, done = render(JSON), render(FORMS[form])
     assert (done.exit_code, done.stdout) == (0, clean.stdout)
-    assert "nvidia.com/rdma-vf: \"16\"" in done.stdout
+    assert 'nvidia.com/rdma-vf: "16"' in done.stdout
 
 
 BAD = {
@@ -63,7 +66,9 @@ BAD = {
     "an alias": PADDING + "a: &a [1]\nb: *a\n",
     "nested deeper": "[" * 100_000,
     "than 64 levels": PADDING + "a: " + "[" * 100 + "]" * 100,
-    "Node n-0000: status.capacity.nvidia.com/rdma-vf: should be a quantity": JSON.replace('"16"', '"many"'),
+    "Node n-0000: status.capacity.nvidia.com/rdma-vf: should be a quantity": JSON.replace(
+        '"16"', '"many"'
+    ),
     "Node: metadata: is required": saved({"kind": "Node"}),
     "spec.taints[0].key: is required": JSON.replace('"key"', '"kye"'),
 }
@@ -92,7 +97,9 @@ SECRET = "hunter2"
 
 def snapshot(*objects):
     warnings = []
-    taken = asyncio.run(take(Live(saved(index(), *objects).encode(), ""), "default", warnings.append))
+    taken = asyncio.run(
+        take(Live(saved(index(), *objects).encode(), ""), "default", warnings.append)
+    )
     return json.dumps(taken), warnings
 
 
