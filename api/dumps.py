@@ -79,7 +79,7 @@ def _value(event: Any, events: Iterator[Any], depth: int) -> Any:
         return None if event.value in _NULL and not event.style else event.value
     if isinstance(event, yaml.AliasEvent):
         problem = "an alias, which only a file of up to 2 MiB may have"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        raise _error(problem, event)
     if depth >= MAX_DEPTH:
         raise RecursionError
     values = []
@@ -90,7 +90,11 @@ def _value(event: Any, events: Iterator[Any], depth: int) -> Any:
     try:
         return _mapping(list(zip(map(str, values[::2]), values[1::2], strict=True)))
     except ValueError as error:
-        raise yaml.MarkedYAMLError(problem=str(error), problem_mark=event.start_mark) from None
+        raise _error(str(error), event) from None
+
+
+def _error(problem: str, event: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def _objects(data: Any, source: str, kind: str) -> Iterator[Object]:

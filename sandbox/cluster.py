@@ -174,7 +174,8 @@ class Cluster:
         if not (nads := fleets.networks(fleets.named(fleet), namespace)):
             return None
         self.api.apply(manifest("v1", "Namespace", namespace))
-        return list(map(self.api.apply, nads))[0]
+        first, *_ = map(self.api.apply, nads)
+        return first
 
     def remove_network(self, namespace: str = fleets.NETWORK_NAMESPACE) -> None:
         self.api.delete_all("NetworkAttachmentDefinition", namespace)

@@ -34,7 +34,7 @@ _OF_A_CONFIG = {"cniVersion", "type", "master", "ipam", "plugins"}
 async def take(source: Source, namespace: str, warn: Callable[[str], None]) -> Object:
     """A List. A kind that may not be read is left out, with a warning."""
     items: list[Object] = []
-    listed, served, not_served, censor = [], [], [], _Censor()
+    listed, served, not_served, censor = list[str](), list[str](), list[str](), _Censor()
     # Pods come last, as the Nodes and Services say what to keep of them.
     for kind in sorted(SHAPES, key=lambda kind: kind == kinds.POD):
         try:
