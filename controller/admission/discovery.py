@@ -159,9 +159,10 @@ class Discovery:
             raise networks.NoNetwork(networks.none_for_roce(nads, resources))
         elif not all(name.startswith("rdma/") or is_infiniband(name) for name in own):
             message = (
-                f"No NetworkAttachmentDefinition declares {listing(own)}, so none is attached."
+                f"No NetworkAttachmentDefinition declares {listing(own)}, so the pods get no "
+                "interface of these NICs. InfiniBand works without one, and RoCE does not."
             )
-            self.findings.note(f"{message} Only InfiniBand works so.", "NoNetwork", warning=True)
+            self.findings.note(message, "NoNetwork", warning=True)
         return Nics(resources=resources, networks=attached)
 
     def conclude(self, recipe: Recipe, size: int, by_rack: bool) -> None:
