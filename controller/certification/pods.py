@@ -19,6 +19,7 @@ from nvcre.controller.tasks import in_bulk
 
 LOG_LINES, LOG_BYTES = 2000, 32 * 1024
 WARNINGS_EVERY = timedelta(seconds=3)
+_ENDS = 200
 _LOG_SECONDS, _MARK_SECONDS = 5, 10
 _WARNINGS = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"
 
@@ -93,4 +94,8 @@ class Pods:
 
 
 def _words(event: Object) -> str:
-    return f"{event.get('reason')}: {event.get('message', '')[:512]}"
+    """Each layer puts its own words first, so the cause is last, but for the config that the
+    Multus daemon appends."""
+    text = " ".join(event.get("message", "").partition(": StdinData: ")[0].split())
+    text = text if len(text) <= 2 * _ENDS else f"{text[: _ENDS // 2]} ... {text[-_ENDS:]}"
+    return f"{event.get('reason')}: {text}"

@@ -40,8 +40,7 @@ def _start(kind: Kind, hardware: fleets.Fleet, scratch: Path) -> None:
     with ThreadPoolExecutor(3) as pool:
         stand_ins = pool.submit(stand_in_image.build, kind.engine, scratch)
         others = [pool.submit(build) for build in (kind.engine.node_image, argo.images, program)]
-        ours = pool.submit(nvcre_image.build, kind.engine, scratch)
-    stand_in_images, our_archive = stand_ins.result(), ours.result()
+    stand_in_images = stand_ins.result()
     for other in others:
         other.result()
 
@@ -52,7 +51,7 @@ def _start(kind: Kind, hardware: fleets.Fleet, scratch: Path) -> None:
     argo.install(kind)
     kind.load(stand_in_images)
     dress(kind, hardware)
-    kind.load_archive(our_archive)
+    kind.load_archive(nvcre_image.build(kind.engine, scratch))
     for namespace, service in _SERVICES:
         kind.kubectl("rollout", "status", "--timeout=300s", "--namespace", namespace, service)
     release.install(kind)

@@ -90,6 +90,9 @@ class Kind:
     def on_node(self, node: str, *command: str) -> str:
         return run(*self.engine.prefix(), self.engine.program, "exec", node, *command)
 
+    def copy(self, file: Path, node: str, path: str) -> None:
+        run(*self.engine.prefix(), self.engine.program, "cp", file, f"{node}:{path}")
+
     def kubectl(self, *arguments: Word, stdin: str = "") -> str:
         flags = ("--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "kubectl")
         return run(tools.kubectl(), *flags, *arguments, stdin=stdin)

@@ -91,3 +91,16 @@ def test_the_disruption_budget_covers_the_controller_and_no_hook():
         if item["kind"] in ("Deployment", "Job")
         and selector.items() <= item["spec"]["template"]["metadata"]["labels"].items()
     ] == ["Deployment"]
+
+
+def test_every_pod_meets_openshifts_restricted_v2():
+    specs = pod_specs()
+    assert len(specs) == 4
+    for spec in specs:
+        contexts = [spec["securityContext"], *(c["securityContext"] for c in spec["containers"])]
+        fixed = {"runAsUser", "runAsGroup", "fsGroup", "seLinuxOptions", "privileged"}
+
+        assert not any(fixed & context.keys() for context in contexts)
+        assert contexts[0] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+        assert all(c["capabilities"] == {"drop": ["ALL"]} for c in contexts[1:])
+        assert not any("hostPath" in volume for volume in spec.get("volumes", ()))

@@ -8,6 +8,7 @@ import pytest
 from nvcre.api import names
 from sandbox.errors import SandboxError
 from sandbox.real import nvcre_image, release
+from sandbox.rest import manifest
 from tests.e2e.runs import Run, category, get, wait_for
 
 NO_CNI_TAINTS = {"node.kubernetes.io/network-unavailable", "node.kubernetes.io/not-ready"}
@@ -121,3 +122,18 @@ def test_with_no_primary_cni_the_controller_and_hooks_work_on_a_node_without_one
         assert first["metadata"]["uid"] != second["metadata"]["uid"]
         assert "cni plugin not initialized" in json.dumps(get(kind, "node", bare)["status"])
         release.uninstall(kind)
+
+
+def test_the_dockerfiles_image_works_under_any_uid_as_openshift_assigns_one(kind):
+    context = {"runAsUser": 1000680000, "runAsGroup": 0, "readOnlyRootFilesystem": True}
+    arguments = ["render", "--profile=smoke", "--gpu-arch=h100", "--output=summary"]
+    container = {"name": "cli", "image": nvcre_image.NAME, "args": arguments}
+    spec = {"restartPolicy": "Never", "containers": [container | {"securityContext": context}]}
+    kind.apply([manifest("v1", "Pod", "any-uid", "default", spec=spec)])
+    try:
+        ended = ("Succeeded", "Failed")
+        wait_for("its end", lambda: get(kind, "pod", "any-uid")["status"]["phase"] in ended)
+
+        assert "nccl-all-reduce" in kind.kubectl("logs", "any-uid")
+    finally:
+        kind.kubectl("delete", "pod", "any-uid")

@@ -62,10 +62,9 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- $root := first . }}
 {{- $values := $root.Values -}}
 enableServiceLinks: false
+{{- /* No UID: the image names one, and OpenShift admits only those of the namespace's range. */}}
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 {{- if $values.noPrimaryCNI }}
