@@ -164,6 +164,13 @@ def helm() -> Path:
     return kubernetes_bin() / "helm"
 
 
+def pytorch() -> Path:
+    """A prefix whose Python has PyTorch for the CPU, on which the tests run nvcre's programs."""
+    return conda_environment(
+        "pytorch", "python 3.11.*", "pytorch-cpu==2.10.0", "numpy", "libblas * *openblas", "nomkl"
+    )
+
+
 def argo_controller() -> Path:
     return go_binary(f"{ARGO_MODULE}/cmd/workflow-controller", ARGO_VERSION)
 
