@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from nvcre.api.base import Stored
+from nvcre.api.parts import Kind
 from nvcre.api.tools import Tool
 
 
@@ -19,6 +21,10 @@ class Metric:
     """It is its tool's speed: what peers, baselines and reports compare."""
     per: str = ""
     """The part that the figure is for, if not the whole group."""
+    part: Kind | None = None
+    """It is measured for each part of this kind, and a node's figure is that of its worst."""
+    of: str = ""
+    """What follows its unit in a sentence, where the unit does not say enough."""
 
     def worst(self, values: Iterable[float]) -> float:
         return min(values, key=self.merit)
@@ -30,6 +36,21 @@ class Metric:
     def loss(self, usual: float, value: float) -> float:
         """By how many percent `value` is worse than `usual`."""
         return 100 * self.merit(usual - value) / usual if usual > 0 else 0
+
+
+class Figure(Stored):
+    """A metric as a plan or a report holds it, since the table lacks those of a site's tests."""
+
+    name: str
+    unit: str = ""
+    better: Literal["higher", "lower"] = "higher"
+    per: Literal["node", "gpu", "nic"] = "node"
+
+    @property
+    def metric(self) -> Metric:
+        part = None if self.per == "node" else self.per
+        of = f"({self.name})"
+        return Metric(self.name, "command", self.unit, "", "", self.better, part=part, of=of)
 
 
 _TABLE = (
@@ -79,6 +100,42 @@ _TABLE = (
         meaning="The time of a training step.",
         better="lower",
     ),
+    Metric(
+        "gemmTFLOPS",
+        tool="burn-in",
+        unit="TFLOP/s",
+        prometheus="nvcre_gpu_gemm_tflops",
+        meaning="Sustained BF16 TFLOP/s of a node's slowest GPU; the median over nodes.",
+        headline=True,
+        part="gpu",
+    ),
+    Metric(
+        "memoryBandwidthGBps",
+        tool="burn-in",
+        unit="GB/s",
+        prometheus="nvcre_gpu_memory_bandwidth_gbs",
+        meaning="GB/s read and written by a node's slowest GPU; the median over nodes.",
+        part="gpu",
+        of="of memory bandwidth",
+    ),
+    Metric(
+        "hostCopyGBps",
+        tool="burn-in",
+        unit="GB/s",
+        prometheus="nvcre_gpu_host_copy_gbs",
+        meaning="GB/s between the host and a node's slowest GPU; the median over nodes.",
+        part="gpu",
+        of="with the host",
+    ),
+    Metric(
+        "peerCopyGBps",
+        tool="burn-in",
+        unit="GB/s",
+        prometheus="nvcre_gpu_peer_copy_gbs",
+        meaning="GB/s between a node's slowest GPU and its peers; the median over nodes.",
+        part="gpu",
+        of="with its peers",
+    ),
 )
 METRICS = {metric.key: metric for metric in _TABLE}
 
@@ -86,6 +143,12 @@ METRICS = {metric.key: metric for metric in _TABLE}
 def measured_by(tool: str) -> tuple[str, ...]:
     """The threshold keys of a tool."""
     return tuple(key for key, metric in METRICS.items() if metric.tool == tool)
+
+
+def metrics_of(tool: str, declared: Iterable[Figure] | None = None) -> dict[str, Metric]:
+    """All that a test measures: its tool's metrics, and those that its category declares."""
+    own = {each.name: each.metric for each in declared or ()}
+    return {key: METRICS[key] for key in measured_by(tool)} | own
 
 
 def headline(keys: Collection[str]) -> Metric | None:

@@ -120,7 +120,7 @@ class Options(Model):
     thresholds: dict[str, Annotated[str, Field(max_length=1024)]] | None = None
     """A CEL expression over `value` for each metric, such as `busBandwidthGBps: value >= 300`."""
     speed_floors: Literal["Enforce", "Off"] | None = None
-    """Hold NCCL tests that have no threshold to their hardware's floor. Default: `Enforce`."""
+    """Hold a speed that has no threshold to its hardware's floor. Default: `Enforce`."""
     measurement_timeout: Duration | None = None
     """Never reached: measurements arrive together with the result."""
     diagnose_on_failure: bool | None = None
@@ -153,6 +153,9 @@ class Options(Model):
     """Multus networks to attach, in order, in place of detection."""
     rdma_device_access: Literal["devicePlugin", "hostPath"] | None = None
     """`hostPath` mounts /dev/infiniband into a privileged container. Default: `devicePlugin`."""
+
+    burn_in_duration: Duration | None = None
+    """How long `burn-in` loads each GPU, from 1m to 72h. Default: 5m."""
 
     max_steps: Annotated[int, integer(-1), Whole] | None = None
     """Training steps. Default: 50."""

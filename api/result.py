@@ -4,7 +4,8 @@ from enum import StrEnum
 from typing import Literal
 
 from nvcre.api.base import Stored
-from nvcre.api.metrics import measured_by
+from nvcre.api.metrics import Figure, Metric, headline, measured_by, metrics_of
+from nvcre.api.parts import Part
 from nvcre.api.tools import TRAITS
 from nvcre.api.tools import Tool as Tool
 
@@ -103,6 +104,18 @@ class Expectation(Stored):
     """The shortest wait for a row or a step that can count as a stall, in place of the tool's."""
     pass_line: str | None = None
     """A whole line that a `command` must print, besides exiting 0."""
+    figures: list[Figure] | None = None
+    """What a `command` must print. The first is its speed."""
+    sibling_percent: int | None = None
+    """How far a `command`'s figure for one part may be behind those of its siblings."""
+    ceilings: dict[str, dict[str, float]] | None = None
+    """What one GPU can do, by metric. A key is one or two words of the GPU's name."""
+    part_shares: dict[str, float] | None = None
+    """By metric, the default floor of a part, as a share of its ceiling."""
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return metrics_of(self.tool, self.figures)
 
 
 class Progress(Stored):
@@ -185,3 +198,14 @@ class Result(Stored):
     progress: Progress | None = None
     path: HostPath | None = None
     """Of one pod of several, to be compared with its peers'."""
+    parts: list[Part] | None = None
+    """The GPUs and NICs that were read, or at least those that did not pass."""
+    figure: Figure | None = None
+    """Its speed, if that is a metric of a site's own."""
+
+    @property
+    def headline(self) -> Metric | None:
+        """The metric that is its speed, if it has a figure for it."""
+        if self.figure and self.figure.name in self.metrics:
+            return self.figure.metric
+        return headline(self.metrics)

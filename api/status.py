@@ -8,6 +8,7 @@ from pydantic import Field
 
 from nvcre.api.base import Stored
 from nvcre.api.conditions import PHASES, Condition
+from nvcre.api.parts import Part
 
 
 class Verdict(StrEnum):
@@ -39,6 +40,8 @@ class NodeResult(Stored):
     """Nodes that it was tested with; the first few, if the group was large."""
     devices: dict[str, dict[str, list[float | None]]] | None = None
     """A figure for each of its GPUs or NICs, by category and metric."""
+    parts: dict[str, list[Part]] | None = None
+    """Its GPUs and NICs, by the category that read them."""
 
 
 class FabricFault(Stored):

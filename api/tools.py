@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Tool = Literal["nccl", "dcgm", "training", "command"]
+Tool = Literal["nccl", "dcgm", "training", "command", "inventory", "burn-in"]
 """Whose output is read. `command` is a site's own test, judged by a line that it must print."""
 
 
@@ -20,6 +20,8 @@ class Traits:
     """It runs a collective over a range of message sizes."""
     trains: bool = False
     """It runs Megatron-LM, and may be restarted from a checkpoint."""
+    programs: tuple[str, ...] = ()
+    """The files of `catalog/programs` that its pod is given."""
 
 
 TRAITS: dict[str, Traits] = {
@@ -27,6 +29,8 @@ TRAITS: dict[str, Traits] = {
     "dcgm": Traits(launch="pod", uses_network=False, needs_whole_node=True),
     "training": Traits(launch="torchrun", uses_nccl=True, trains=True),
     "command": Traits(),
+    "inventory": Traits(launch="pod", uses_network=False, programs=("inventory.py",)),
+    "burn-in": Traits(launch="pod", uses_network=False, programs=("burn_in.py", "inventory.py")),
 }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nvcre.api.documents import MAX_BYTES, Document, DocumentError, read_documents
+from nvcre.api.metrics import METRICS
 from nvcre.api.text import listing
 from nvcre.catalog.schema import (
     Architecture,
@@ -36,6 +37,11 @@ class Catalog:
     profiles: Mapping[str, Profile]
     gpus: Mapping[str, Gpu] = field(default_factory=dict)
     collectives: Mapping[str, Collective] = field(default_factory=dict)
+
+    @property
+    def threshold_keys(self) -> list[str]:
+        own = (metric.name for each in self.categories.values() for metric in each.metrics)
+        return list(dict.fromkeys([*METRICS, *own]))
 
     def platform_of(self, provider_id: str | None, labels: Mapping[str, str]) -> str:
         """A site's platforms are asked before the built-in ones."""

@@ -20,8 +20,21 @@ def floor_data(catalog: Catalog) -> Object:
     }
 
 
+def of_parts(catalog: Catalog, category: Category, architecture: str | None = None) -> Object:
+    """What each GPU is held to. With no architecture that is known, the judge goes by its name."""
+    ceilings: Object = {}
+    for name, gpu in catalog.gpus.items():
+        if architecture == name or architecture not in catalog.gpus:
+            copies = {"hostCopyGBps": gpu.host_link, "peerCopyGBps": not gpu.mesh and gpu.link}
+            ceilings[name] = {key: most for key, most in (gpu.ceilings | copies).items() if most}
+            ceilings |= {f"{name} {word}": dict(most) for word, most in gpu.variants.items()}
+    return {"ceilings": ceilings, "part_shares": category.floors or None}
+
+
 def for_gpu(catalog: Catalog, category: Category, architecture: str) -> Object:
     """What follows from the catalog's knowledge of the GPU."""
+    if category.traits.programs:
+        return of_parts(catalog, category, architecture)
     data = floor_data(catalog)
     program = PurePosixPath(category.command[0]).name.partition("_perf")[0].replace("_", "-")
     return {
@@ -42,6 +55,8 @@ def demands(
     env: Mapping[str, str],
     of_gpu: Object,
 ) -> Object:
+    if category.traits.programs:
+        return of_gpu | {"speed_floors": options.speed_floors != "Off"}
     if not category.traits.uses_nccl:
         return {}
     # A user's own list of devices may leave some out on purpose.

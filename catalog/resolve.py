@@ -6,7 +6,6 @@ from typing import Any
 
 from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
-from nvcre.api.metrics import measured_by
 from nvcre.api.options import Options
 from nvcre.api.quantities import seconds
 from nvcre.api.result import Expectation
@@ -111,7 +110,9 @@ def _test(chosen: _Choice) -> Object:
     program, *fixed = category.command
     argv, values = [settings.programs.get(program, program), *fixed], env.values | call.env
     probe_env = values | _probe_env(category, settings, chosen.network) | users
-    timeout = category.timeout or ("15m" if options.test_scale == "diagnose" else "1h")
+    timeout = (
+        call.timeout or category.timeout or ("15m" if options.test_scale == "diagnose" else "1h")
+    )
     return call.recipe | {
         "category": category.name,
         "launch": category.launch,
@@ -214,7 +215,7 @@ def _mpirun(settings: Layer, gpus: int) -> list[str]:
 
 
 def _thresholds(category: Category, options: Options) -> dict[str, str]:
-    measured = measured_by(category.tool)
+    measured = category.threshold_keys
     return {key: text for key, text in (options.thresholds or {}).items() if key in measured}
 
 

@@ -19,6 +19,7 @@ from nvcre.api.fields import (
     Verbatim,
     matching,
 )
+from nvcre.api.metrics import METRICS, Figure, measured_by, metrics_of
 from nvcre.api.tools import TRAITS, Tool, Traits
 from nvcre.catalog.recipe import HostMount, Launch, Sidecar
 
@@ -31,6 +32,7 @@ Release = Annotated[str, matching(r"^v[0-9]+(\.[0-9]+)*$", "a release such as v1
 MountPath = Annotated[str, matching(r"^/.", "an absolute path", 1024), Verbatim]
 Speed = Annotated[float, Field(ge=1, le=1e6)]
 Share = Annotated[float, Field(gt=0, le=2)]
+Ceiling = Literal["gemmTFLOPS", "memoryBandwidthGBps", "nvlinks"]
 
 
 class Toleration(Model):
@@ -129,6 +131,15 @@ class Sweep(Model):
     cycles: Positive
 
 
+class SiteMetric(Model):
+    """A figure that a command prints, as `NVCRE_METRIC NAME=VALUE`, with `gpu=N` for a part."""
+
+    name: Annotated[str, matching(r"^[a-zA-Z][a-zA-Z0-9_]*$", "a name such as readGBps", 40)]
+    unit: Annotated[str, matching(r"^[ -z|~µ°]*$", "a unit such as GB/s", 16)] = ""
+    better: Literal["higher", "lower"] = "higher"
+    per: Literal["node", "gpu", "nic"] = "node"
+
+
 class Category(Layer):
     kind: Literal["Category"]
     name: CategoryName
@@ -142,6 +153,10 @@ class Category(Layer):
     command: Annotated[list[Text], Field(min_length=1)]
     timeout: Duration | None = None
     pass_line: Text | None = None
+    metrics: Annotated[list[SiteMetric], Field(max_length=8)] = []
+    """What a command measures. The first is its speed, which peers and baselines compare."""
+    floors: dict[str, Share] = {}
+    """By metric, the default floor of each GPU, as a share of its ceiling."""
     sweep: Sweep | None = None
     """Fixed NCCL counts, which the options do not change."""
     needs_network: bool = False
@@ -160,6 +175,14 @@ class Category(Layer):
     def traits(self) -> Traits:
         return TRAITS[self.tool]
 
+    @property
+    def figures(self) -> list[Figure]:
+        return [Figure.stored(metric.wire()) for metric in self.metrics]
+
+    @property
+    def threshold_keys(self) -> list[str]:
+        return list(metrics_of(self.tool, self.figures))
+
     @field_validator("pass_line")
     @classmethod
     def _is_one_line(cls, text: str | None) -> str | None:
@@ -175,6 +198,15 @@ class Category(Layer):
             raise ValueError("passLine: is required, since exit code 0 alone proves nothing")
         if self.tool == "dcgm" and not self.dcgm_level:
             raise ValueError("dcgmLevel: is required for the tool dcgm")
+        names = [metric.name for metric in self.metrics]
+        if names and self.tool != "command":
+            raise ValueError(f"metrics: is for the tool command; {self.tool} has its own")
+        if taken := [name for name in names if name in METRICS or names.count(name) > 1]:
+            raise ValueError(f"metrics: the name {taken[0]} is taken; choose another")
+        if self.launch == "mpi" and any(metric.per != "node" for metric in self.metrics):
+            raise ValueError("metrics: under mpi a line does not tell whose part it is; remove per")
+        if unknown := sorted(self.floors.keys() - set(measured_by(self.tool))):
+            raise ValueError(f"floors: {self.tool} does not measure {unknown[0]}")
         if self.traits.launch not in (None, self.launch):
             raise ValueError(f"launch: must be {self.traits.launch} for the tool {self.tool}")
         return self
@@ -204,6 +236,10 @@ class Gpu(Model):
     """`link` is to each of the others."""
     host_link: Speed | None = None
     per_node: Positive = 8
+    ceilings: dict[Ceiling, Speed] = {}
+    """Of one GPU alone."""
+    variants: dict[Name, dict[Ceiling, Speed]] = {}
+    """By a further word of the name, the ceilings that differ. A PCIe card has only these."""
 
 
 class Collective(Model):

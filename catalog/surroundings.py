@@ -58,10 +58,11 @@ def _files(recipe: Recipe) -> dict[str, str]:
     if recipe.traits.trains:
         scripts.append("megatron.sh")
     files = {name: _script(name) for name in scripts}
+    files |= {name: _script(name, "programs") for name in recipe.traits.programs}
     files["setup.sh"] = "".join(f"{line}\n" for line in recipe.setup)
     return files | ({"topo.xml": recipe.topology_xml} if recipe.topology_xml else {})
 
 
 @cache
-def _script(name: str) -> str:
-    return (Path(__file__).parent / "scripts" / name).read_text()
+def _script(name: str, folder: str = "scripts") -> str:
+    return (Path(__file__).parent / folder / name).read_text()

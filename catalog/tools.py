@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nvcre.api.options import Options
-from nvcre.api.quantities import size_in_bytes
+from nvcre.api.quantities import seconds, size_in_bytes
 from nvcre.catalog.recipe import CatalogError, Storage
 from nvcre.catalog.schema import Category, Layer
 
@@ -25,6 +25,8 @@ class Invocation:
     """Fields of the Recipe."""
     env: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    timeout: str | None = None
+    """In place of the category's, where the options decide how long it runs."""
 
 
 def invocation(
@@ -37,8 +39,10 @@ def invocation(
         result = _dcgm(category, settings, options)
     elif category.tool == "training":
         result = _training(options, flags, gpus)
+    elif category.tool == "burn-in":
+        result = _burn_in(options, gpus)
     else:
-        result = Invocation([], expects={"pass_line": category.pass_line})
+        result = _command(category, options)
 
     own = [*settings.args, *_pairs(flags), *env.get(category.env_args or "", "").split()]
     result.probe_args = [*(result.probe_args or result.args), *own]
@@ -76,6 +80,27 @@ def _dcgm(category: Category, settings: Layer, options: Options) -> Invocation:
         expects={"dcgm_level": category.dcgm_level},
         recipe={"dcgm_host": host},
     )
+
+
+def _burn_in(options: Options, gpus: int) -> Invocation:
+    asked = options.burn_in_duration or "5m"
+    if not 60 <= (length := round(seconds(asked))) <= 72 * 3600:
+        raise CatalogError(f"burnInDuration is {asked}; give from 1m to 72h")
+    if options.timeout_per_job and seconds(options.timeout_per_job) < length + 120:
+        raise CatalogError(
+            f"timeoutPerJob is {options.timeout_per_job}, and burn-in needs 2m more than its "
+            f"burnInDuration of {asked}; change either"
+        )
+    args = _pairs({"--gpus": gpus, "--seconds": length})
+    return Invocation(args, expects={"time_limit_seconds": length}, timeout=f"{length + 600}s")
+
+
+def _command(category: Category, options: Options) -> Invocation:
+    expects: dict[str, Any] = {"pass_line": category.pass_line}
+    if category.figures:
+        expects |= {"figures": category.figures}
+        expects |= {"sibling_percent": options.max_below_median_percent}
+    return Invocation([], expects=expects)
 
 
 def _training(options: Options, flags: Mapping[str, str], gpus: int) -> Invocation:

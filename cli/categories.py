@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from nvcre.api.documents import dump_yaml
-from nvcre.api.metrics import measured_by
 from nvcre.catalog.load import load_catalog
 from nvcre.cli.common import catalog_option, checked
 from nvcre.cli.terminal import table
@@ -30,7 +29,7 @@ def command(output: str, catalog_dir: Path | None) -> None:
             "variant": name.partition("/")[2],
             "launch": category.launch,
             "description": category.description,
-            "thresholdKeys": list(measured_by(category.tool)),
+            "thresholdKeys": category.threshold_keys,
         }
         for name, category in categories
     ]

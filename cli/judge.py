@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from textwrap import wrap
 from typing import Any, BinaryIO
 
 import click
@@ -35,7 +36,7 @@ _FACTS = {
 
 @click.group("judge")
 def command() -> None:
-    """Judge a saved NCCL, DCGM or training log.
+    """Judge the saved output of a test.
 
     Exits 0 for Passed, 1 for any other verdict and 2 for a usage error.
 
@@ -52,8 +53,8 @@ def _log_options(function: Command) -> Command:
     return click.argument("file", type=click.File("rb"))(output(function))
 
 
-def _speed_options(tool: Tool) -> Callable[[Command], Command]:
-    threshold = click.option(
+def _threshold_option(tool: Tool) -> Callable[[Command], Command]:
+    return click.option(
         "--threshold",
         "thresholds",
         multiple=True,
@@ -61,13 +62,16 @@ def _speed_options(tool: Tool) -> Callable[[Command], Command]:
         callback=lambda _context, _option, pairs: _thresholds(tool, pairs),
         help=f"A CEL expression over `value`. Keys: {', '.join(measured_by(tool))}.",
     )
+
+
+def _speed_options(tool: Tool) -> Callable[[Command], Command]:
     rdma = click.option(
         "--require-rdma", is_flag=True, help="Pass only if NCCL names a transport that is not TCP."
     )
     nvlink = click.option(
         "--require-nvlink", is_flag=True, help="Pass only if NVLink joined each host's GPUs."
     )
-    return lambda function: threshold(rdma(nvlink(function)))
+    return lambda function: _threshold_option(tool)(rdma(nvlink(function)))
 
 
 def _thresholds(tool: Tool, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -154,6 +158,46 @@ def training(file: BinaryIO, output: str, **plan: Any) -> None:
     _judge(file, Expectation(tool="training", **plan), output)
 
 
+@command.command()
+@_log_options
+@click.option("--gpus", "ranks_per_node", type=_COUNT, help="GPUs that must be there.")
+@click.option("--nics", type=click.IntRange(1, 1024), help="NIC ports that must be active.")
+@click.option("--nic-gbps", type=float, callback=_rate, help="Their rate. Default: that of most.")
+def inventory(file: BinaryIO, output: str, **plan: Any) -> None:
+    """Judge an inventory, or bare nvidia-smi -q -x.
+
+    \b
+    Example:
+      (nvidia-smi -q -x; nvidia-smi nvlink -s) | nvcre judge inventory - --gpus 8
+    """
+    if plan["nic_gbps"] and not plan["nics"]:
+        raise click.UsageError("--nic-gbps is the rate of the ports that --nics counts")
+    _judge(file, Expectation(tool="inventory", **plan, **_of_parts("hardware/inventory")), output)
+
+
+@command.command("burn-in")
+@_log_options
+@click.option("--gpus", "ranks_per_node", type=_COUNT, help="GPUs that had to be tested.")
+@_threshold_option("burn-in")
+def burn_in(file: BinaryIO, output: str, **plan: Any) -> None:
+    """Judge the output of nvcre's burn-in.
+
+    \b
+    Example:
+      nvcre judge burn-in burn-in.log --gpus 8 --threshold 'gemmTFLOPS=value >= 650'
+    """
+    plan |= _of_parts("compute/burn-in")
+    _judge(file, Expectation(tool="burn-in", speed_floors=True, **plan), output)
+
+
+def _of_parts(category: str) -> Object:
+    from nvcre.catalog.load import load_catalog
+    from nvcre.catalog.proof import of_parts
+
+    catalog = load_catalog()
+    return of_parts(catalog, catalog.categories[category])
+
+
 def _judge(file: BinaryIO, plan: Expectation, output: str) -> None:
     try:
         result, runs = judge_log(file, plan)
@@ -175,6 +219,18 @@ def _text(result: Result, runs: list[Object]) -> Iterator[str]:
         if len(runs) > 1:
             lines.insert(0, f"Run {number}: {_headline(run)}")
         yield from ["", *lines] if lines else []
+    yield from [""] if result.parts else []
+    for part in result.parts or ():
+        yield f"{part.name}: {part.message or 'no fault'}"
+        facts = {"id": part.id if part.serial else None} | part.facts
+        facts |= {
+            key: str(each[part.index]) for key, each in result.devices.items() if part.kind == "gpu"
+        }
+        known = " ".join(f"{key}={value}" for key, value in facts.items() if value)
+        yield from wrap(
+            known, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+        )
+        yield from (f"  Warning: {warning}" for warning in part.warnings)
 
 
 def _headline(run: Object) -> str:

@@ -12,7 +12,6 @@ from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.certification import Certification, Fabric
 from nvcre.api.documents import explain
-from nvcre.api.metrics import METRICS, measured_by
 from nvcre.api.options import TestScale
 from nvcre.api.text import listing, nearest
 from nvcre.catalog.load import Catalog
@@ -34,6 +33,7 @@ _USED_BY: dict[str, Callable[[Any], bool]] = {
     "nodesPerJob": lambda entry: entry.launch != "pod",
     "testScale": lambda entry: entry.launch == "mpi",
     "diagnoseOnFailure": lambda entry: entry.launch == "mpi",
+    "burnInDuration": lambda entry: entry.tool == "burn-in",
     "enableMNNVL": lambda entry: entry.traits.uses_nccl,
     "networkAttachments": lambda entry: entry.traits.uses_network,
 } | dict.fromkeys(
@@ -72,6 +72,7 @@ source_options = options(
     _several("topology_key", "LABEL,...", "Node labels that name switches, narrowest first."),
     _flag("fabric", "Default: by platform, or detected.", type=click.Choice(get_args(Fabric))),
     _flag("deadline", "Stop the run after this long, such as 8h.", metavar="DURATION"),
+    _flag("burn_in_duration", "How long burn-in loads each GPU. Default: 5m.", metavar="DURATION"),
     *(_flag(name, help, type=int) for name, help in _NUMBERS.items()),
     _switch("enable_checkpoint", "Save training's checkpoints to a volume."),
     _flag("storage_class", "The class of the checkpoint volume."),
@@ -178,6 +179,7 @@ def _changes(flags: Flags) -> Object:
     same = ("test_scale", "diagnose_on_failure", "fabric", "deadline", "enable_checkpoint")
     changes = numbers | {to_camel(name): flags[name] for name in same}
     changes |= {
+        "burnInDuration": flags.get("burn_in_duration"),
         "enableMNNVL": flags["enable_mnnvl"],
         "storageClassName": flags["storage_class"],
         "topologyKeys": _items(flags["topology_key"]) or None,
@@ -216,7 +218,7 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
     """On each category that measures it. A category's thresholds replace those under `spec`."""
     where, _, expression = text.partition("=")
     scope, _, key = where.strip().rpartition(":")
-    keys = list(METRICS)
+    keys = catalog.threshold_keys
     if key not in keys or not expression.strip():
         example = f"'{nearest(key, keys)}=value >= 300'"
         raise InputError(f"--threshold {text!r} should be like {example}; keys: {listing(keys)}")
@@ -225,7 +227,7 @@ def _set_threshold(text: str, spec: Object, catalog: Catalog) -> None:
     loopbacks: list[tuple[Object, Sequence[str]]] = []
     for category in spec["categories"]:
         entry = _entry(category, catalog)
-        measured: Sequence[str] = measured_by(entry.tool) if entry else keys
+        measured: Sequence[str] = entry.threshold_keys if entry else keys
         called = ("", category["variant"], f"{category['domain']}/{category['variant']}")
         if key in measured and scope in called:
             through_one_nic = entry and entry.needs_network and entry.launch == "pod"

@@ -7,7 +7,6 @@ from math import ceil
 
 from nvcre.api.certification import Certification, CertificationSpec
 from nvcre.api.conditions import CHECKS, Reason
-from nvcre.api.metrics import headline, measured_by
 from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.result import Outcome, Result
 from nvcre.api.text import count, hostlist, listing
@@ -85,7 +84,7 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
     batches = [batch for batch in preview.batches if batch.category == index]
     sizes = Counter(len(group.nodes) for batch in batches for group in batch.groups)
     judged = [f"{key}: {text}" for key, text in category.recipe.expectation.thresholds.items()]
-    if headline(measured_by(category.recipe.expectation.tool)):
+    if category.recipe.expectation.metrics:
         if not judged and _has_floor(category, max(sizes, default=1)):
             judged.append("the default floor")
         gate = category.max_below_median_percent
@@ -104,6 +103,8 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
 def _has_floor(category: PlannedCategory, nodes: int) -> bool:
     """As far as the plan can tell. The GPU's form and the NICs' rate are read in the pod."""
     plan = category.recipe.expectation
+    if plan.part_shares:
+        return plan.speed_floors and len({key.split()[0] for key in plan.ceilings or {}}) == 1
     ranks = nodes * category.recipe.gpus_per_node
     return (
         plan.speed_floors

@@ -33,6 +33,7 @@ _FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
     "nvcre_certification_start_timestamp_seconds": ("When the run started.", _OWNER),
     "nvcre_certification_completion_timestamp_seconds": ("When the run ended.", _OWNER),
     **{metric.prometheus: (metric.meaning, _CATEGORY) for metric in METRICS.values()},
+    "nvcre_site_metric": ("A metric of a site's own test; the median.", (*_CATEGORY, "metric")),
     "nvcre_node_result": ("1, labelled with the node's latest result.", ("node", "result")),
     "nvcre_node_last_pass_timestamp_seconds": ("When the node last passed.", ("node",)),
 }
@@ -175,6 +176,8 @@ def _samples(status: CertificationStatus) -> Iterator[Sample]:
     # The index tells apart two uses of one category.
     for index, category in enumerate(status.category_statuses or []):
         for key, value in (category.metrics or {}).items():
+            labels = f"{category.domain}/{category.variant}", str(index)
             if metric := METRICS.get(key):
-                name = f"{category.domain}/{category.variant}"
-                yield metric.prometheus, (name, str(index)), value
+                yield metric.prometheus, labels, value
+            else:
+                yield "nvcre_site_metric", (*labels, key), value

@@ -135,7 +135,7 @@ class BurnInReader(InventoryReader):
             speed_judged=not (on_cpu or unjudged),
             unjudged=unjudged,
             corrupt=bool(finding and finding.reason == "WrongValues"),
-            versions=versions(listed) | {"torch": gpu["start"].torch for gpu in gpus[:1]},
+            versions=versions(listed) | ({"torch": gpus[0]["start"].torch} if gpus else {}),
         )
         return conclude(finding or Finding("Passed", ran), 1, measured)
 
@@ -169,7 +169,7 @@ class BurnInReader(InventoryReader):
             most[HOST] = min(most[HOST], pcie)
         return {
             key: Floor(metric=key, value=round(share * most[key], 1), ceiling=most[key], basis=name)
-            for key, share in self.plan.part_shares.items()
+            for key, share in (self.plan.part_shares or {}).items()
             if most.get(key) and key not in self.plan.thresholds
         }
 
@@ -220,7 +220,10 @@ class BurnInReader(InventoryReader):
             for index, value in enumerate(values):
                 if (floor := floors.get(key)) and value is not None and value < floor.value:
                     limit = f"the floor of {figure(floor.value)} (ceiling {figure(floor.ceiling)})"
-                    yield index, Finding("ThresholdViolated", f"{said(metric, value)}, under {limit}")
+                    yield (
+                        index,
+                        Finding("ThresholdViolated", f"{said(metric, value)}, under {limit}"),
+                    )
         for index, speeds in enumerate(gpu.speeds[GEMM] for gpu in gpus):
             if quarter := len(speeds) // 4:
                 was, now = median(speeds[:quarter]), median(speeds[-quarter:])

@@ -37,8 +37,15 @@ def combine(
     if traits(expectation.tool).trains:
         joint = _training(results, expectation, [each.progress or Progress() for each in earlier])
     else:
-        joint = min(results, key=severity).model_copy(update={"metrics": _worst_metrics(results)})
-    return joint.model_copy(update={"devices": _devices(results), "path": None})
+        metrics = _worst_metrics(results, expectation)
+        joint = min(results, key=severity).model_copy(update={"metrics": metrics})
+    parts = [
+        part.model_copy(update={"rank": rank}) if rank else part
+        for rank, result in enumerate(results)
+        for part in result.parts or ()
+    ]
+    of_all = {"devices": _devices(results), "parts": parts or None, "path": None}
+    return joint.model_copy(update=of_all)
 
 
 def can_resume(result: Result) -> bool:
@@ -48,9 +55,11 @@ def can_resume(result: Result) -> bool:
     return result.reason in _TRANSIENT or result.verdict is Outcome.NO_RESULT
 
 
-def _worst_metrics(results: Sequence[Result]) -> dict[str, float]:
+def _worst_metrics(results: Sequence[Result], plan: Expectation) -> dict[str, float]:
     return {
-        key: metric_of(key).worst(each.metrics[key] for each in results if key in each.metrics)
+        key: plan.metrics.get(key, metric_of(key)).worst(
+            each.metrics[key] for each in results if key in each.metrics
+        )
         for key in dict.fromkeys(key for each in results for key in each.metrics)
     }
 

@@ -1,6 +1,7 @@
-"""Judges a site's own test, by its exit code and a line that it must print."""
+"""Judges a site's own test, by its exit code, a line that it must print, and its figures."""
 
 from nvcre.api.result import Expectation, Result
+from nvcre.judge.declared import Declared
 from nvcre.judge.lines import INFO, MPI_TAG
 from nvcre.judge.reader import LINE_LIMIT, Clock, Reader
 from nvcre.judge.reasons import Finding, conclude, first, measurements
@@ -16,10 +17,13 @@ class CommandReader(Reader):
         self._symptoms = Symptoms()
         self._transport = Transport()
         self._printed = not plan.pass_line
+        self._figures = Declared(plan)
 
     def read(self, line: str, whole: bool) -> None:
         if not self._printed and (text := MPI_TAG.sub("", line).strip()):
             self._printed = text == (self.plan.pass_line or "").strip()
+        if self._figures.feed(line[:LINE_LIMIT]):
+            return
         if INFO in line:
             self._transport.feed(line[:LINE_LIMIT])
         else:
@@ -32,10 +36,15 @@ class CommandReader(Reader):
         line = f"`{self.plan.pass_line}`"
         missing = Finding("PassLineMissing", f"The command exited with 0 and never printed {line}.")
         printed = f" and printed {line}" if self.plan.pass_line else ""
+        measured, speed = self._figures.judged()
         finding = (
             first([self.lost(), self.ending(self._symptoms)])
             or (None if self._printed else missing)
             or self._transport.unproven(self.plan.require_rdma)
+            or speed
             or Finding("Passed", f"The command exited with 0{printed}.")
         )
-        return conclude(finding, self.plan.nodes, measurements(transport=self._transport.name))
+        if finding is not speed:
+            measured.pop("parts", None)  # A test that died says nothing of one part.
+        measured["transport"] = self._transport.name
+        return conclude(finding, self.plan.nodes, measurements(**measured))

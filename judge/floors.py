@@ -64,6 +64,15 @@ def floor(run: Run, plan: Expectation) -> Floor:
     return _floor(shares.network, min(link, network), basis)
 
 
+def ceilings(gpu: str, plan: Expectation) -> dict[str, float]:
+    """By metric. A PCIe card has only what is known of that very form."""
+    words, found = set(re.findall(r"\w+", gpu.lower())), {}
+    for key, figures in (plan.ceilings or {}).items():
+        if words.issuperset(key.split()) and (" " in key or not on_card(gpu)):
+            found.update(figures)
+    return found
+
+
 def describe(held: Floor) -> str:
     share = f"{held.value / held.ceiling:.0%} of the ceiling of {figure(held.ceiling)} GB/s"
     return f"the default floor of {figure(held.value)} GB/s ({share}, from {held.basis})"

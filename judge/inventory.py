@@ -29,11 +29,10 @@ class InventoryReader(Reader):
         parts, trouble = self.examine()
         gpus = sum(part.kind == "gpu" for part in parts)
         nics = count(len(parts) - gpus, "NIC port") if len(parts) > gpus else "no NIC"
-        finding = (
-            first([self.ending(self.symptoms), finding_of(parts), trouble])
-            or Finding("Passed", f"Read {count(gpus, 'GPU')} and {nics}, and saw no fault.")
+        finding = first([self.ending(self.symptoms), finding_of(parts), trouble]) or Finding(
+            "Passed", f"Read {count(gpus, 'GPU')} and {nics}, and saw no fault."
         )
-        return conclude(finding, 1, measurements(parts=parts, versions=versions(parts)))
+        return conclude(finding, 1, measurements(parts=parts or None, versions=versions(parts)))
 
     def examine(self, seconds: float = 0) -> tuple[list[Part], Finding | None]:
         """Each part with the first fault that any snapshot shows, and what names no part."""
@@ -66,7 +65,8 @@ class InventoryReader(Reader):
 
 
 def versions(parts: list[Part]) -> dict[str, str]:
-    return {"driver": part.facts["driver"] for part in parts if "driver" in part.facts}
+    driver = next((part.facts["driver"] for part in parts if "driver" in part.facts), None)
+    return {"driver": driver} if driver else {}
 
 
 def _later(old: Part | None, new: Part) -> Part:

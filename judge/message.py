@@ -1,4 +1,4 @@
-"""A result as a container's termination message: JSON of at most 1 KiB, its cause first."""
+"""A result as a container's termination message: short JSON, its cause first."""
 
 import json
 import math
@@ -12,6 +12,8 @@ from nvcre.api.text import clip
 from nvcre.judge.reasons import REASONS
 
 LIMIT = 1024
+LIMIT_WITH_PARTS = 2000
+"""A kubelet shares 12 KiB among a pod's containers, of which a test's has five."""
 _CURVE, _FIGURES = "busbw", "figures"
 _PROOF = ("host", "hosts", "speedJudged", "floor", "unjudged", "unused", "transport", "path")
 """What a verdict rests on. It outlasts the other details."""
@@ -23,8 +25,9 @@ def exit_code(result: Result) -> int:
 
 
 def encode(result: Result) -> str:
+    limit = LIMIT_WITH_PARTS if result.parts else LIMIT
     texts = (json.dumps(form, separators=(",", ":"), ensure_ascii=False) for form in _forms(result))
-    return next(text for text in texts if len(text.encode(errors="replace")) <= LIMIT)
+    return next(text for text in texts if len(text.encode(errors="replace")) <= limit)
 
 
 def decode(text: str) -> Result | None:
@@ -63,10 +66,11 @@ def _forms(result: Result) -> Iterator[Object]:
         yield form | {_CURVE: " ".join(_pack(curve))}
         curve = curve[1:]
     yield form
+    figures: Object = {key: form.pop(key) for key in ("metrics", "devices", "parts") if key in form}
+    packed = _packed(figures)
+    yield form | packed
     form.pop("versions", None)
-    figures = {key: form.pop(key) for key in ("metrics", "devices") if key in form}
-    packed = {_FIGURES: b64encode(zlib.compress(json.dumps(figures).encode(), 9)).decode()}
-    kept = ("reason", "message", "verdict", "fault", "corrupt", "version")
+    kept = ("reason", "message", "verdict", "fault", "corrupt", "version", "figure")
     core = {key: form[key] for key in kept if key in form}
     proof = core | {key: form[key] for key in _PROOF if key in form}
     fewer = proof | {"hosts": result.hosts[:_HOSTS]}
@@ -74,9 +78,19 @@ def _forms(result: Result) -> Iterator[Object]:
         for limit in range(900, 0, -50):
             shorter = rest | {"message": clip(result.message, limit)}
             yield from (shorter | figures, shorter | packed)
+    # A fault is still named where the parts that passed leave no room for it.
+    failed = [part for part in figures.get("parts", ()) if "reason" in part]
+    while failed:
+        yield core | {"message": clip(result.message, 400)} | _packed(figures | {"parts": failed})
+        failed = failed[: len(failed) // 2]
     if not exit_code(result):
         core |= {"reason": "ResultTooLarge", "verdict": Outcome.NO_RESULT}
     yield core | {"message": f"{clip(result.message, 100)} Its figures do not fit in 1 KiB."}
+
+
+def _packed(figures: Object) -> Object:
+    text = json.dumps(figures, separators=(",", ":"))
+    return {_FIGURES: b64encode(zlib.compress(text.encode(), 9)).decode()}
 
 
 def _pack(curve: Sequence[tuple[int, float]]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Holds each GPU or NIC to its limit and to its siblings, and makes a finding of those that miss."""
+"""Holds each GPU or NIC to its limit and to its siblings, and names those that miss."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
@@ -51,8 +51,9 @@ def missing_threshold(
         return {}
     own = {metric.key: expressions[metric.key]}
     found = (
-        (index, thresholds.check(own, {} if value is None else {metric.key: value}))
+        (index, thresholds.check(own, {metric.key: value}))
         for index, value in enumerate(figures)
+        if value is not None
     )
     return {i: miss._replace(message=miss.message.rstrip(".")) for i, miss in found if miss}
 

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from nvcre.api.base import Object
-from nvcre.api.metrics import headline
 from nvcre.api.result import EXIT_MARK, Expectation, Outcome, Result
 from nvcre.judge.reasons import Finding, first, severity
 from nvcre.judge.symptoms import Symptoms
@@ -89,7 +88,7 @@ class Runs:
         self._bad += result.verdict is not Outcome.PASSED
         if self.count <= self.LISTED:
             self.details.append(result.wire() | detail)
-        speed = headline(result.metrics)
+        speed = result.headline
         key = (*severity(result), speed.merit(result.metrics[speed.key]) if speed else 0)
         if self._worst is None or key < self._worst[0]:
             self._worst = key, self.count, result

@@ -41,12 +41,17 @@ REASONS = {
     "WrongValues": _hardware(
         _FABRIC, f"Keep work off these nodes and run DCGM level 4 on them; {_ISOLATE}"
     ),
+    "GPULost": _hardware(_NODE, "Read the node's Xid messages, reboot it, and reseat the GPU."),
     "GPUError": _hardware(
         _NODE, "Drain the node, read its Xid messages and reset or replace the GPU."
     ),
     "DiagnosticFailed": _hardware(_NODE, "Drain the node and follow DCGM's message for that GPU."),
+    "GPUThrottled": _hardware(_NODE, "Check the node's power supplies and that GPU's cooling."),
     "SlowGPU": _hardware(_NODE, "Check that GPU's clocks, power limit and cooling, or replace it."),
     "LinkDown": _hardware(_FABRIC, "Check that port's cable, transceiver and switch port."),
+    "DriverHung": _failed(_NODE, "Read the node's Xid messages, and reboot it."),
+    "TooFewGPUs": _failed(_NODE, "Look for the missing GPU with lspci, and in the Xid messages."),
+    "LinkDegraded": _failed(_NODE, "Reset the GPU; if the link stays so, reseat or replace it."),
     "FabricManagerNotReady": _failed(
         _NODE, "Start nvidia-fabricmanager on the node, at the version of its driver."
     ),
@@ -82,6 +87,7 @@ REASONS = {
         _CONFIG, "Check cluster DNS and that network policies let the test's pods reach each other."
     ),
     "SetupFinding": _failed(_CONFIG, "Change the node's set-up as DCGM's message says."),
+    "ECCDisabled": _failed(_CONFIG, "Turn ECC on with nvidia-smi -e 1, and reset the GPU."),
     "DiagnosticBusy": _failed(
         _TOOL, "Wait until the GPUs are idle and no other diagnostic runs, and run again."
     )._replace(retry=True),
@@ -127,10 +133,12 @@ REASONS = {
         _CONFIG, "Remove the setting that lets NCCL go around the NICs, or test several nodes."
     ),
     "PassLineMissing": _failed(_TOOL, "Make the command print its pass line, or correct the line."),
+    "BadMetric": _failed(_CONFIG, "Correct the line, or the category's metrics."),
     "TooFewSteps": _failed(_TOOL, "Find what ended the run early, or judge the whole log."),
     "InvalidThresholdExpression": _failed(
         _CONFIG, "Write a CEL expression that gives a bool, such as value >= 300."
     ),
+    "SpeedFell": _failed(_NODE, "Check the node's cooling, and the air or water that it is given."),
     "ThresholdViolated": _failed(
         _FABRIC,
         f"Check links and clocks, and that the threshold or floor suits the hardware; {_ISOLATE}",
@@ -152,6 +160,7 @@ REASONS = {
     "TestsSkipped": _open(
         Outcome.INCOMPLETE, "Turn the tests on with is_allowed=true, or ask for a lower level."
     ),
+    "NotAGPU": _open(Outcome.INCOMPLETE, "Run it on a GPU: the CPU shows only that it works."),
     "GPUsUntested": _open(Outcome.INCOMPLETE, "Check that DCGM sees every GPU of the node."),
     "SweepCutShort": _open(Outcome.INCOMPLETE, "Check the sizes that the test was started with."),
     "SingleRank": _open(

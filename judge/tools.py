@@ -4,8 +4,10 @@ from typing import BinaryIO
 
 from nvcre.api.base import Object
 from nvcre.api.result import Expectation, Result
+from nvcre.judge.burn_in import BurnInReader
 from nvcre.judge.command import CommandReader
 from nvcre.judge.dcgm import DcgmReader
+from nvcre.judge.inventory import InventoryReader
 from nvcre.judge.lines import Lines, chunks
 from nvcre.judge.nccl import NcclReader
 from nvcre.judge.reader import Reader
@@ -16,6 +18,8 @@ READERS: dict[str, type[Reader]] = {
     "dcgm": DcgmReader,
     "training": TrainingReader,
     "command": CommandReader,
+    "inventory": InventoryReader,
+    "burn-in": BurnInReader,
 }
 
 

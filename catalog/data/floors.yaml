@@ -5,20 +5,55 @@
 ---
 {kind: Collective, name: alltoall, domain: 0.6, network: 0.6}
 ---
-# GB/s one way. PCIe cards of the same names have no floor.
-{kind: Gpu, name: a100, link: 300, hostLink: 31.5}
+# Links are in GB/s one way, and TFLOP/s are dense BF16. PCIe cards of the same names have only
+# the ceilings of their variant.
+kind: Gpu
+name: a100
+link: 300
+hostLink: 31.5
+ceilings: {gemmTFLOPS: 312, memoryBandwidthGBps: 2000, nvlinks: 12}
+variants:
+  pcie: {gemmTFLOPS: 312, memoryBandwidthGBps: 1940}
+  40gb: {memoryBandwidthGBps: 1555}
 ---
-{kind: Gpu, name: h100, link: 450, hostLink: 63}
+kind: Gpu
+name: h100
+link: 450
+hostLink: 63
+ceilings: {gemmTFLOPS: 989, memoryBandwidthGBps: 3350, nvlinks: 18}
+variants:
+  pcie: {memoryBandwidthGBps: 2000}
 ---
-{kind: Gpu, name: h200, link: 450, hostLink: 63}
+kind: Gpu
+name: h200
+link: 450
+hostLink: 63
+ceilings: {gemmTFLOPS: 989, memoryBandwidthGBps: 4800, nvlinks: 18}
 ---
-{kind: Gpu, name: b200, link: 900, hostLink: 63}
+kind: Gpu
+name: b200
+link: 900
+hostLink: 63
+ceilings: {gemmTFLOPS: 2250, memoryBandwidthGBps: 8000, nvlinks: 18}
 ---
-{kind: Gpu, name: b300, link: 900}
+kind: Gpu
+name: b300
+link: 900
+ceilings: {gemmTFLOPS: 2250, memoryBandwidthGBps: 8000, nvlinks: 18}
 ---
-{kind: Gpu, name: gb200, link: 900, hostLink: 225, perNode: 4}
+kind: Gpu
+name: gb200
+link: 900
+hostLink: 225
+perNode: 4
+ceilings: {gemmTFLOPS: 2500, memoryBandwidthGBps: 8000, nvlinks: 18}
 ---
-{kind: Gpu, name: gb300, link: 900, hostLink: 225, perNode: 4}
+kind: Gpu
+name: gb300
+link: 900
+hostLink: 225
+perNode: 4
+ceilings: {gemmTFLOPS: 2500, memoryBandwidthGBps: 8000, nvlinks: 18}
 ---
 {kind: Gpu, name: mi300x, link: 64, mesh: true, hostLink: 63}
 ---

@@ -8,7 +8,6 @@ from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.documents import explain
-from nvcre.api.metrics import METRICS, measured_by
 from nvcre.api.options import Options
 from nvcre.api.quantities import quantity, seconds
 from nvcre.api.text import listing, nearest
@@ -35,20 +34,22 @@ def parse_spec(raw: Object, findings: Findings) -> CertificationSpec | None:
 def check_spec(spec: CertificationSpec, catalog: Catalog, findings: Findings) -> list[int]:
     """Returns the indexes of the categories that can be built, for the remaining checks."""
     findings.made.add(CHECK)
-    buildable, measured = [], set[str]()
+    buildable, measured, known = [], set[str](), catalog.threshold_keys
     for index, category in enumerate(spec.categories):
         if not _is_known(category.name, catalog, findings):
             continue
-        keys = measured_by(catalog.categories[category.name].tool)
+        keys = catalog.categories[category.name].threshold_keys
         measured.update(keys)
         if category.options:
             path = f"spec.categories[{index}].options"
-            _check_block(category.options, path, keys, category.name, findings)
+            _check_block(category.options, path, keys, category.name, known, findings)
         if _levels_agree(spec.options_for(index), category.name, findings):
             buildable.append(index)
 
     all_known = all(category.name in catalog.categories for category in spec.categories)
-    _check_block(spec, "spec", measured if all_known else METRICS, "any category listed", findings)
+    _check_block(
+        spec, "spec", measured if all_known else known, "any category listed", known, findings
+    )
     _check_length(spec.deadline, "spec.deadline", findings)
     return buildable
 
@@ -80,7 +81,12 @@ def _levels_agree(options: Options, category: str, findings: Findings) -> bool:
 
 
 def _check_block(
-    options: Options, path: str, measured: Collection[str], measurer: str, findings: Findings
+    options: Options,
+    path: str,
+    measured: Collection[str],
+    measurer: str,
+    known: Collection[str],
+    findings: Findings,
 ) -> None:
     if options.gemm_floor_tflops is not None:
         message = f"{path}.gemmFloorTFLOPS is for {_NOT_BUILT}, which nvcre does not have yet."
@@ -91,8 +97,8 @@ def _check_block(
 
     for key, expression in (options.thresholds or {}).items():
         where = f"{path}.thresholds.{key}"
-        if key not in METRICS:
-            advice = f"did you mean {nearest(key, METRICS)}? The keys are {listing(METRICS)}"
+        if key not in known:
+            advice = f"did you mean {nearest(key, known)}? The keys are {listing(known, 20)}"
             findings.refuse(CHECK, Reason.UNKNOWN_THRESHOLD_KEY, f"{where} is unknown: {advice}.")
         elif key not in measured:
             message = f"{where} is not measured by {measurer}, so it could never be met. Remove it."

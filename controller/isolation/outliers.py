@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from statistics import median
 
-from nvcre.api.metrics import headline
 from nvcre.controller.model.records import Group, Rules
 from nvcre.controller.model.records import Shortfall as Shortfall
 
@@ -18,14 +17,14 @@ _CURRENT = Rules()
 
 
 def speed(group: Group, rules: Rules = _CURRENT) -> float | None:
-    metrics = rules.figures(group.result)
-    return metrics[metric.key] if (metric := headline(metrics)) else None
+    metric = group.result and group.result.headline
+    return rules.figures(group.result).get(metric.key) if metric else None
 
 
 def shortfall(group: Group, usual: float | None) -> Shortfall | None:
     """How much worse than `usual` the group is, if it was measured and is."""
     metrics = group.result.metrics if group.result else {}
-    metric = headline(metrics)
+    metric = group.result and group.result.headline
     if not (metric and usual and metric.loss(usual, metrics[metric.key]) > 0):
         return None
     unit = f"{metric.unit} per {metric.per}" if metric.per else metric.unit

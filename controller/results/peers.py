@@ -19,10 +19,10 @@ def compared(groups: Sequence[Group], rules: Rules) -> dict[int, Result]:
         for position, group in enumerate(groups)
         if len(group.nodes) == 1 and group.result and group.result.parts
     }
-    fleet = _Fleet([result.parts for result in alone.values()], rules.witnesses)
+    fleet = _Fleet([result.parts or [] for result in alone.values()], rules.witnesses)
     changed = {}
     for position, result in alone.items():
-        if (parts := fleet.held(result.parts)) == result.parts:
+        if (parts := fleet.held(result.parts or [])) == result.parts:
             continue
         result = result.model_copy(update={"parts": parts})
         if result.verdict == Outcome.PASSED and (finding := finding_of(parts)):
@@ -91,7 +91,9 @@ class _Fleet:
             rate = theirs.facts["gbps"]
             gone = Part(kind="nic", index=len(own), id=theirs.id, facts={"state": "gone"})
             port = own.get(theirs.id, gone)
-            if not _reaching([port], rate) and _reaching(parts, rate) < _reaching(usual_ports, rate):
+            if not _reaching([port], rate) and _reaching(parts, rate) < _reaching(
+                usual_ports, rate
+            ):
                 said = nic_health.below(port, rate, "other nodes")
                 own[port.id] = _short(port, "NICsMissing", said, {"gbps": rate})
         return [*(part for part in parts if part.kind != "nic"), *own.values()]
