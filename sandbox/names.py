@@ -12,6 +12,8 @@ NIC_GBPS = f"{PREFIX}nic-gbps"
 """Label: the rate of each NIC."""
 WORKLOAD_SECONDS = f"{PREFIX}workload-seconds"
 TERMINATION_SECONDS = f"{PREFIX}termination-seconds"
+OUTPUT = "SANDBOX_OUTPUT"
+"""A variable of a site's own test: what it is taken to print."""
 
 CLIQUE = "nvidia.com/gpu.clique"
 
@@ -27,3 +29,19 @@ class Fault(StrEnum):
     UPLINK = "uplink"
     NO_GPUDIRECT = "no-gpudirect"
     NO_SANDBOX = "no-sandbox"
+    SLOW_GPU = "slow-gpu"
+    CORRUPT_GPU = "corrupt-gpu"
+    NVLINK_DOWN = "nvlink-down"
+
+
+OF_A_PART = {Fault.SLOW_GPU, Fault.CORRUPT_GPU, Fault.NVLINK_DOWN}
+"""These are written with the part's index, as `slow-gpu:5`."""
+
+
+def faults(annotation: str | None) -> list[str]:
+    return (annotation or "").replace(",", " ").split()
+
+
+def is_fault(word: str) -> bool:
+    name, colon, index = word.partition(":")
+    return name in OF_A_PART and index.isdecimal() if colon else name in set(Fault) - OF_A_PART

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from nvcre.api.base import Object
 from nvcre.api.names import GROUP_INDEX, WORKFLOW
 from sandbox.kubelet.node import Node
-from sandbox.names import Fault
+from sandbox.names import Fault, faults
 from sandbox.workloads.job import Host
 
 
@@ -82,9 +82,10 @@ class Groups:
 
     def member(self, host: Host, node: Node) -> Member:
         """A node that crashes once has then done so, until it is given that fault anew."""
-        if host.fault == Fault.CRASH_ONCE:
+        if host.has(Fault.CRASH_ONCE):
             if node.uid in self._crashed:
-                return Member(replace(host, fault=None), node)
+                others = set(faults(host.fault)) - {Fault.CRASH_ONCE}
+                return Member(replace(host, fault=",".join(others)), node)
             self._crashed.add(node.uid)
         return Member(host, node)
 

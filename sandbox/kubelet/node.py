@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import structlog
 
@@ -38,8 +39,9 @@ def simulated(node: Object) -> Node | None:
     if not any(key.startswith(names.PREFIX) for key in (*labels, *annotations)):
         return None
     fault = annotations.get(names.FAULT) or None
-    if fault not in (None, *names.Fault):
-        log.warning("unknown fault ignored", fault=fault, known=", ".join(names.Fault))
+    for word in filterfalse(names.is_fault, names.faults(fault)):
+        known = (each + ":N" * (each in names.OF_A_PART) for each in names.Fault)
+        log.warning("unknown fault ignored", fault=word, known=", ".join(known))
     status = node["status"]
     ready = [item["status"] for item in status.get("conditions", []) if item["type"] == "Ready"]
     gpus = status.get("capacity", {}).get(GPU, "")

@@ -73,8 +73,7 @@ class Program:
             checkpoint=group.checkpoint,
             chance=random.Random(group.seed),
         )
-        labels = self._pod["metadata"].get("labels", {})
-        output = dispatch.run(job, dispatch.pass_line_of(labels, expectation))
+        output = dispatch.run(job)
         if output.checkpoint and workspace[1]:
             self._groups.checkpoints[workspace] = output.checkpoint
         return output

@@ -75,6 +75,7 @@ def host(pod: Object, node: Node) -> Host:
         clique=node.clique if claims - fabric_claims - {"gpu"} else None,
         switch=node.switch,
         fault=node.fault,
+        machine=node.uid,
         nics=nics,
         nic_gbps=node.nic_gbps,
         efa=efa,

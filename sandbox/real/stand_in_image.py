@@ -56,6 +56,7 @@ def build(engine: Engine, scratch: Path) -> list[Image]:
 
 def _fill_tools(root: Path) -> None:
     put(root, "/usr/lib/python3/dist-packages/stand_in.py", _SOURCES / "stand_in.py")
+    put(root, "/usr/bin/nvidia-smi", _SOURCES / "nvidia_smi.py")
     put(root, "/usr/bin/dcgmi", _SOURCES / "dcgmi.py")
     put(root, "/usr/bin/nv-hostengine", _SOURCES / "host_engine.py")
     put(root, "/usr/bin/compute-domains", _SOURCES / "compute_domains.py")

@@ -4,7 +4,7 @@ import json
 
 from nvcre.api.base import Object
 from sandbox.names import Fault
-from sandbox.workloads.job import Host, Job, Output
+from sandbox.workloads.job import SLOW_GPU, Host, Job, Output
 
 _TESTS = {
     "Deployment": {"software": 1},
@@ -21,7 +21,7 @@ def run(job: Job) -> Output:
     host = job.hosts[job.rank]
     if job.crashed:
         return Output(["Segmentation fault (core dumped)"], 139)
-    if host.fault == Fault.HANG:
+    if host.has(Fault.HANG):
         return Output([], None)
     level = int(job.option("--run", "-r", default="1"))
     categories = [
@@ -35,7 +35,7 @@ def run(job: Job) -> Output:
         "entity_groups": [{"entities": entities, **_GPU}],
         "metadata": {"Driver Version Detected": "580.95.05", "version": "4.5.2"},
     }
-    code = _FOUND_A_FAULT if host.fault == Fault.ECC else 0
+    code = _FOUND_A_FAULT if host.has(Fault.ECC) else 0
     return Output(json.dumps(report, indent="\t", separators=(",", " : ")).splitlines(), code)
 
 
@@ -45,9 +45,10 @@ def _test(name: str, host: Host) -> Object:
     ]
     for result in results if name == "diagnostic" else ():
         gpu = result["entity_id"]
-        figure = f"approximately {43100 + 37.3 * gpu:.2f} gigaflops"
+        share = SLOW_GPU if gpu in host.parts_with(Fault.SLOW_GPU) else 1
+        figure = f"approximately {(43100 + 37.3 * gpu) * share:.2f} gigaflops"
         result["info"] = [f"GPU {gpu} calculated at {figure} during this test"]
-    failed = host.fault == Fault.ECC and name in ("software", "memory")
+    failed = host.has(Fault.ECC) and name in ("software", "memory")
     if failed:
         warning = {
             "error_category": 10,  # DCGM_FR_EC_HARDWARE_MEMORY

@@ -1,30 +1,16 @@
 """Chooses the stand-in by the command line."""
 
-from collections.abc import Mapping
-from functools import cache
+import re
 from pathlib import PurePosixPath
 
-from nvcre.api import names
-from nvcre.api.result import Expectation
-from nvcre.catalog.load import load_catalog
-from sandbox.names import Fault
-from sandbox.workloads import dcgm, nccl, training
-from sandbox.workloads.job import Job, Output
+from sandbox.names import OUTPUT, Fault
+from sandbox.workloads import dcgm, hardware, nccl, training
+from sandbox.workloads.job import SLOW_GPU, Job, Output
+
+_METRIC = re.compile(r"(NVCRE_METRIC \w+=)([0-9.]+)(?: gpu=(\d+))?")
 
 
-def pass_line_of(labels: Mapping[str, str], expectation: Expectation) -> str | None:
-    """Only a site's own test is passed unseen. A built-in one needs a stand-in, or it fails."""
-    category = f"{labels.get(names.DOMAIN)}/{labels.get(names.VARIANT)}"
-    return expectation.pass_line and (None if category in _built_in() else expectation.pass_line)
-
-
-@cache
-def _built_in() -> set[str]:
-    return set(load_catalog().categories)
-
-
-def run(job: Job, pass_line: str | None = None) -> Output:
-    """Any other command is taken to be a site's own test, and prints `pass_line`."""
+def run(job: Job) -> Output:
     programs = {PurePosixPath(argument).name for argument in job.argv}
     try:
         if any(nccl.BINARY.fullmatch(program) for program in programs):
@@ -33,11 +19,28 @@ def run(job: Job, pass_line: str | None = None) -> Output:
             return dcgm.run(job)
         if "pretrain_gpt.py" in programs:
             return training.run(job)
+        if job.crashed:
+            return Output(["Segmentation fault (core dumped)"], 139)
+        if job.host_with(Fault.HANG):
+            return Output([], None)
+        if "inventory.py" in programs:
+            return hardware.inventory(job)
+        if "burn_in.py" in programs:
+            return hardware.burn_in(job)
+        return _as_told(job)
     except (ValueError, ArithmeticError, LookupError) as error:
         return Output([f"invalid argument: {error}"], 2)
-    lines = [f"simulated, not run: {' '.join(job.argv)!r}"]
-    if job.crashed:
-        return Output([*lines, "Segmentation fault (core dumped)"], 139)
-    if job.host_with(Fault.HANG):
-        return Output(lines, None)
-    return Output([*lines, pass_line] if pass_line else lines)
+
+
+def _as_told(job: Job) -> Output:
+    """No command is really run, so one passes only where its owner says what it would print."""
+    told = (word.removeprefix(f"{OUTPUT}=") for word in job.argv if word.startswith(f"{OUTPUT}="))
+    if (text := job.env.get(OUTPUT, next(told, None))) is None:
+        return Output([f"command not found: the sandbox has no stand-in for it; set {OUTPUT}"], 127)
+    slow = job.hosts[job.rank].parts_with(Fault.SLOW_GPU)
+
+    def scaled(line: re.Match[str]) -> str:
+        share = job.speed * (SLOW_GPU if line[3] and int(line[3]) in slow else 1)
+        return f"{line[1]}{float(line[2]) * share:.4g}{f' gpu={line[3]}' if line[3] else ''}"
+
+    return Output(_METRIC.sub(scaled, text).splitlines())

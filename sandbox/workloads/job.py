@@ -4,9 +4,9 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sandbox.names import Fault
+from sandbox.names import Fault, faults
 
-_SLOW = 0.55
+_SLOW, SLOW_GPU = 0.55, 0.75
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,15 @@ class Host:
     nics: int = 8
     nic_gbps: int = 400
     efa: bool = False
+    machine: str = ""
+    """Differs between machines, also of one name."""
+
+    def has(self, fault: Fault) -> bool:
+        return fault in faults(self.fault)
+
+    def parts_with(self, fault: Fault) -> set[int]:
+        found = (word.partition(":") for word in faults(self.fault))
+        return {int(index) for name, _, index in found if name == fault and index.isdecimal()}
 
 
 @dataclass(frozen=True)
@@ -46,8 +55,8 @@ class Job:
                 found = value if joined else following
         return found
 
-    def host_with(self, *faults: Fault) -> Host | None:
-        return next((host for host in self.hosts if host.fault in faults), None)
+    def host_with(self, *any_of: Fault) -> Host | None:
+        return next((host for host in self.hosts if any(map(host.has, any_of))), None)
 
     @property
     def crashed(self) -> Host | None:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from sandbox.names import Fault
 from sandbox.workloads import fabric
-from sandbox.workloads.job import Host, Job, Output
+from sandbox.workloads.job import SLOW_GPU, Host, Job, Output
 
 _START_SECONDS = 5
 _STEP_SECONDS = 1.2
@@ -32,7 +32,7 @@ def run(job: Job) -> Output:
     if troubled is None:
         log.event(f"[after training is done] datetime: {log.time(steps)}")
         return Output(log.lines, 0, saved)
-    if troubled.fault == Fault.HANG:
+    if troubled.has(Fault.HANG):
         return Output(log.lines, None, saved)
     error = _error(job.hosts[job.rank], troubled)
     return Output([*log.lines, "Traceback (most recent call last):", error], 1, saved)
@@ -41,7 +41,7 @@ def run(job: Job) -> Output:
 def _error(own: Host, troubled: Host) -> str:
     if own is not troubled:
         return "torch.distributed.DistBackendError: NCCL error: remote process exited"
-    if own.fault == Fault.CORRUPT:
+    if own.has(Fault.CORRUPT):
         return "RuntimeError: found NaN in local forward loss calculation"
     return "RuntimeError: DataLoader worker (pid 702) is killed by signal: Segmentation fault."
 
@@ -54,6 +54,7 @@ class _Log:
         self.lines = [fabric.host_line(host), *fabric.debug_lines(job, host)]
         self._job, self._steps = job, steps
         self._speed = job.speed * (0.2 if fabric.crosses_sockets(job) else 1)
+        self._speed *= SLOW_GPU if any(h.parts_with(Fault.SLOW_GPU) for h in job.hosts) else 1
         self._every = int(job.option("--log-interval", default="100"))
         self._world = sum(host.gpus for host in job.hosts)
         # An attempt that will be resumed lies a whole run further back, before its successor.

@@ -19,7 +19,7 @@ TRAINING = Expectation(tool="training", nodes=2, ranks_per_node=4, steps=50, req
 
 def run(command, hosts, plan, **more):
     job = Job(command.split(), {"NCCL_DEBUG": "INFO"}, hosts, chance=random.Random(1), **more)
-    output = dispatch.run(job, plan.pass_line)
+    output = dispatch.run(job)
     text = "\n".join([*output.lines, f"NVCRE_EXIT {output.exit_code}", ""])
     return output, follow(io.BytesIO(text.encode()), plan, io.StringIO())
 
@@ -125,16 +125,10 @@ def test_training_that_crashes_once_resumes_from_its_checkpoint():
     assert 0 < resumed.metrics["goodputRatio"] < train()[1].metrics["goodputRatio"]
 
 
-def test_a_sites_own_command_passes_unless_its_node_crashes():
-    plan = Expectation(tool="command", nodes=1, pass_line="burn-in ok")
+def test_a_program_with_no_stand_in_passes_only_with_the_output_that_it_is_given():
+    plan = Expectation(tool="command", nodes=1, pass_line="ok")
 
-    assert run("/opt/burn-in", [GOOD], plan)[1].verdict == "Passed"
-    assert run("/opt/burn-in", [replace(GOOD, fault="crash")], plan)[1].verdict == "Failed"
-
-
-@pytest.mark.parametrize(("variant", "line"), [("our-own", "ok"), ("dcgm-level1", None)])
-def test_a_built_in_test_without_a_stand_in_is_not_passed_unseen(variant, line):
-    labels = {"nvcre.nvidia.com/category-domain": "diagnostics"}
-    labels["nvcre.nvidia.com/category-variant"] = variant
-
-    assert dispatch.pass_line_of(labels, Expectation(tool="command", pass_line="ok")) == line
+    assert run("/opt/ours", [GOOD], plan)[1].reason == "CommandNotFound"
+    assert run("SANDBOX_OUTPUT=ok /opt/ours", [GOOD], plan)[1].verdict == "Passed"
+    crashing = replace(GOOD, fault="slow, crash")
+    assert run("SANDBOX_OUTPUT=ok /opt/ours", [crashing], plan)[1].verdict == "Failed"

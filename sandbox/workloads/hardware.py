@@ -1,0 +1,77 @@
+"""What nvcre's own inventory and burn-in print."""
+
+import json
+from collections.abc import Iterator
+from itertools import permutations
+
+from sandbox.names import Fault
+from sandbox.real.stand_ins.nvidia_smi import Gpus
+from sandbox.workloads.job import SLOW_GPU, Host, Job, Output
+
+_WINDOWS = 12
+
+
+def inventory(job: Job) -> Output:
+    return Output(list(_inventory(job.hosts[job.rank])))
+
+
+def burn_in(job: Job) -> Output:
+    host, seconds = job.hosts[job.rank], float(job.option("--seconds"))
+    if (asked := int(job.option("--gpus"))) > host.gpus:
+        error = "RuntimeError: CUDA error: invalid device ordinal"
+        return Output([_record(gpu=None, test="error", error=error)], 1)
+    plan = _record(test="plan", gpus=asked, seconds=seconds)
+    return Output([plan, *_inventory(host), *_load(job, host, asked, seconds), *_inventory(host)])
+
+
+def _gpus(host: Host) -> Gpus:
+    ecc = [host.gpus - 1] * host.has(Fault.ECC)
+    return Gpus(host.product, host.gpus, host.machine, ecc, host.parts_with(Fault.NVLINK_DOWN))
+
+
+def _inventory(host: Host) -> Iterator[str]:
+    gpus = _gpus(host)
+    yield from ("NVCRE_INVENTORY", *gpus.query(), *gpus.links(False), *gpus.links(True))
+    files = {
+        "board_id": "MT_0000000838",
+        "fw_ver": "28.41.1000",
+        "ports/1/state": "4: ACTIVE",
+        "ports/1/phys_state": "5: LinkUp",
+        "ports/1/rate": f"{host.nic_gbps} Gb/sec (4X NDR)",
+        "ports/1/link_layer": "Ethernet",
+    }
+    for index in range(host.nics):
+        yield from (f"mlx5_{index}/{path}:{value}" for path, value in files.items())
+
+
+def _load(job: Job, host: Host, count: int, seconds: float) -> Iterator[str]:
+    gpus = _gpus(host)
+    model = gpus.model
+    slow, corrupt = host.parts_with(Fault.SLOW_GPU), host.parts_with(Fault.CORRUPT_GPU)
+
+    def about(speed: float) -> float:
+        return speed * job.chance.gauss(1, 0.005)
+
+    for gpu in range(count):
+        link = 63.0 if model.pcie == 5 else 31.5
+        yield _record(gpu=gpu, test="host", speed=about(model.host_gbs), wrong=0, link=link)
+    for gpu, peer in permutations(range(count), 2):
+        up = model.links - bool(host.parts_with(Fault.NVLINK_DOWN) & {gpu, peer})
+        speed = 0.82 * up * model.link_gbs if model.links else 0.8 * model.host_gbs
+        yield _record(gpu=gpu, test="peer", peer=peer, speed=about(speed), wrong=0)
+    for gpu in range(count):
+        card = {"name": host.product, "uuid": gpus.identity(gpu)[0], "sms": 132}
+        yield _record(gpu=gpu, test="start", device="cuda", torch="2.10.0a0", **card)
+        yield _record(gpu=gpu, test="digest", digest="5d41402abc4b")
+        tflops = about(model.tflops) * (SLOW_GPU if gpu in slow else 1)
+        for window in range(_WINDOWS):
+            wrong = 3 * (gpu in corrupt and window == 7)
+            yield _record(
+                gpu=gpu, test="gemm", speed=about(tflops) if window else None, wrong=wrong
+            )
+            yield _record(gpu=gpu, test="memory", wrong=0, speed=about(model.memory_gbs))
+        yield _record(gpu=gpu, test="end", seconds=seconds + 1, bytes=model.mebibytes * 900_000)
+
+
+def _record(**fields: object) -> str:
+    return f"NVCRE_BURN {json.dumps(fields)}"
