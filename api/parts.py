@@ -55,7 +55,8 @@ class Part(Stored):
 
     @property
     def finding(self) -> str:
-        return f"{self.name}: {self.message}"
+        """With every name that it has, as an index can shift and a serial can be missing."""
+        return f"{self.name}{f', {self.id}' if self.serial and self.id else ''}: {self.message}"
 
     def failing(self, reason: str, message: str) -> "Part":
         """The first finding stands."""

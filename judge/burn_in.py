@@ -270,7 +270,7 @@ def _are_alike(gpus: list[_Gpu]) -> bool:
 
 def _kind(gpu: _Gpu) -> str:
     """cuBLAS repeats its bits on GPUs of one architecture and size, under one release."""
-    return f"{gpu['start'].name}, {gpu['start'].sms} SMs, PyTorch {gpu['start'].torch}"
+    return f"{gpu['start'].name or 'CPU'}, {gpu['start'].sms} SMs, PyTorch {gpu['start'].torch}"
 
 
 def _identified(index: int, gpu: _Gpu) -> Part:

@@ -80,7 +80,7 @@ def _indexes(now: Snapshot) -> Iterator[int]:
 
 def _known(gpu: Values, path: str) -> str:
     text = gpu.get(path, "")
-    return "" if text in _UNKNOWN or text in _LOST else text
+    return "" if text in _UNKNOWN or text.strip("[]") in _LOST else text
 
 
 def _number(gpu: Values, *paths: str) -> float | None:
@@ -135,7 +135,7 @@ def _has_board(gpu: Values) -> bool:
 
 
 def _memory(gpu: Values) -> Iterator[Fault]:
-    if lost := next((text for text in _LOST if text in gpu.values()), None):
+    if lost := next((text for text in _LOST if any(text in each for each in gpu.values())), None):
         yield "GPULost", f"nvidia-smi answers `{lost}`"
     yield from (
         ("GPUError", said) for path, said in _YES_IS_A_FAULT.items() if gpu.get(path) == "Yes"
@@ -158,7 +158,7 @@ def _fabric(gpu: Values) -> Iterator[Fault]:
     state, status = _known(gpu, "fabric/state"), _known(gpu, "fabric/status")
     if state not in ("", "Completed"):
         yield "FabricManagerNotReady", f"its registration with the NVLink fabric is {state}"
-    if state and status not in ("", "Success"):
+    if state and status not in ("", "Success", "NVML_SUCCESS"):
         yield "NVLinkError", f"its registration with the NVLink fabric ended as {status}"
     for name, bad in (
         ("route_unhealthy", ("True",)),

@@ -15,6 +15,7 @@ XML_BYTES, MAX_PARTS = 16 << 20, 64
 _OPEN, _CLOSE = "<nvidia_smi_log>", "</nvidia_smi_log>"
 _GPU = re.compile(r"GPU (\d{1,2}): .*\(UUID: ")
 _LINK = re.compile(r"Link \d+: (?:(\d{1,4}(?:\.\d{1,4})?) GB/s|([A-Za-z ]{1,40}): (\d{1,20}))")
+_STATUS = re.compile(r"GB/s$|in[Aa]ctive")
 _FILE = re.compile(r"(?:/\S*/)??([\w.-]{1,64})/(?:ports/(\d{1,3})/(?:\w*counters/)?)?(\w+):(.*)")
 _LOST = re.compile(r"Unable to determine the device handle for GPU ?(?:(\d{1,2}): )?.*", re.I)
 _KEPT = re.compile(r"board_id|fw_ver|(?:phys_)?state|rate|link_\w{1,20}|\w{1,40}_err(?:ors?)?")
@@ -100,8 +101,9 @@ class Snapshots:
     def _read_link(self, line: str, now: Snapshot) -> bool:
         if gpu := _GPU.match(line):
             self._gpu = int(gpu[1])
-            now.links.setdefault(self._gpu, [])
             return True
+        if self._gpu is not None and _STATUS.search(line):
+            now.links.setdefault(self._gpu, [])
         if self._gpu is None or not line.startswith("Link "):
             return False
         if (link := _LINK.match(line)) and link[1] and len(now.links[self._gpu]) < MAX_PARTS:

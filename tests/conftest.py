@@ -9,6 +9,7 @@ NEED_PROGRAMS = {
     "test_commands.py",
     "test_gitops.py",
     "test_page.py",
+    "test_programs.py",
 }
 
 
