@@ -89,6 +89,7 @@ def _describe(tar: tarfile.TarFile, name: str, image: Image) -> dict[str, object
         "os": "linux",
         "config": {"Env": [_PATH, *image.env], "Entrypoint": image.entrypoint, "User": image.user},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{each}" for each in sums]},
+        "history": [{"created": "2026-01-01T00:00:00Z"} for _ in sums],
     }
     _add_json(tar, name, config)
     return {"Config": name, "RepoTags": image.names, "Layers": [f"{each}.tar" for each in sums]}
