@@ -6,14 +6,16 @@ INVENTORY = "hardware/inventory"
 
 
 def test_every_serial_reaches_the_report(installed):
-    report = Run(installed, "inventory", category("inventory")).finish()
+    run = Run(installed, "inventory", category("inventory"))
 
-    serials = {part["serial"] for node in report["nodes"] for part in node["parts"][INVENTORY]}
-    assert (report["verdict"], len(serials)) == ("Passed", 12)
+    assert run.finish()["verdict"] == "Passed", run.message()
+    parts = [part for node in run.report()["nodes"] for part in node["parts"][INVENTORY]]
+    assert len({part["serial"] for part in parts if part["kind"] == "gpu"}) == 12
 
 
 def test_a_gpu_with_a_link_down_is_named(installed):
     test = category("inventory", fault="nvlink-down")
-    report = Run(installed, "link-down", test, nodes=kind_node(installed)).finish()
+    run = Run(installed, "link-down", test, target={"maxNodes": 1})
 
-    assert [(part["index"], part["reason"]) for part in report["parts"]] == [(1, "LinkDegraded")]
+    assert run.finish()["verdict"] == "Failed"
+    assert [(p["index"], p["reason"]) for p in run.report()["parts"]] == [(1, "LinkDegraded")]
