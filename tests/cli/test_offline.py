@@ -83,6 +83,12 @@ def test_a_flag_beats_the_file_in_every_category():
     )
 
 
+def test_a_threshold_for_all_spares_the_loopback_through_one_nic():
+    spec = manifest("--profile", "smoke", "--threshold", "busBandwidthGBps=value > 300")["spec"]
+    held = [c["variant"] for c in spec["categories"] if "thresholds" in c.get("options", {})]
+    assert held == ["nccl-all-reduce"]
+
+
 def test_a_threshold_for_one_category_beats_that_for_all():
     own, every = "nccl-loopback:busBandwidthGBps=value > 9", "busBandwidthGBps=value > 300"
     spec = manifest("--profile", "smoke", "--threshold", own, "--threshold", every)["spec"]

@@ -13,7 +13,7 @@ def test_a_crash_fails_the_group_and_blames_no_node_without_evidence(installed):
     status = run.finish()
 
     assert (status["verdict"], status["categoryStatuses"][0]["status"]) == ("Failed", "Failed")
-    assert "unspecified launch failure" in run.message()
+    assert "an illegal memory access" in run.message()
     assert run.node_results() == dict.fromkeys(installed.nodes, "Suspect")
     assert_gpus_are_free(installed)
 

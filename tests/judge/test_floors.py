@@ -4,6 +4,7 @@ from nvcre.catalog.load import load_catalog
 from nvcre.catalog.proof import floor_data
 from tests.judge.logs import in_pod, outcome, row, saved
 from tests.judge.paths import DIRECT, H100, HEALTHY, MNNVL, P2P, alike, clique, ports, rates, run
+from tests.judge.test_cli import judge
 
 FLOORS = floor_data(load_catalog())
 NICS = {"nics": 8, "nic_gbps": 400}
@@ -132,3 +133,20 @@ def test_a_probe_needs_the_floor_or_else_the_users_threshold(speed, least, verdi
     waivers = {"busBandwidthGBps": f"value >= {least}"}
 
     assert judged(alike(2, speed=speed), waivers=waivers, **NICS).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "said"),
+    [
+        ("", 0, "no threshold is set"),
+        ("--collective all-reduce", 0, "--nics and --nic-gbps"),
+        ("--collective all-reduce --nics 8 --nic-gbps 200", 0, "meets the default floor of 130"),
+        ("--collective all-reduce --nics 8 --nic-gbps 400", 1, "misses the default floor of 260"),
+        ("--nic-gbps 400", 2, "needs --collective"),
+        ("--collective all-reduce --nic-gbps nan", 2, "such as 400"),
+    ],
+)
+def test_flags_hold_a_saved_log_to_its_floor(flags, code, said):
+    ran = judge("nccl", alike(2, speed=190), *flags.split())
+
+    assert (ran.exit_code, said in ran.output) == (code, True)

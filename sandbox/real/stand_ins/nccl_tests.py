@@ -85,7 +85,7 @@ def misbehave() -> None:
     if FAULT == "tcp":
         time.sleep(3600)  # A sweep over TCP crawls. Only the judge can end it sooner.
     if FAULT == "crash" and WORLD.rank == WORLD.size - 1:
-        say(f"{HOST}: Test CUDA failure common.cu:1 'unspecified launch failure'")
+        say(f"{HOST}: Test CUDA failure common.cu:1 'an illegal memory access was encountered'")
         os._exit(2)
     if FAULT == "flood" and WORLD.rank == 0:
         line = f"{PREFIX}AllReduce: opCount ".ljust(199, "0")
