@@ -1,10 +1,9 @@
 """The acceptance profile, with no threshold, on fleets that are healthy or alike in one fault."""
 
-import asyncio
-
-from sandbox import names as sandbox
 from tests.controller.lab import CATALOG, condition
 
+SPEC = CATALOG.profiles["acceptance"].wire()["spec"]
+CATEGORIES = SPEC.pop("categories")
 CAUSES = {
     "slow": "misses the default floor",
     "no-gpudirect": "no channel uses GPUDirect RDMA",
@@ -12,34 +11,29 @@ CAUSES = {
 }
 
 
-async def test_a_healthy_fleet_passes_and_a_fault_of_every_node_blames_none(lab):
-    nodes = lab.fleet("onprem-h100", 8)
-    fleets = {name: nodes[2 * at : 2 * at + 2] for at, name in enumerate(["healthy", *CAUSES])}
-    spec = CATALOG.profiles["acceptance"].wire()["spec"]
-    categories = spec.pop("categories")
-    for fault in CAUSES:
-        for node in fleets[fault]:
-            lab.cluster.annotate(node, sandbox.FAULT, fault)
-    for name, members in fleets.items():
-        await lab.submit(*categories, name=name, target={"nodeNames": members}, **spec)
+async def test_a_fault_of_every_node_fails_the_run_and_blames_none(lab):
+    nodes = lab.fleet("onprem-h100", 2 * len(CAUSES))
+    # Each node by itself, and the search: the later categories are judged alike.
+    categories = [c for c in CATEGORIES if "loopback" in c["variant"] or "options" in c]
+    for at, fault in enumerate(CAUSES):
+        members = nodes[2 * at : 2 * at + 2]
+        for node in members:
+            lab.fault(node, fault)
+        await lab.submit(*categories, name=fault, target={"nodeNames": members}, **SPEC)
 
-    async def finished(name):
-        for done in range(len(categories)):
-            await lab.until(lambda status, n=done: has_ended(status, n), name)
-        return await lab.finished(name)
-
-    healthy, *others = await asyncio.gather(*map(finished, fleets))
-
-    assert (healthy["verdict"], healthy["nodes"]["passed"]) == ("Passed", 2)
-    for cause, status in zip(CAUSES.values(), others, strict=True):
+    for fault, cause in CAUSES.items():
+        status = await lab.finished(fault)
         message = condition(status, "Failed")["message"]
+        results = (await lab.results(status)).values()
         assert status["verdict"] == "Failed"
         assert cause in message
         assert "No node is blamed" in message
-        assert {node.reason for node in (await lab.results(status)).values()} == {"CommonCause"}
-        assert (status["nodes"]["failed"], status["nodes"]["suspect"]) == (0, 0)
+        assert {(node.result, node.reason) for node in results} == {("Untested", "CommonCause")}
 
 
-def has_ended(status, index):
-    entries = status.get("categoryStatuses", [])[index:]
-    return status.get("verdict") or (entries and entries[0]["status"] in ("Succeeded", "Failed"))
+async def test_a_healthy_fleet_passes(lab):
+    lab.fleet("onprem-h100", 2)
+
+    status = await lab.certify(*CATEGORIES, **SPEC)
+
+    assert (status["verdict"], status["nodes"]["passed"]) == ("Passed", 2)
