@@ -1,14 +1,16 @@
 """The Certification: what to test, and on which nodes."""
 
+from collections import Counter
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nvcre.api.base import Model
 from nvcre.api.fields import Duration, LabelValue, NamespaceName, ObjectName, OwnLabelKey
 from nvcre.api.names import API_VERSION
 from nvcre.api.options import Options
 from nvcre.api.target import Target
+from nvcre.api.text import listing
 
 Fabric = Literal["efa", "ib", "roce", "tcpxo"]
 
@@ -20,6 +22,18 @@ class Category(Model):
     """Such as `nccl-all-reduce`."""
     options: Options | None = None
     """Options for this category alone. They beat those under `spec`."""
+    node_groups: (
+        Annotated[list[Annotated[list[str], Field(max_length=2048)]], Field(max_length=5000)] | None
+    ) = None
+    """Lists of node names that each run as one group. The other nodes are grouped as usual."""
+
+    @field_validator("node_groups")
+    @classmethod
+    def _are_disjoint(cls, groups: list[list[str]] | None) -> list[list[str]] | None:
+        seen = Counter(name for group in groups or () for name in group)
+        if twice := [name for name, times in seen.items() if times > 1]:
+            raise ValueError(f"{listing(twice, 3)} is listed twice, and a node has one group")
+        return groups
 
     @property
     def name(self) -> str:

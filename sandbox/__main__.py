@@ -8,6 +8,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from nvcre.api.documents import DocumentError
+from nvcre.catalog.load import load_catalog
 from sandbox import background, fleets, tools
 from sandbox.errors import SandboxError
 from sandbox.processes import REPOSITORY
@@ -56,12 +58,27 @@ def setup() -> None:
 )
 @click.option("--nodes", type=click.IntRange(0, fleets.MAX_NODES), default=8, show_default=True)
 @click.option("--real", is_flag=True, help="Run real pods on kind. Needs a container engine.")
+@click.option("--node-marks", is_flag=True, help="Label tested nodes, and taint failed ones.")
+@click.option(
+    "--catalog-dir",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="A folder of your own categories and platforms, for the controller.",
+)
 @state_option
-def up(fleet: str, nodes: int, real: bool, state: Path) -> None:
+def up(
+    fleet: str, nodes: int, real: bool, node_marks: bool, catalog_dir: Path | None, state: Path
+) -> None:
     """Start a cluster that is ready to pass, and leave it running."""
     down_command = "python -m sandbox down" + (f" --state {_quoted(state)}" * _given("state"))
     if real and _given("nodes"):
         raise click.UsageError("A kind cluster has a fixed size. Leave out --nodes or --real.")
+    flags = ["--node-marks"] * node_marks + [f"--catalog-dir={catalog_dir}"] * bool(catalog_dir)
+    if real and flags:
+        raise click.UsageError("On kind, set the chart's nodeMarks or catalog with `helm upgrade`.")
+    try:
+        load_catalog(catalog_dir)
+    except DocumentError as error:
+        raise click.UsageError(str(error)) from None
     if background.holder(state) or (state / _REAL).exists():
         raise SandboxError(f"A cluster is already up in {state}. End it with: {down_command}")
     state.mkdir(parents=True, exist_ok=True)
@@ -70,13 +87,15 @@ def up(fleet: str, nodes: int, real: bool, state: Path) -> None:
     else:
         tools.setup()
         click.echo(f"Starting Kubernetes, Argo and nvcre, with {fleet} nodes ...", err=True)
-        background.start(state, fleet, nodes)
+        background.start(state, fleet, nodes, *flags)
     programs = f"{_quoted(Path(sys.executable).parent)}:{_quoted(tools.kubernetes_bin())}"
     click.echo(
         "The cluster is up. Its GPUs are simulated. For nvcre, kubectl and helm:\n", err=True
     )
     click.echo(f"export KUBECONFIG={_quoted(state / 'kubeconfig')}")
     click.echo(f'export PATH={programs}:"$PATH"')
+    if catalog_dir:
+        click.echo(f"export NVCRE_CATALOG_DIR={_quoted(catalog_dir)}")
     click.echo(
         f"\nThen try:  kubectl apply -f {fleets.EXAMPLE.relative_to(REPOSITORY)}"
         "\n           kubectl get certifications --watch"

@@ -196,6 +196,9 @@ class _State:
         """
         order, size = self.fabric.order, max(2, self._category.group_size)
         groups = [trial.nodes for trial in sorted(self._ordinary, key=lambda t: not t.failed)]
+        if named := [] if groups else self._category.named_groups(set(order)):
+            taken = {name for group in named for name in group}
+            groups, order = named, [name for name in order if name not in taken]
         groups += [order[start : start + size] for start in range(0, len(order), size)]
         first = {name: group for group in reversed(groups) for name in group}
         return [[name for name in group if first[name] is group] for group in groups]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from nvcre.api.reasons import SLOW, NodeReason
 from nvcre.api.report import Category, Demand, FailedGroup, Limit, PassedGroup
 from nvcre.api.status import FabricFault, NodeResult, NodeState
+from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import blame, criteria
-from nvcre.controller.results.coverage import FLOOR, Machine, Pass, Witness
+from nvcre.controller.results.coverage import FLOOR, Pass, Witness
 
 Topology = Mapping[str, Mapping[str, str]]
 """By node, its labels that name switches and racks."""

@@ -9,8 +9,9 @@ from nvcre.api.reasons import ExclusionReason, NodeReason
 from nvcre.api.report import Category, Demand, Node, Report
 from nvcre.api.status import NodeResult, NodeState, Verdict
 from nvcre.controller.report.evidence import Findings, Passes, criteria_of
+from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import coverage, verdict
-from nvcre.controller.results.coverage import Lack, Machine, Pass
+from nvcre.controller.results.coverage import Lack, Pass
 
 Test = tuple[str, frozenset[tuple[str, str]]]
 """A category with its criteria, and a row of the merged report."""
@@ -77,7 +78,7 @@ class NodeHistory:
 
     def see(self, node: Node, seen_by: str, at: datetime) -> None:
         """An ID that a later record lacks is remembered, so that a swap cannot hide behind it."""
-        if coverage.is_same(self.node, node):
+        if is_same(self.node, node):
             ids = ("system_uuid", "provider_id")
             known = {key: getattr(self.node, key) for key in ids if not getattr(node, key)}
             self.node = node.model_copy(update=known) if any(known.values()) else node

@@ -19,8 +19,8 @@ from nvcre.controller.report import build, format1, provenance
 from nvcre.controller.report.categories import standing
 from nvcre.controller.report.history import History, NodeHistory, Outcome, key_of
 from nvcre.controller.report.history import Test as Test
+from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import blame, verdict
-from nvcre.controller.results.coverage import Machine
 
 _SAID = ("result", "reason", "message", "category")
 
@@ -94,6 +94,7 @@ def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
     ]
     reference = reference_of(runs)
     statements = [note for run in runs for note in run.statements or ()]
+    statements += (f"{run.name}: {run.notice}" for run in runs if run.notice)
     return Report(
         schema_version=1,
         name=" + ".join(run.name for run in runs),

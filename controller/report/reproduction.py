@@ -12,7 +12,7 @@ from nvcre.controller.report import format1, retest
 from nvcre.controller.report.evidence import Findings, over_network
 from nvcre.controller.results.criteria import lower_bound
 
-_GROUPING = ("nodesPerJob", "nodeGroups", "diagnoseOnFailure", "maxBelowMedianPercent")
+_GROUPING = ("nodesPerJob", "diagnoseOnFailure", "maxBelowMedianPercent")
 
 
 class Reproductions:
@@ -41,13 +41,16 @@ class Reproductions:
         for limit in first.limits or ():
             options["thresholds"] = _with_limit(options.get("thresholds", {}), limit)
         witnesses = self._witnesses(nodes[0]) if len(members) == 2 else []
+        named: Object = {}
         if self._category.test_scale != "intra-node":
             options |= {"testScale": "full-scale", "nodesPerJob": len(first.nodes)}
+            named = {"nodeGroups": [g.nodes for g in groups]} if groups[1:] or witnesses else {}
         witnesses = [name for name in witnesses if name not in members][:2]
         if witnesses[1:]:
             options["diagnoseOnFailure"] = True
             members += witnesses
-        whole = retest.with_entries(self._report.manifest, [self._entry | {"options": options}])
+        entry = self._entry | named | {"options": options}
+        whole = retest.with_entries(self._report.manifest, [entry])
         return retest.manifest(whole, members, "") | {"metadata": {"generateName": "reproduce-"}}
 
     @cached_property

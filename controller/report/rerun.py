@@ -20,6 +20,7 @@ from nvcre.controller.model.nodes import Node
 from nvcre.controller.report import retest
 from nvcre.controller.report.evidence import Passes, criteria_of
 from nvcre.controller.report.merge import Terms, merge
+from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import coverage, criteria
 
 _CLIQUE = "nvidia.com/gpu.clique"
@@ -72,7 +73,7 @@ def standing(reports: Sequence[Report], terms: Terms) -> Report:
     due = {
         node.name
         for node in first.nodes
-        if node.name not in machines or not coverage.is_same(node, machines[node.name])
+        if node.name not in machines or not is_same(node, machines[node.name])
     }
     passes = (each for category in first.categories for each in category.basis or ())
     due.update(name for each in passes if each.time < terms.oldest for name in each.nodes)
@@ -132,6 +133,8 @@ def plan(
     if len(ready | partners) == 1 and any(test.category.min_nodes > 1 for test in tests):
         warnings.append("no node that passed is free to be a partner, so the network is untested.")
     by_name = {node.name: node for node in merged.nodes}
+    for test in tests:
+        _keep_groups(test, ready | partners, by_name)
     warnings += _uncovered(tests, ready, partners, by_name, withdrawn)
     manifest = retest.with_entries(merged.manifest, [test.entry for test in tests])
     return Rerun(
@@ -257,6 +260,23 @@ def _sizes(tests: Iterable[_Test]) -> list[Category]:
     ]
 
 
+def _keep_groups(test: _Test, usable: Set[str], nodes: Mapping[str, Tested]) -> None:
+    """Where the nodes are cut into several groups, those that failed together stay together."""
+    if test.is_search and _by_rack([test]):
+        racks = defaultdict(list)
+        for name in sorted(usable):
+            racks[nodes[name].topology.get(_CLIQUE)].append(name)
+        test.entry["nodeGroups"] = list(racks.values())
+    elif "nodesPerJob" in test.options or test.category.min_nodes > 2:
+        taken: set[str] = set()
+        failed = {tuple(finding.demand.together) for finding in test.findings} - {()}
+        for group in sorted(failed, key=lambda group: (-len(group), group)):
+            present = [name for name in group if name in usable]
+            if present[1:] and taken.isdisjoint(present):
+                test.entry.setdefault("nodeGroups", []).append(present)
+                taken.update(present)
+
+
 def _uncovered(
     tests: Sequence[_Test],
     ready: Set[str],
@@ -281,7 +301,7 @@ def _uncovered(
 def _at_best(test: _Test, usable: list[str], topology: Mapping[str, Mapping[str, str]]) -> Category:
     limits = [limit for finding in test.findings for limit in finding.demand.limits]
     metrics = {limit.metric: metric_of(limit.metric).merit(1e12) for limit in limits}
-    given: list[list[str]] = test.options.get("nodeGroups", [])
+    given: list[list[str]] = test.entry.get("nodeGroups", [])
     rest = sorted(set(usable).difference(*given))
     groups = []
     for nodes in [*given, rest]:

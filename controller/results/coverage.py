@@ -3,25 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from nvcre.api.metrics import metric_of
 from nvcre.api.report import Demand, Limit
 from nvcre.api.text import figure, listing
+from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import criteria
 
 MEDIAN, FLOOR = "median", "floor"
 """The kinds of Limit."""
-
-
-class Machine(Protocol):
-    """Any of the records of a node."""
-
-    @property
-    def system_uuid(self) -> str | None: ...
-
-    @property
-    def provider_id(self) -> str | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +76,6 @@ def gap(demand: Demand, machine: Machine, passed: Pass) -> Gap | None:
     if demand.over_network and not (path := [group for group in path if group.over_network]):
         return Gap(Lack.PATH, "only over NVLink, and the failure was on the network")
     return _too_slow(demand, full, path, passed)
-
-
-def is_same(one: Machine, other: Machine) -> bool:
-    """A name and a Node's UID say nothing of the hardware. An ID that is not known is no change."""
-    pairs = (one.system_uuid, other.system_uuid), (one.provider_id, other.provider_id)
-    return not any(before and after and before != after for before, after in pairs)
 
 
 def limit_below(metric: str, usual: float, percent: float, probe: bool) -> Limit:

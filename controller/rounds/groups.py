@@ -22,11 +22,17 @@ def smallest_size(recipe: Recipe, floor: int = 1) -> int | None:
 
 
 def regular(nodes: Sequence[PlannedNode], category: PlannedCategory) -> list[list[str]]:
-    """Full groups. What they leave over goes to `overflow`."""
+    """The groups that the manifest names, and full ones. What is left over goes to `overflow`."""
+    named = category.named_groups({node.name for node in nodes})
+    taken = {name for group in named for name in group}
+    rest = [node for node in nodes if node.name not in taken]
     if category.scale == "intra-rack":
-        return sorted(_domains(nodes, category.recipe.rack_key), key=len, reverse=True)
-    if not (size := _size(len(nodes), category)):
-        return []
+        return named + sorted(_domains(rest, category.recipe.rack_key), key=len, reverse=True)
+    size = _size(len(nodes), category)
+    return named + (_full(rest, size, category) if size and len(rest) >= size else [])
+
+
+def _full(nodes: Sequence[PlannedNode], size: int, category: PlannedCategory) -> list[list[str]]:
     domains = _domains(nodes, category.recipe.packing_key if size > 1 else None)
     span = ceil(size / max(map(len, domains)))
     ranked = [(-len(domain), position, 0) for position, domain in enumerate(domains)]

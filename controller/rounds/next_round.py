@@ -12,6 +12,7 @@ from nvcre.api.target import Target
 from nvcre.controller.isolation import outliers
 from nvcre.controller.isolation.search import Search, search
 from nvcre.controller.model.children import Pod
+from nvcre.controller.model.machines import is_same
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import (
     Assessment,
@@ -135,7 +136,7 @@ def failed_earlier(
 
 
 def lost(planned: PlannedNode, node: Node | None, target: Target) -> Exclusion | None:
-    if node is None or node.uid != planned.uid:
+    if node is None or node.uid != planned.uid or not is_same(planned, node):
         change = "deleted" if node is None else "replaced by another of its name"
         return Exclusion(reason=ExclusionReason.NODE_GONE, message=f"was {change} during the run")
     return fitness.unavailable(node, target)

@@ -17,3 +17,7 @@ spec:
     - {domain: communication, variant: nccl-all-gather}
     - {domain: communication, variant: nccl-alltoall}
     - {domain: training, variant: nemotron5-8b}
+    # Last, every node in one group. A rerun borrows all idle nodes for it.
+    - domain: communication
+      variant: nccl-all-reduce
+      options: {testScale: full-scale}
