@@ -6,9 +6,11 @@ says what each group measures, so it knows what a run has found and what is stil
 
 import asyncio
 import random
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import count
+from types import SimpleNamespace
 
 from nvcre.api import names
 from nvcre.api.certification import CertificationSpec
@@ -18,9 +20,11 @@ from nvcre.catalog.recipe import Installation
 from nvcre.controller.admission import planner
 from nvcre.controller.admission.category import Request
 from nvcre.controller.admission.targets import Fleet
+from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import Exclusion, Ledger, Owner
 from nvcre.controller.report import rerun
+from nvcre.controller.report.build import build
 from nvcre.controller.report.merge import Terms, merge
 from nvcre.controller.results.criteria import lower_bound
 from tests.cli.support import BLOCK, CATALOG, DCGM, START, all_reduce, floor, spec_of
@@ -60,6 +64,26 @@ class Story:
     false_sign_off: bool = False
     reruns: int | None = None
     """After the last repair, until the sign-off. None if it never came."""
+
+
+class _InMemory(Simulation):
+    """Spares the packing of records, which is most of a small run's time."""
+
+    async def _ignore(self, *_):
+        return "ignored"
+
+    def _store(self):
+        methods = (name for name in dir(LedgerStore) if name[0] != "_")
+        return SimpleNamespace(**dict.fromkeys(methods, self._ignore))
+
+    def whole(self, judge):
+        _at_once(self._run(judge, lambda: False))
+        return build(self.certification, self.ledger, {}, self.now)
+
+
+def _at_once(work):
+    with closing(asyncio.new_event_loop()) as loop:
+        return loop.run_until_complete(work)
 
 
 class World:
@@ -116,7 +140,9 @@ class World:
         easier = self.chance.choice(["thresholds", "testScale", "maxBelowMedianPercent", None, None])
         options = self.options | ({easier: None} if easier else {})
         switch = self.chance.choice(sorted(self.switch.values()))
-        part = self.chance.choice([self._some(0.5), self._behind(switch), set(self.nodes)])
+        for flaw in self.flaws[:1]:
+            switch = self.switch[min(flaw.nodes)] if flaw.place == "switch" else switch
+        part = self.chance.choice([self._some(0.5), *[self._behind(switch)] * 2, set(self.nodes)])
         for nodes in (part, self.nodes.keys() - part):
             self.run(self._spec(options, nodes))
 
@@ -129,10 +155,10 @@ class World:
         if len(nodes) == len(busy):
             return
         fleet = Fleet("oci", "h100", "NVIDIA-H100", nodes, busy)
-        if not (plan := asyncio.run(planner.admit_offline(request, fleet, now)).plan):
+        if not (plan := _at_once(planner.admit_offline(request, fleet, now)).plan):
             return
-        run = Simulation(certification(owner, spec, now), Ledger(plan), marks=None)
-        report = run.run(lambda batch, group: self._measure(plan, batch, group)).report()
+        run = _InMemory(certification(owner, spec, now), Ledger(plan), marks=None)
+        report = run.whole(lambda batch, group: self._measure(plan, batch, group))
         self.story.runs += 1
         self.reports.append(report)
         self._note_found(report)

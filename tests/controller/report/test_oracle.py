@@ -1,0 +1,47 @@
+"""No world is signed off while a fault that a run found remains, and every repaired one is."""
+
+from dataclasses import replace
+
+import pytest
+
+from nvcre.controller.report import history
+from nvcre.controller.results import coverage
+from tests.controller.report.oracle import play
+
+SEEDS = range(300)
+
+
+def test_a_sign_off_comes_when_the_faults_are_gone_and_no_sooner():
+    stories = list(map(play, SEEDS))
+
+    assert [story.seed for story in stories if story.false_sign_off] == []
+    assert [story.seed for story in stories if story.reruns is None] == []
+    assert set().union(*(story.found for story in stories)) == {"gpu", "node", "switch", "scale"}
+    assert sum(story.withheld for story in stories) > 20
+
+
+WEAKER = {
+    "any group": lambda demand, passed: (demand.model_copy(update={"together": []}), passed),
+    "any path": lambda demand, passed: (demand.model_copy(update={"across": None}), passed),
+    "any speed": lambda demand, passed: (demand.model_copy(update={"limits": []}), passed),
+    "any criteria": lambda demand, passed: (demand, replace(passed, criteria=demand.criteria)),
+}
+
+
+@pytest.mark.parametrize("rule", WEAKER)
+def test_a_weaker_rule_signs_off_a_fault(rule, monkeypatch):
+    whole = coverage.gap
+
+    def weaker(demand, machine, passed):
+        demand, passed = WEAKER[rule](demand, passed)
+        return whole(demand, machine, passed)
+
+    monkeypatch.setattr(coverage, "gap", weaker)
+
+    assert any(play(seed).false_sign_off for seed in SEEDS)
+
+
+def test_a_rule_that_takes_any_machine_signs_off_an_untested_one(monkeypatch):
+    monkeypatch.setattr(history, "is_same", lambda one, other: True)
+
+    assert any(play(seed).false_sign_off for seed in SEEDS)
