@@ -65,6 +65,7 @@ source_options = options(
     click.option("-l", "--selector", metavar="KEY=VALUE,...", multiple=True, help="Node labels."),
     _several("node_names", "NAME,...", "Only these nodes. Ranges such as gpu-[01-16] work."),
     _flag("max_nodes", "At most this many nodes.", type=int),
+    _flag("expect_nodes", "Refuse the run if the target has fewer GPU machines.", type=int),
     _flag("include_cordoned", "Test cordoned nodes too.", is_flag=True),
     _several("threshold", "[CATEGORY:]KEY=EXPR", "Such as 'busBandwidthGBps=value >= 300'."),
     _flag("test_scale", "How nodes are grouped.", type=click.Choice(get_args(TestScale))),
@@ -159,6 +160,8 @@ def _target(target: Object, flags: Flags) -> Object:
         target["nodeNames"] = node_names(flags["node_names"])
     if flags["max_nodes"] is not None:
         target["maxNodes"] = flags["max_nodes"]
+    if flags.get("expect_nodes") is not None:
+        target["expectedNodes"] = flags["expect_nodes"]
     return target | ({"includeCordoned": True} if flags["include_cordoned"] else {})
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
+from nvcre.controller.certification.captions import Messages
 from nvcre.controller.certification.reconciler import Reconciler
 from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.cache import Cache, Key
@@ -52,3 +54,5 @@ class Controller(Manager):
             world.nodes.subscribers.append(marks.node_changed)
             self.loops.append(marks.run)
         self.reconcilers.append(Reconciler(client, world, settings, marks, self.wake).reconcile)
+        wake = partial(self.wake, reconciler=len(self.reconcilers))
+        self.reconcilers.append(Messages(client, world.workflows, wake).reconcile)

@@ -27,11 +27,12 @@ def holder(state: Path) -> int | None:
     return None
 
 
-def start(state: Path, fleet: str, nodes: int) -> None:
+def start(state: Path, fleet: str, nodes: int, *flags: str) -> None:
+    """`flags` are for nvcre's controller."""
     log = state / "holder.log"
     with log.open("w") as errors:
         process = subprocess.Popen(
-            [sys.executable, "-m", "sandbox.background", state, fleet, str(nodes)],
+            [sys.executable, "-m", "sandbox.background", state, fleet, str(nodes), *flags],
             cwd=REPOSITORY,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -60,7 +61,7 @@ def stop(state: Path) -> bool:
     return True
 
 
-def _hold(state: Path, fleet: str, nodes: int) -> None:
+def _hold(state: Path, fleet: str, nodes: int, *flags: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with (state / _LOCK).open("a") as lock:
         try:
@@ -73,7 +74,7 @@ def _hold(state: Path, fleet: str, nodes: int) -> None:
             cluster.enable_namespace("default")
             cluster.add_nodes(fleet, nodes)
             cluster.add_network(fleet)
-            cluster.start_controller("--log-format=text")
+            cluster.start_controller("--log-format=text", *flags)
             print(_READY, end="", flush=True)
             # With its folder deleted, `down` could no longer find the cluster.
             while os.fstat(lock.fileno()).st_nlink:
@@ -82,6 +83,6 @@ def _hold(state: Path, fleet: str, nodes: int) -> None:
 
 if __name__ == "__main__":
     try:
-        _hold(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+        _hold(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), *sys.argv[4:])
     except SandboxError as error:
         sys.exit(str(error))

@@ -68,8 +68,8 @@ class Fleet:
 
 
 class Marks(dict):
-    async def record(self, uid, name, plan, results):
-        self.update(rules.after_run(self, uid, name, plan, results, plan.admitted_at))
+    async def record(self, uid, name, plan, results, proceedings):
+        self.update(rules.after_run(self, uid, name, plan, results, plan.admitted_at, proceedings))
 
 
 @dataclass

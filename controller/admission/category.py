@@ -115,6 +115,7 @@ async def plan_category(
         else options.topology_keys,
         max_below_median_percent=options.max_below_median_percent or default_gate,
         excluded=excluded,
+        node_groups=spec.categories[index].node_groups or [],
         rules=Rules(
             version=RULES_VERSION,
             witnesses=evidence.WITNESSES,

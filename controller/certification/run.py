@@ -15,6 +15,7 @@ from nvcre.controller.certification.workflows import NameTaken, Workflows
 from nvcre.controller.certification.writer import CertificationWriter
 from nvcre.controller.model.records import Assessment, Batch, Ledger, Round
 from nvcre.controller.node_marks.reconciler import Marks
+from nvcre.controller.report.build import proceedings
 from nvcre.controller.results import blame, verdict
 from nvcre.controller.rounds.batches import Builder, SentinelLeft
 from nvcre.controller.rounds.next_round import departures, failed_earlier, next_round, stuck
@@ -152,7 +153,7 @@ class Run:
         name = await self.workflows.store.write_node_results(results)
 
         phase = verdict.conclusion(every, stop)
-        if held_back := await self._mark([(a.name, list(a.nodes.values())) for a in begun]):
+        if held_back := await self._mark(begun, categories):
             phase = phase.noting(held_back)
             self.handle.notes.append(Note(held_back, "NodeMarksLimited", warning=True))
         reference = ConfigMapRef(name=name)
@@ -161,12 +162,14 @@ class Run:
         )
         await self.handle.remove_finalizer()
 
-    async def _mark(self, results: Sequence[tuple[str, Sequence[NodeResult]]]) -> str | None:
+    async def _mark(self, begun: Sequence[Assessment], statuses: list[CategoryStatus]) -> str | None:
         if self.marks is None:
             return None
-        owner = self.handle.owner
+        owner, plan = self.handle.owner, self.ledger.plan
+        results = [(each.name, list(each.nodes.values())) for each in begun]
+        evidence = proceedings(self.spec, statuses, self.ledger)
         try:
-            return await self.marks.record(owner.uid, owner.name, self.ledger.plan, results)
+            return await self.marks.record(owner.uid, owner.name, plan, results, evidence)
         except Forbidden as error:  # Waiting would not fix it, and the verdict must not be lost.
             return f"No node was marked: {error}."
 
@@ -183,6 +186,7 @@ class Run:
             await self._store(over)
             await self.workflows.store.write_node_lists(verdict.node_lists(over))
             for index in range(len(self._published), len(over)):
+                await self.workflows.conclude(index, over[index])
                 await self.workflows.remove_volumes(index)
             self._published = verdict.ended_categories(owner, ledger, over)
         later = range(len(over), len(ledger.plan.categories))

@@ -9,13 +9,14 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from nvcre.api.target import Target
+from nvcre.controller.certification import captions
 from nvcre.controller.certification.dependents import ClaimMissing, Dependents, references, volumes
 from nvcre.controller.certification.pods import WARNINGS_EVERY, Pods
 from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.children import Pod, Workflow, read_workflow
-from nvcre.controller.model.records import Batch, Exclusion, Group, Ledger, Owner
+from nvcre.controller.model.records import Assessment, Batch, Exclusion, Group, Ledger, Owner
 from nvcre.controller.rounds.batches import Builder
 from nvcre.controller.rounds.next_round import lost
 from nvcre.controller.supervision.actions import BatchActions, BatchView, Stop
@@ -86,6 +87,20 @@ class Workflows:
 
     async def remove_pods(self, pods: Iterable[tuple[Pod, str]]) -> None:
         await self._pods.remove(pods)
+
+    async def conclude(self, category: int, assessment: Assessment) -> None:
+        """A group is known to be slow only once its peers have run, so its log is kept now."""
+        for batch in self.ledger.batches_of(category) if assessment.failures else ():
+            slow = {at for at, name in enumerate(batch.named_groups()) if name in assessment.outliers}
+            orders = BatchActions()
+            for pod in self.world.pods_of(self.owner, batch.workflow):
+                if pod.group in slow and pod.is_judged and not batch.groups[pod.group].log:
+                    # Of a training group, the last pod logs the steps.
+                    known = orders.evidence.get(pod.group, pod)
+                    orders.evidence[pod.group] = max(known, pod, key=lambda each: each.rank)
+            if orders.evidence:
+                await self._save(batch, groups=await self._with_logs(batch, orders))
+            await captions.put(self.client, self.owner.namespace, batch, assessment)
 
     async def remove_volumes(self, category: int) -> None:
         """Checkpoints outlive a round. Even a finished pod keeps its volume, so those go too."""
@@ -198,7 +213,9 @@ class Workflows:
             self._pods.forget_removals()
             change["closed_at"] = now
         if change:
-            await self._save(batch, **change)
+            batch = await self._save(batch, **change)
+        if orders.close:
+            await captions.put(self.client, self.owner.namespace, batch)
 
     async def _with_logs(self, batch: Batch, orders: BatchActions) -> list[Group]:
         groups = [orders.ended.get(index, group) for index, group in enumerate(batch.groups)]

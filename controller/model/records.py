@@ -3,7 +3,7 @@
 Users keep these, so a field may be added but never renamed, retyped or removed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
@@ -120,7 +120,13 @@ class PlannedCategory(Stored):
     detects_network: bool = False
     """The sentinel survived, so NADs are listed when the category starts."""
     excluded: dict[str, Exclusion] = {}
+    node_groups: list[list[str]] = []
     rules: Rules = Rules()
+
+    def named_groups(self, present: Collection[str]) -> list[list[str]]:
+        """What is left of the groups that the manifest names, where the test can run on that."""
+        left = ([name for name in group if name in present] for group in self.node_groups)
+        return [g for g in left if self.multi_node and g[1:] and self.recipe.allows(len(g))]
 
     @model_validator(mode="before")
     @classmethod
