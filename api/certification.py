@@ -9,7 +9,7 @@ from nvcre.api.base import Model
 from nvcre.api.fields import Duration, LabelValue, NamespaceName, ObjectName, OwnLabelKey
 from nvcre.api.names import API_VERSION
 from nvcre.api.options import Options
-from nvcre.api.target import Target
+from nvcre.api.target import Target, Toleration
 from nvcre.api.text import listing
 
 Fabric = Literal["efa", "ib", "roce", "tcpxo"]
@@ -54,7 +54,11 @@ class CertificationSpec(Options):
     categories: Annotated[list[Category], Field(min_length=1, max_length=64)]
     """The tests, which run one at a time in this order."""
     gang_scheduler: GangScheduler | None = None
-    """A scheduler that starts a group's pods together."""
+    """A queue for the pods. With Kueue's label, a group gets all of its GPUs or none."""
+    tolerations: Annotated[list[Toleration], Field(max_length=64)] | None = None
+    """The taints that pods override, or `[]`. Default: all, or those of `target.taintSelectors`."""
+    preemption_policy: Literal["Never", "PreemptLowerPriority"] | None = None
+    """Whether test pods may preempt other pods, whatever their priority class. Default: `Never`."""
     fabric: Fabric | None = None
     """The network fabric, checked against the nodes. Default: by platform, or detected."""
     deadline: Duration | None = None

@@ -67,6 +67,8 @@ class Reason(StrEnum):
     DEPENDENCY_NOT_FOUND = "DependencyNotFound"
     OBJECT_REFUSED = "ObjectRefused"
     NODES_EXCLUDED = "NodesExcluded"
+    TAINTS_OVERRIDDEN = "TaintsOverridden"
+    MODEL_TOO_LARGE = "ModelTooLarge"
     TOO_FEW_NODES = "TooFewNodes"
     TOO_MANY_NODES = "TooManyNodes"
     HETEROGENEOUS_PLATFORM = "HeterogeneousPlatform"

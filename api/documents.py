@@ -111,24 +111,28 @@ def _unseen_character(data: bytes, line: int) -> tuple[int, str] | None:
 def _check_size(data: bytes, source: str) -> None:
     """Refuse deep nesting and alias bombs from the event stream, before anything is built."""
     total = 0
-    anchors: dict[str | None, int] = {}
+    anchors: dict[str | None, tuple[int, int]] = {}  # The size and the depth of each.
     opened: list[tuple[str | None, int]] = []
+    deepest = [0]  # Within each open collection.
     for event in yaml.parse(data, Loader=yaml.CSafeLoader):
+        size = depth = 0
         if isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = len(event.value) + 1
-            total += anchors[event.anchor]
+            size = len(event.value) + 1
+            anchors[event.anchor] = size, 0
         elif isinstance(event, yaml.AliasEvent):
-            total += anchors.get(event.anchor, 0)
+            size, depth = anchors.get(event.anchor, (0, 0))
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, total))
-            anchors[event.anchor] = MAX_BYTES  # Until it closes, an alias to it has no end.
-            total += 1
+            deepest.append(0)
+            anchors[event.anchor] = MAX_BYTES, 0  # Until it closes, an alias to it has no end.
+            size = 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            anchors[anchor] = total - start
+            (anchor, start), depth = opened.pop(), deepest.pop() + 1
+            anchors[anchor] = total - start, depth
+        total, deepest[-1] = total + size, max(deepest[-1], depth)
         if total > MAX_BYTES:
             raise DocumentError(f"{source} {_TOO_LARGE} once its aliases are expanded")
-        if len(opened) > MAX_DEPTH:
+        if len(opened) + depth > MAX_DEPTH:
             raise DocumentError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels")
 
 

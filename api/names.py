@@ -19,6 +19,8 @@ RUN = f"{GROUP}/run"
 """On a Certification: its name and UID when it began. One that is restored has another UID."""
 RUNNER = "nvcre-runner"
 """The ServiceAccount of test pods. A namespace that has it may run Certifications."""
+PRIORITY = "nvcre-test"
+"""The chart's PriorityClass for test pods: as high as a pod without one, but it never preempts."""
 DEFAULT_IMAGE = f"nvcre:{__version__}"
 
 MANAGED_BY = "app.kubernetes.io/managed-by"

@@ -104,7 +104,7 @@ class Options(Model):
     nodes_per_job: Positive | None = None
     """Nodes in a group. Default: all usable nodes."""
     gpus_per_node: Positive | None = None
-    """GPUs requested, and ranks started, on each node. Default: by architecture."""
+    """GPUs requested, and ranks started, on each node. Default: all that it has."""
     test_scale: TestScale | None = None
     """How nodes are grouped. Default: `full-scale`."""
     repeat_count: Positive | None = None
@@ -142,7 +142,7 @@ class Options(Model):
     """Use multi-node NVLink. Default: true on GB200 and GB300."""
 
     mlnx_per_node: Count | None = None
-    """NICs requested on each node; 0 for none. Default: by platform and architecture."""
+    """NICs requested on each node; 0 to test TCP. Default: all that serve the GPUs."""
     nic_gbps: Positive | None = None
     """The rate that each NIC should have in Gb/s, for the floors. Default: read on the nodes."""
     nic_resource_name: ResourceName | None = None
@@ -211,9 +211,9 @@ class Options(Model):
     """Variables for the test's processes. They beat the catalog's."""
     workload_metadata: WorkloadMetadata | None = None
     priority_class_name: OptionalName | None = None
-    """The priority class of every pod."""
+    """The priority class of every pod. One that preempts needs `preemptionPolicy` too."""
     dcgm_host: HostPort | None = None
-    """The DCGM host engine of the pod's own node. Default: the GPU Operator's Service."""
+    """The DCGM host engine of the pod's own node. Default: the GPU Operator's, or one in the pod."""
 
     @field_validator("storage_class_name", "priority_class_name")
     @classmethod

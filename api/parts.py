@@ -82,5 +82,15 @@ def is_short(value: str | None, of: str | None) -> bool:
         return False
 
 
+def totals(parts: Iterable[Part], *, expected: bool = False) -> dict[str, float]:
+    """Each fact of `LINKS`, summed over a node's parts; if `expected`, as its peers have it."""
+    found: dict[str, float] = {}
+    for part in parts:
+        for fact, value in (part.facts | part.expected if expected else part.facts).items():
+            if fact in LINKS and is_short(value, "inf"):
+                found[fact] = round(found.get(fact, 0) + float(value), 3)
+    return found
+
+
 def shortfall(fact: str, value: str, of: str, whose: str) -> str:
     return f"{LINKS[fact]}: {value}, where {whose} have {of}"

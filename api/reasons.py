@@ -29,6 +29,8 @@ class ExclusionReason(StrEnum):
     NODE_NOT_FOUND = "NodeNotFound"
     NODE_GONE = "NodeGone"
     GPUS_MISSING = "GPUsMissing"
+    GPUS_SHARED = "GPUsShared"
+    DRIVER_TOO_OLD = "DriverTooOld"
     OTHER_ARCHITECTURE = "OtherArchitecture"
     UNTOLERATED_TAINT = "UntoleratedTaint"
     INSUFFICIENT_GPUS = "InsufficientGPUs"

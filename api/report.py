@@ -4,13 +4,15 @@ Users keep these files, so a key may be added but never renamed, retyped or remo
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, FiniteFloat
+from pydantic import AfterValidator, AwareDatetime, Field, FiniteFloat
 
 from nvcre.api.base import Object, Stored
 from nvcre.api.conditions import Condition
-from nvcre.api.metrics import METRICS
+from nvcre.api.metrics import METRICS, Figure, Metric, metric_of
+from nvcre.api.parts import Kind
 from nvcre.api.reasons import NodeReason
 from nvcre.api.status import FabricFault, NodeCounts, NodeResult, NodeState, Verdict
 
@@ -20,6 +22,15 @@ UNITS = {key: metric.unit for key, metric in METRICS.items() if metric.headline}
 """The metrics that count as a test's speed."""
 
 Points = list[tuple[Annotated[int, Field(ge=0)], FiniteFloat]]
+
+
+def _is_plausible(moment: datetime) -> datetime:
+    if not 1970 < moment.year < 9000:
+        raise ValueError(f"the year {moment.year} is not that of a run")
+    return moment
+
+
+Time = Annotated[AwareDatetime, AfterValidator(_is_plausible)]
 
 
 class Node(NodeResult):
@@ -38,6 +49,20 @@ class Node(NodeResult):
     """In a merged report, the Certification that its result comes from."""
 
 
+class FaultyPart(Stored):
+    """A GPU or NIC that did not pass."""
+
+    node: str
+    kind: Kind
+    index: int
+    id: str = ""
+    serial: str = ""
+    result: NodeState
+    reason: str
+    message: str = ""
+    category: str = ""
+
+
 class Problem(Stored):
     """Nodes that a category did not clear, all for the same reason."""
 
@@ -54,12 +79,23 @@ class FailureLog(Stored):
     tail: str
 
 
-class Limit(Stored):
+class _OfAMetric(Stored):
+    metric: str
+    better: Literal["lower"] | None = None
+    """Absent where higher is better."""
+
+    @property
+    def scale(self) -> Metric:
+        """Its metric, which may be a site's own."""
+        lower = Figure(name=self.metric, better="lower").metric
+        return lower if self.better else metric_of(self.metric)
+
+
+class Limit(_OfAMetric):
     """A speed that a test was held to and that its criteria do not give."""
 
     kind: str
-    """What set it: the `median` of the other groups, or the hardware's default `floor`."""
-    metric: str
+    """What set it: the groups' `median`, the hardware's `floor`, or the links of its `peers`."""
     value: FiniteFloat
     """The worst figure that passes."""
     probe: bool = False
@@ -86,13 +122,13 @@ class Finding(Problem):
     """What a run held against some nodes, or left untested, and what became of that."""
 
     run: str
-    time: AwareDatetime
+    time: Time
     test: str
     """The label of its category in the merged report."""
     demand: Demand
     cleared_by: str | None = None
     """The run whose pass covers it, or that found another machine. Absent while it stands."""
-    cleared_at: AwareDatetime | None = None
+    cleared_at: Time | None = None
     replaced: dict[str, str] | None = None
     """By node, the ID of the machine that it was found on, if another has taken its place."""
 
@@ -102,7 +138,7 @@ class Basis(Stored):
 
     nodes: list[str]
     run: str
-    time: AwareDatetime
+    time: Time
     criteria: dict[str, str] = {}
     largest_group: int | None = None
     """The most nodes that they passed with, in any pass that counts."""
@@ -125,8 +161,8 @@ class FailedGroup(Stored):
     reason: str
     message: str = ""
     stage: str = ""
-    start_time: AwareDatetime | None = None
-    completion_time: AwareDatetime | None = None
+    start_time: Time | None = None
+    completion_time: Time | None = None
     command: str = ""
     """What each rank ran."""
     curve: Points = []
@@ -195,8 +231,7 @@ class Diagnose(Stored):
     tests: list[Trial] | None = None
 
 
-class Speed(Stored):
-    metric: str
+class Speed(_OfAMetric):
     unit: str
     median: FiniteFloat
     worst: FiniteFloat
@@ -224,8 +259,8 @@ class Category(Stored):
     runtime: str | None = None
     runtime_seconds: FiniteFloat | None = None
     test_scale: str | None = None
-    nodes_per_job: int | None = None
-    min_nodes: int = 1
+    nodes_per_job: Annotated[int, Field(ge=1)] | None = None
+    min_nodes: Annotated[int, Field(ge=1)] = 1
     """The smallest group that can run it."""
     jobs: int | None = None
     rounds: int = 0
@@ -236,6 +271,8 @@ class Category(Stored):
     """The names of the variables that the manifest sets."""
     metrics: dict[str, FiniteFloat] = {}
     """The median over the groups, under the threshold keys."""
+    figures: list[Figure] | None = None
+    """What it measured of each GPU or NIC. The values are in each node's `devices`."""
     speed: Speed | None = None
     network_speed: Speed | None = None
     """Of the pairs that a search sent over the network, where the full test took another path."""
@@ -261,7 +298,7 @@ class Category(Stored):
     failed_groups: list[FailedGroup] | None = None
     passed_groups: list[PassedGroup] | None = None
     """Those that have several nodes or a speed."""
-    completion_time: AwareDatetime | None = None
+    completion_time: Time | None = None
     basis: list[Basis] | None = None
     """In a merged report."""
     cliques: list[Clique] | None = None
@@ -326,8 +363,8 @@ class Baseline(Stored):
 
 class Run(Stored):
     name: str
-    start_time: AwareDatetime
-    completion_time: AwareDatetime | None = None
+    start_time: Time
+    completion_time: Time | None = None
     verdict: Verdict
     nodes: int
 
@@ -336,7 +373,7 @@ class SignOff(Stored):
     """What a merged report was made from, and held against."""
 
     runs: list[Run]
-    cluster_checked_at: AwareDatetime | None = None
+    cluster_checked_at: Time | None = None
     """When the machines were compared with the cluster's. Absent if they were not."""
     max_age: str | None = None
     expected_nodes: int | None = None
@@ -365,9 +402,9 @@ class Report(Stored):
     platform: str = ""
     gpu: str = ""
     fabric: str | None = None
-    start_time: AwareDatetime
-    completion_time: AwareDatetime | None = None
-    report_time: AwareDatetime
+    start_time: Time
+    completion_time: Time | None = None
+    report_time: Time
     nvcre_version: str = ""
     counts: NodeCounts = NodeCounts()
     total_nodes: int = 0
@@ -376,6 +413,8 @@ class Report(Stored):
     exclusion_reason: str | None = None
     failed_nodes: list[str] = []
     failed_node_details: list[FailedNode] = []
+    parts: list[FaultyPart] | None = None
+    """Absent if no category reads GPUs or NICs one by one."""
     fabric_faults: list[FabricFault] = []
     notes: list[str] = []
     statements: list[str] | None = None

@@ -52,6 +52,21 @@ class TaintSelector(Model):
         )
 
 
+class Toleration(Model):
+    key: LabelKey | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: LabelValue | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+    @model_validator(mode="after")
+    def _is_as_in_a_pod(self) -> Self:
+        if self.operator == "Exists" and self.value:
+            raise ValueError("Exists takes no value")
+        if self.operator == "Equal" and not self.key:
+            raise ValueError("give a key, or operator: Exists for every taint")
+        return self
+
+
 class Target(Model):
     """GPU nodes that pass every filter given."""
 

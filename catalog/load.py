@@ -23,6 +23,7 @@ from nvcre.catalog.schema import (
 )
 
 _BUILT_IN = Path(__file__).parent / "data"
+_SUFFIXES = ".yaml", ".yml"
 _MODELS = Category, Platform, Architecture, Environment, Topology, Profile, Gpu, Collective
 _KINDS = {model.__name__: model for model in _MODELS}
 
@@ -94,11 +95,26 @@ def load_catalog(site_dir: Path | None = None) -> Catalog:
     return catalog
 
 
-def _documents(folder: Path) -> Iterator[Document]:
+def skipped(folder: Path) -> list[str]:
+    """What a site's folder holds that is not read, and why."""
+    return [
+        f"{path} is skipped, as "
+        + ("it links to a folder" if path.is_dir() else "its name does not end in .yaml or .yml")
+        for path in _files(folder)
+        if path.suffix.lower() not in _SUFFIXES and (path.is_symlink() or not path.is_dir())
+    ]
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """A mounted ConfigMap has every file a second time, in a folder named `..<time>`."""
     for path in sorted(folder.rglob("*")):
-        # A mounted ConfigMap has every file a second time, in a folder named `..<time>`.
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if hidden or path.suffix not in (".yaml", ".yml"):
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts):
+            yield path
+
+
+def _documents(folder: Path) -> Iterator[Document]:
+    for path in _files(folder):
+        if path.suffix.lower() not in _SUFFIXES:
             continue
         try:
             with path.open("rb") as file:

@@ -39,6 +39,25 @@ class Network:
         return self.resources.total() + claimed or self.interfaces or None
 
 
+def nic_source(options: Options, site: Site, usual: int) -> str:
+    """As `When.nics` has it. `usual` is the architecture's count."""
+    if options.network_attachments or options.rdma_device_access == "hostPath":
+        return "other" if options.mlnx_per_node == 0 or site.nics else "gke"
+    if options.mlnx_per_node == 0:
+        return "none"
+    if site.nics is None:
+        return "gke" if options.mlnx_per_node or usual else "none"
+    if site.nics.gke_networks or site.nics.claims:
+        return "gke"
+    return "other" if site.nics.count else "none"
+
+
+def nic_count(settings: Layer, options: Options, site: Site, usual: int) -> int:
+    found = site.nics.count if site.nics else 0
+    counts = found or None, options.mlnx_per_node, settings.nics_per_node
+    return next((count for count in counts if count is not None), usual)
+
+
 def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics: int) -> Network:
     host_path = options.rdma_device_access == "hostPath"
     if options.network_attachments and host_path:

@@ -13,6 +13,8 @@ from nvcre.catalog.schema import Category, Layer
 JUDGE = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
 LAUNCHER = {"requests": {"cpu": "100m", "memory": "128Mi"}}
 """No limits: mpirun's needs grow with the group."""
+_KUEUE = "kueue.x-k8s.io"
+KUEUE_QUEUE = f"{_KUEUE}/queue-name"
 _ANY_TAINT = {"operator": "Exists"}
 
 
@@ -48,10 +50,11 @@ def pod_requests(container: dict[str, dict[str, str]], launch: Launch) -> dict[s
 
 
 def tolerations(spec: CertificationSpec, settings: Layer, launch: Launch) -> list[Object]:
-    found = [toleration.wire() for toleration in settings.tolerations]
+    """The same for every launch, so that a node takes part in all categories or in none."""
     selectors = spec.target.taint_selectors or []
-    if selectors and launch == "mpi":
-        found = [toleration for toleration in found if toleration != _ANY_TAINT]
+    found: list[Object] = [_ANY_TAINT] if spec.tolerations is None and not selectors else []
+    found += (toleration.wire() for toleration in spec.tolerations or ())
+    found += (toleration.wire() for toleration in settings.tolerations if toleration.key)
     for taint in selectors:
         match = {"operator": "Equal", "value": taint.value} if taint.value else _ANY_TAINT
         found.append(
@@ -62,6 +65,22 @@ def tolerations(spec: CertificationSpec, settings: Layer, launch: Launch) -> lis
     if spec.target.include_cordoned:
         found.append({"key": CORDON_TAINT, "operator": "Exists"})
     return [toleration for i, toleration in enumerate(found) if toleration not in found[:i]]
+
+
+def is_for_kueue(spec: CertificationSpec) -> bool:
+    return bool(spec.gang_scheduler and spec.gang_scheduler.queue_label_key == KUEUE_QUEUE)
+
+
+def pod_group(name: str, size: str) -> tuple[dict[str, str], dict[str, str]]:
+    """The labels and annotations by which Kueue admits some pods all at once."""
+    notes = {
+        "pod-group-total-count": size,
+        # Kueue would hold the quota for a replacement, and no pod of a group is made again.
+        "retriable-in-group": "false",
+        # Each pod is pinned to its own node, and a group may have only eight shapes of pod.
+        "role-hash": "gpu",
+    }
+    return {f"{_KUEUE}/pod-group-name": name}, {f"{_KUEUE}/{key}": notes[key] for key in notes}
 
 
 def labels(spec: CertificationSpec, options: Options) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.names import Role
+from nvcre.catalog import placement
 from nvcre.catalog.batch import Place, WorkflowInput
 from nvcre.catalog.commands import PIPE, RUN, judge_args, tool_command
 from nvcre.catalog.placement import JUDGE, LAUNCHER
@@ -130,6 +131,12 @@ def _metadata(recipe: Recipe, batch: WorkflowInput, role: Role, place: Place) ->
         if not batch.network:
             raise ValueError(f"{recipe.category} requests NICs, and was given no network for them")
         annotations[names.NETWORKS] = ",".join([batch.network] * recipe.nics_per_node)
+    if recipe.pod_groups and role is Role.LAUNCHER:
+        # Its workers would hold their GPUs while it waited behind another group.
+        del labels[placement.KUEUE_QUEUE]
+    elif recipe.pod_groups and recipe.launch != "pod":
+        of_group, about_group = placement.pod_group(batch.group_name(place.group), place.nodes)
+        labels, annotations = labels | of_group, annotations | about_group
     return {"labels": labels, "annotations": annotations or None}
 
 

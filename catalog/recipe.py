@@ -163,7 +163,11 @@ class Recipe(Stored):
     tolerations: list[Object] = []
     pull_secrets: list[str] = []
     scheduler_name: str | None = None
+    pod_groups: bool = False
+    """Kueue admits the pods of each group together."""
     priority_class_name: str | None = None
+    preempts_below: int | None = None
+    """The priority under which other pods may be preempted. None if none may."""
     argo_instance_id: str | None = None
 
     @property

@@ -13,17 +13,19 @@ from nvcre.api.text import listing, nearest
 from nvcre.catalog import notes, placement, proof
 from nvcre.catalog.environment import users_env, variables
 from nvcre.catalog.load import Catalog
-from nvcre.catalog.network import Network, plan_network
+from nvcre.catalog.network import Network, nic_count, nic_source, plan_network
 from nvcre.catalog.overlays import Case, environment, merged
 from nvcre.catalog.recipe import CatalogError, HostMount, Installation, Process, Recipe, Site
 from nvcre.catalog.schema import Architecture, Category, Layer
-from nvcre.catalog.tools import invocation
+from nvcre.catalog.tools import invocation, with_engine
 
 _MPIRUN = "/usr/local/mpi/bin/mpirun"
 OTHER_GPU = Architecture.model_construct(
     kind="Architecture", name="other", gpus_per_node=4, mlnx_per_node=0
 )
 """Stands for one that the catalog does not know."""
+_DETECTED = Layer(nic_resource="detect")
+_PATHS = "PATH", "LD_LIBRARY_PATH"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ def resolve(
     return recipe
 
 
+def settings_of(catalog: Catalog, spec: CertificationSpec, index: int, site: Site) -> Layer:
+    """A category with the overlays that apply to it."""
+    return _choose(catalog, spec, index, site, None).settings
+
+
 def _choose(
     catalog: Catalog, spec: CertificationSpec, index: int, site: Site, nodes_per_job: int | None
 ) -> _Choice:
@@ -74,20 +81,21 @@ def _choose(
     category: Category = _find("category", spec.categories[index].name, catalog.categories)
     platform = _find("platform", site.platform, catalog.platforms)
     gpu = catalog.architectures.get(site.architecture, OTHER_GPU)
-
     defaults = platform.defaults.get(site.architecture, gpu)
-    gpus = options.gpus_per_node or defaults.gpus_per_node
-    nics = defaults.mlnx_per_node if options.mlnx_per_node is None else options.mlnx_per_node
+    gpus = options.gpus_per_node or site.gpus_per_node or defaults.gpus_per_node
     mnnvl = gpu.enable_mnnvl if options.enable_mnnvl is None else options.enable_mnnvl
 
     fabric = _fabric(catalog, site, site.fabric or spec.fabric)
-    case = Case(category, site.architecture, fabric, gpus, nodes_per_job, site.tcpxo_plugin)
+    source = nic_source(options, site, defaults.mlnx_per_node)
+    case = Case(category, site.architecture, fabric, gpus, nodes_per_job, site.tcpxo_plugin, source)
     overlays = [*category.overlays, *gpu.overlays, *platform.overlays]
-    layers = [category, *(overlay for overlay in overlays if case.meets(overlay.when))]
+    layers = [_DETECTED] * category.traits.uses_nccl
+    layers += [category, *(overlay for overlay in overlays if case.meets(overlay.when))]
     settings = merged(layers)
     if settings.refusal:
         raise CatalogError(settings.refusal)
 
+    nics = nic_count(settings, options, site, defaults.mlnx_per_node)
     network = plan_network(settings, options, site, gpus, nics)
     networked = category.needs_network or (category.launch != "pod" and nodes_per_job != 1)
     releases = case.tcpxo_releases(overlays)
@@ -96,6 +104,8 @@ def _choose(
     env = _base_env(category, mnnvl) | environment(catalog, layers)
     asks = [*network.asks, *(["tcpxo_plugin"] if releases and not site.tcpxo_plugin else [])]
     of_gpu = proof.for_gpu(catalog, category, site.architecture)
+    if category.tool == "dcgm":
+        settings = with_engine(settings, options, site)
     return _Choice(
         category, options, settings, network, gpus, nics, env, networked, warnings, asks, of_gpu
     )
@@ -132,7 +142,7 @@ def _test(chosen: _Choice) -> Object:
         "probe": Process(argv=argv + (call.probe_args or []), env=probe_env),
         "setup": env.setup + settings.setup,
         "mpirun": _mpirun(settings, chosen.gpus) if category.launch == "mpi" else [],
-        "forwarded": env.extended,
+        "forwarded": list(dict.fromkeys([*env.extended, *(n for n in _PATHS if n not in values)])),
     }
 
 
@@ -170,6 +180,7 @@ def _every_pod(chosen: _Choice, spec: CertificationSpec, installation: Installat
         "judge_image": installation.mirrored(installation.judge_image),
         "labels": placement.labels(spec, options),
         "tolerations": placement.tolerations(spec, chosen.settings, chosen.category.launch),
+        "pod_groups": placement.is_for_kueue(spec),
         "pull_secrets": list(dict.fromkeys(secrets + installation.pull_secrets)),
         "scheduler_name": spec.gang_scheduler.scheduler_name if spec.gang_scheduler else None,
         "priority_class_name": options.priority_class_name,

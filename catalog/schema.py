@@ -1,5 +1,6 @@
 """The kinds of document that a catalog is made of."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -74,6 +75,8 @@ class Layer(Model):
 
     nic_resource: ResourceName | Literal["detect"] | None = None
     """Requested `mlnxPerNode` times. The option `nicResourceName` replaces it."""
+    nics_per_node: Count | None = None
+    """How many of that resource, where it is not the architecture's number."""
     attach_network: bool = False
     """Attach the NAD that declares that resource, once for each NIC."""
     devices: dict[ResourceName, Positive | Literal["halfOfGpus"]] = {}
@@ -83,10 +86,12 @@ class Layer(Model):
     gke_interfaces: dict[Name, Name] = {}
     """The GKE network of each further interface."""
     detect_gke_networks: bool = False
+    gke_claims: Positive | None = None
+    """The RDMA devices to claim of GKE's DRA driver, where its ResourceSlices cannot be read."""
     nic_gbps: Positive | None = None
     """The rate of each NIC, where a pod cannot read it. The option `nicGbps` replaces it."""
     tcp_only: bool = False
-    """These machines have no RDMA, so its absence is no cause for a warning."""
+    """Test these machines over TCP, as `mlnxPerNode: 0` would."""
     fixed_algorithm: bool = False
     """The platform's NCCL plugin does not let NCCL_ALGO be set."""
     topology: Name | None = None
@@ -115,6 +120,8 @@ class When(Model):
     architectures: list[Name] = []
     except_architectures: list[Name] = []
     fabric: Fabric | None = None
+    nics: Literal["gke", "other", "none"] | None = None
+    """How the pod gets its NICs. A preview with no cluster takes any to be GKE's."""
     gpus_per_node: list[Positive] = []
     min_gpus_per_node: Positive = 1
     nodes_per_job: Positive | None = None
@@ -221,6 +228,8 @@ class Architecture(Counts):
     kind: Literal["Architecture"]
     name: Name
     enable_mnnvl: bool = Field(default=False, alias="enableMNNVL")
+    memory_gib: Positive | None = Field(default=None, alias="memoryGiB")
+    """Of one GPU, where neither a label nor the product's name tells."""
     overlays: list[Overlay] = []
 
 
@@ -269,8 +278,15 @@ class Platform(Model):
     """By architecture, or `default`. The first of a list is used unless another is found."""
     defaults: dict[Name, Counts] = {}
     """By architecture."""
+    machines: dict[Text, Text] = {}
+    """By how a machine type begins, its GPU, for nodes that have no label for that."""
     topology_keys: list[LabelKey] = []
     overlays: list[Overlay] = []
+
+    def product_of(self, labels: Mapping[str, str]) -> str:
+        machine = labels.get("node.kubernetes.io/instance-type", "").lower()
+        known = (gpu for start, gpu in self.machines.items() if machine.startswith(start.lower()))
+        return next(known, "")
 
 
 class Environment(Model):

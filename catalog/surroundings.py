@@ -37,7 +37,7 @@ def surroundings(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
     for index, group in enumerate(batch.groups):
         if recipe.compute_domain:
             name = batch.group_name(index)
-            channel = {"allocationMode": "Single", "resourceClaimTemplate": {"name": name}}
+            channel = {"resourceClaimTemplate": {"name": name}}
             spec = {"numNodes": len(group), "channel": channel}
             found.append((kinds.COMPUTE_DOMAIN, name, {"spec": spec}))
         if recipe.storage:
@@ -52,7 +52,7 @@ def surroundings(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
 def _files(recipe: Recipe) -> dict[str, str]:
     scripts = ["run.sh", "common.sh"]
     if recipe.launch == "mpi":
-        scripts += ["launcher.sh", "worker.sh", "ready.sh"]
+        scripts += ["launcher.sh", "worker.sh", "ready.sh", "rsh.py"]
     if recipe.traits.uses_nccl:
         scripts.append("host.sh")
     if recipe.traits.trains:

@@ -6,7 +6,8 @@ from typing import Any
 
 from nvcre.api.options import Options
 from nvcre.api.quantities import seconds, size_in_bytes
-from nvcre.catalog.recipe import CatalogError, Storage
+from nvcre.catalog.images import dcgm_of
+from nvcre.catalog.recipe import CatalogError, Site, Storage
 from nvcre.catalog.schema import Category, Layer
 
 WORKSPACE = "/mnt/workspace"
@@ -73,12 +74,24 @@ def _nccl(category: Category, options: Options, gpus: int) -> Invocation:
     return Invocation(args, sweep(short=True), {"max_bytes": size_in_bytes(size)})
 
 
+def with_engine(settings: Layer, options: Options, site: Site) -> Layer:
+    """With the host engine that was found. One in the pod must not meet the node's own."""
+    if options.dcgm_host or site.dcgm_host is None:
+        return settings
+    own = {} if site.dcgm_host else {"host_network": False}
+    return settings.model_copy(update={"dcgm_host": site.dcgm_host} | own)
+
+
 def _dcgm(category: Category, settings: Layer, options: Options) -> Invocation:
+    """Given no host, dcgmi starts an engine of its own if none answers on localhost."""
     host = options.dcgm_host or settings.dcgm_host
+    args = ["--host", host] * (host not in ("", "localhost"))
+    args += ["--run", str(category.dcgm_level), "--json", "--verbose"]
+    # With it, the engine stops a diagnostic whose client was killed.
+    if (dcgm_of(options.image or settings.image or "") or ()) >= (4, 4, 2):
+        args.append("--enable-heartbeat")
     return Invocation(
-        ["--host", host, "--run", str(category.dcgm_level), "--json", "--verbose"],
-        expects={"dcgm_level": category.dcgm_level},
-        recipe={"dcgm_host": host},
+        args, expects={"dcgm_level": category.dcgm_level}, recipe={"dcgm_host": host or None}
     )
 
 

@@ -55,8 +55,19 @@ connection_options = options(
     click.option("-n", "--namespace", help="Default: the namespace of the context."),
 )
 
+
+def _name_skipped(_context: click.Context, _option: click.Parameter, folder: Path | None) -> object:
+    if folder:
+        from nvcre.catalog.load import skipped  # Slow for --help.
+
+        for line in skipped(folder):
+            note(f"Warning: {line}.")
+    return folder
+
+
 catalog_option = click.option(
     "--catalog-dir",
+    callback=_name_skipped,
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     envvar="NVCRE_CATALOG_DIR",
     help="A folder of categories and platforms that add to or replace the built-in ones.",

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 wait_options = options(
     click.option("--wait", is_flag=True, help="Show progress, report, and exit by the verdict."),
     click.option("--timeout", metavar="DURATION", help="Stop waiting after this long, such as 4h."),
-    click.option("--cleanup", is_flag=True, help="Delete the Certification afterwards."),
+    click.option(
+        "--cleanup", is_flag=True, help="Write the report, then delete the run; on Ctrl-C too."
+    ),
 )
 
 
@@ -65,6 +67,8 @@ class Launch:
         except KeyboardInterrupt:
             note("\nInterrupted." + ("" if self.cleanup else f" The run goes on.\n{advice}"))
             status = 130
+            if self.cleanup and not _saved(name, where, output):
+                return status
         except click.ClickException:
             if self.cleanup:
                 note(f"{name} is not deleted, as its report is not saved.")
@@ -79,6 +83,20 @@ class Launch:
         going = f"No verdict after {self.timeout}." + ("" if self.cleanup else " The run goes on.")
         note("" if report.verdict else f"{going}\n")
         return report
+
+
+def _saved(name: str, where: Connection, output: Output) -> bool:
+    """What an interrupted run has found so far goes into the files, before it is deleted."""
+
+    async def read(client: "Client") -> Report:
+        return await runs.read_report(client, await runs.find(client, name))
+
+    try:
+        output.deliver([where.use(read)], [""])
+    except (click.ClickException, KeyboardInterrupt) as error:
+        note(f"{name} is not deleted, as its report is not saved. {error}".rstrip())
+        return False
+    return True
 
 
 def _delete(certification: Object, where: Connection) -> None:

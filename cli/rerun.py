@@ -31,6 +31,7 @@ from nvcre.cli.launch import Launch, wait_options
 from nvcre.cli.report.output import Output, output_options
 from nvcre.cli.report.terms import SignOffFlags, sign_off_options
 from nvcre.cli.source import node_names as read_names
+from nvcre.cli.source import taint_options, tolerations
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.admission.usage import usage_by_node
 from nvcre.controller.model.nodes import Node
@@ -51,7 +52,7 @@ _INTERRUPTED = 130
 @click.option(
     "--node-names", metavar="NAME,...", multiple=True, help="Only these nodes, which may be new."
 )
-@options(sign_off_options, wait_options, output_options, connection_options)
+@options(taint_options, sign_off_options, wait_options, output_options, connection_options)
 def command(
     earlier: tuple[str, ...], name: str | None, node_names: tuple[str, ...], **flags: Any
 ) -> None:
@@ -69,7 +70,7 @@ def command(
     launch, output, where = take(flags, Launch), take(flags, Output), take(flags, Connection)
     launch.check(output)
     asked, chosen = take(flags, SignOffFlags), read_names(node_names)
-    terms = asked.terms()
+    terms, taints = asked.terms(), tolerations(flags)
     files = {each: runs.read_file(each) for each in earlier if runs.is_file(each)}
     past = where.use(lambda client: _read(client, earlier, files))
     manifest = where.use(lambda client: _prepare(client, past, terms, name, chosen))
@@ -77,6 +78,7 @@ def command(
         note(f"Every node of {', '.join(past.names)} passed, so there is nothing to test again.")
         return
     later = manifest["metadata"]["name"]
+    manifest["spec"] |= taints
     del manifest["metadata"]["namespace"]
     status = launch.go(manifest, where, output)
     if not (launch.cleanup or status == _INTERRUPTED):

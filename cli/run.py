@@ -52,7 +52,7 @@ def command(**flags: Any) -> None:
     """Create a Certification from FILE, --profile or --category. A flag beats the file.
 
     Without --wait it prints the name and returns. With it, the exit status is the verdict, and
-    Ctrl-C leaves the run going.
+    Ctrl-C leaves the run going, unless --cleanup is given.
 
     \b
     Examples:

@@ -77,7 +77,7 @@ def is_file(name: str) -> bool:
 def read_file(name: str) -> list[Report]:
     try:
         with click.open_file(name, "rb") as file:
-            return checked(saved.read, file.read(), name)
+            return checked(saved.read, file.read(saved.MAX_BYTES + 1), name)
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}") from None
 

@@ -13,16 +13,17 @@ from nvcre.api.base import Object
 from nvcre.api.certification import Certification, Fabric
 from nvcre.api.documents import explain
 from nvcre.api.options import TestScale
-from nvcre.api.text import listing, nearest
+from nvcre.api.target import Toleration
+from nvcre.api.text import clip, listing, nearest
 from nvcre.catalog.load import Catalog
 from nvcre.cli.common import InputError, note, options, read_manifest
-from nvcre.cli.terminal import expand_hostlist
+from nvcre.cli.terminal import TooManyNames, expand_hostlist
 
 Flags = Mapping[str, Any]
 
 _NUMBERS = {
     "nodes_per_job": "Nodes in a group. Default: all.",
-    "gpus_per_node": "GPUs to test on each node. Default: by architecture.",
+    "gpus_per_node": "GPUs to test on each node. Default: all.",
     "repeat_count": "Passes over all groups.",
     "max_steps": "Training steps.",
     "exit_duration_mins": "Minutes after which training ends.",
@@ -56,6 +57,10 @@ def _switch(name: str, help: str) -> Callable[[Any], Any]:
     return _flag(name, help, type=bool, is_flag=False, flag_value=True, metavar="[=BOOL]")
 
 
+taint_options = options(
+    _several("tolerate", "KEY[=VALUE][:EFFECT],...", "Override only these taints. Default: all."),
+    _flag("respect_taints", "Leave out nodes with a taint other than the GPU's.", is_flag=True),
+)
 source_options = options(
     click.argument("file", type=click.File("rb"), required=False),
     _flag("cert_file", "The same as FILE.", type=click.File("rb")),
@@ -67,6 +72,7 @@ source_options = options(
     _flag("max_nodes", "At most this many nodes.", type=int),
     _flag("expect_nodes", "Refuse the run if the target has fewer GPU machines.", type=int),
     _flag("include_cordoned", "Test cordoned nodes too.", is_flag=True),
+    taint_options,
     _several("threshold", "[CATEGORY:]KEY=EXPR", "Such as 'busBandwidthGBps=value >= 300'."),
     _flag("test_scale", "How nodes are grouped.", type=click.Choice(get_args(TestScale))),
     _switch("diagnose_on_failure", "After a collective fails, search for the fault."),
@@ -92,6 +98,7 @@ def certification_from(flags: Flags, catalog: Catalog) -> Certification:
     if flags["name"]:
         manifest["metadata"] |= {"name": flags["name"], "generateName": None}
     spec["target"] = _target(spec["target"], flags)
+    spec |= tolerations(flags)
     changes = _changes(flags)
     for key, value in changes.items():
         _warn_if_unused(key, spec, catalog)
@@ -166,14 +173,30 @@ def _target(target: Object, flags: Flags) -> Object:
     return target | ({"includeCordoned": True} if flags["include_cordoned"] else {})
 
 
+def tolerations(flags: Flags) -> Object:
+    """The field of a spec that `taint_options` set, if they were given."""
+    found = []
+    for text in _items(flags.get("tolerate", ())):
+        pair, _, effect = text.partition(":")
+        key, _, value = pair.partition("=")
+        fields = {"key": key, "value": value, "effect": effect}
+        given = {name: part for name, part in fields.items() if part or name == "key"}
+        try:
+            found.append(Toleration(**given, operator="Equal" if value else "Exists").wire())
+        except ValidationError as error:
+            raise InputError(
+                f"--tolerate {text!r}: {explain(Toleration, error.errors()[0])}"
+            ) from None
+    return {"tolerations": found} if found or flags.get("respect_taints") else {}
+
+
 def node_names(values: tuple[str, ...]) -> list[str]:
     try:
-        return list(dict.fromkeys(name for value in values for name in expand_hostlist(value)))
-    except ValueError:
-        example = "gpu-01,gpu-[05-08,12]"
-        raise InputError(
-            f"--node-names {','.join(values)!r} is not a list like {example}"
-        ) from None
+        return list(dict.fromkeys(expand_hostlist(",".join(values)))) if values else []
+    except ValueError as error:
+        given, example = clip(",".join(values), 80), "gpu-01,gpu-[05-08,12]"
+        problem = error if isinstance(error, TooManyNames) else f"is not a list like {example}"
+        raise InputError(f"--node-names {given!r} {problem}") from None
 
 
 def _changes(flags: Flags) -> Object:

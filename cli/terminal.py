@@ -11,7 +11,7 @@ import click
 from nvcre.api.text import hostlist as hostlist  # Its released home.
 
 _RANGES = re.compile(r"([^\[\],]*)\[([0-9,-]+)\]")
-_MAX_RANGE = 10_000
+MAX_NAMES = 10_000
 
 
 def plain(text: str) -> str:
@@ -62,16 +62,26 @@ def section(
     return [(" " * 10 if number else margin) + line for number, line in enumerate(lines)]
 
 
+class TooManyNames(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"has more names than the limit of {MAX_NAMES}")
+
+
 def expand_hostlist(text: str) -> list[str]:
     """The names in `a,gpu-[017,289-306]`. Raises ValueError."""
 
+    room = MAX_NAMES
+
     def expand(match: re.Match[str]) -> str:
+        nonlocal room
         names = []
         for span in match[2].split(","):
             first, _, last = span.partition("-")
             numbers = range(int(first), int(last or first) + 1)
-            if not 0 < numbers.stop - numbers.start <= _MAX_RANGE:
+            if numbers.stop <= numbers.start:
                 raise ValueError(span)
+            if (room := room - (numbers.stop - numbers.start)) < 0:
+                raise TooManyNames
             names += [f"{match[1].strip()}{number:0{len(first)}}" for number in numbers]
         return ",".join(names)
 

@@ -13,7 +13,7 @@ from nvcre.api.documents import dump_yaml
 from nvcre.api.report import Category, FailedGroup, Node, Problem, Report, SignOff
 from nvcre.api.status import NodeState
 from nvcre.api.text import hostlist
-from nvcre.cli.report import junit, page, saved, sign_off, text, words
+from nvcre.cli.report import inventory, junit, page, saved, sign_off, text, words
 from nvcre.cli.terminal import one_line, plain, table
 from nvcre.controller.report.compatible import size_text
 from nvcre.controller.report.reproduction import Reproductions
@@ -51,6 +51,9 @@ def _files(report: Report) -> Iterator[tuple[str, str | bytes]]:
     yield "junit.xml", junit.render([report])
     yield "manifest.yaml", dump_yaml([report.manifest])
     yield "nodes.csv", _csv(_nodes(report))
+    for kind in ("gpu", "nic"):
+        if rows := inventory.rows(report, kind):
+            yield f"{kind}s.csv", _csv(rows)
     if report.sign_off:
         yield "passes.csv", _csv(_passes(report))
         yield "findings.csv", _csv(_findings(report.sign_off))

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 
 from nvcre.api.metrics import Figure
 from nvcre.api.report import Category, Report
+from nvcre.api.status import NodeState
 from nvcre.api.text import figure
 from nvcre.cli.report.markup import Child, tag
 
@@ -58,9 +59,10 @@ def _rows(
     usual: float,
 ) -> list[Row]:
     failed = {
-        (part.node, part.index)
-        for part in report.parts or ()
-        if part.kind == shown.per and part.category == category.name and part.result != "Untested"
+        (node.name, part.index)
+        for node in report.nodes
+        for part in (node.parts or {}).get(category.name, ())
+        if part.kind == shown.per and part.result in (NodeState.FAILED, NodeState.SUSPECT)
     }
     metric = shown.metric
 

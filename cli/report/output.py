@@ -59,7 +59,7 @@ class Output:
         self._old: list[Report] = []
         if self.baseline:
             source = getattr(self.baseline, "name", "<stdin>")
-            self._old = checked(saved.read, self.baseline.read(), source)
+            self._old = checked(saved.read, self.baseline.read(saved.MAX_BYTES + 1), source)
             if self._old[1:]:
                 raise InputError(f"--baseline {source} holds several reports; give one")
 

@@ -9,7 +9,8 @@ from xml.etree.ElementTree import Element, tostring
 from nvcre.api.report import Baseline, Category, Node, Report, SignOff
 from nvcre.api.status import NodeState
 from nvcre.api.text import count, hostlist
-from nvcre.cli.report import charts, sign_off, words
+from nvcre.cli.report import charts, inventory, sign_off, words
+from nvcre.cli.report.heat_map import heat_maps
 from nvcre.cli.report.markup import Child, table, tag
 
 _SIGNS = {
@@ -58,7 +59,7 @@ def _parts(report: Report) -> Iterator[Child]:
     if report.baseline:
         yield from _baseline(report.baseline)
     for category in report.categories:
-        yield from _category(category)
+        yield from _category(report, category)
     yield from _records(report)
 
 
@@ -89,6 +90,9 @@ def _names(names: Iterable[str]) -> Element:
 
 def _findings(report: Report) -> Iterator[Element]:
     def rows_of(state: NodeState, title: str) -> Iterator[list[Child]]:
+        for part in (each for each in report.parts or () if each.result == state == "Failed"):
+            test = part.category.partition("/")[2]
+            yield [tag("b", _sign(state), title), part.node, test, words.of_part(part)]
         for nodes, said in words.alike(report, state):
             test = (nodes[0].category or "").partition("/")[2]
             yield [tag("b", _sign(state), title), _names(n.name for n in nodes), test, said]
@@ -158,13 +162,15 @@ def _baseline(baseline: Baseline) -> Iterator[Element]:
         yield tag("p", f"Not the same: {difference}", class_="note")
 
 
-def _category(category: Category) -> Iterator[Element]:
+def _category(report: Report, category: Category) -> Iterator[Element]:
     logs = [(g, g.failure_log.tail) for g in category.failed_groups or [] if g.failure_log]
-    if not (category.speed or logs):
+    maps = list(heat_maps(report, category))
+    if not (category.speed or logs or maps):
         return
     facts = [count(category.rounds, "round"), *(category.transport or [])]
     yield tag("h2", category.label, tag("small", ", ".join(facts)))
-    if speed := category.speed:
+    yield from maps
+    if (speed := category.speed) and not maps:
         yield tag("div", charts.curves(speed), charts.spread(speed), class_="charts")
     for group, tail in logs[:_LOGS]:
         yield _folded(f"Log of {hostlist(group.nodes, 60)}: {group.reason}", tag("pre", tail))
@@ -189,6 +195,10 @@ def _records(report: Report) -> Iterator[Element]:
             for n in report.nodes
         )
         yield _folded(f"Every node ({len(report.nodes)})", table(head, rows))
+        for kind in ("gpu", "nic"):
+            if every := list(inventory.identities(report, kind)):
+                title = f"Every {kind.upper()} ({len(every)})"
+                yield _folded(title, table(["Node", "Index", "ID", "Serial"], every))
         yield _folded("Versions and images", table(["What", "Version"], words.versions(report)))
     if report.checks:
         checks = ([check.type, check.status, check.message] for check in report.checks)

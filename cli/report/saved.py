@@ -1,16 +1,20 @@
 """The report as a JSON file: writing it, reading it back, and its schema."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from pydantic import ValidationError
 
 from nvcre.api.base import Object
 from nvcre.api.certification import Certification
-from nvcre.api.documents import DocumentError, explain
+from nvcre.api.documents import MAX_DEPTH, DocumentError, explain
 from nvcre.api.report import Report
 from nvcre.controller.report.consistency import contradictions
 
+MAX_BYTES = 256 * 2**20
+_LARGEST, _SMALLEST = 1e18, 1e-18
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _REMEDY = "give a file that `nvcre report --results-file` wrote"
 
 
@@ -21,10 +25,14 @@ def render(reports: Sequence[Report]) -> str:
 
 
 def read(data: bytes, source: str) -> list[Report]:
+    if len(data) > MAX_BYTES:
+        raise DocumentError(f"{source} is over the limit of {MAX_BYTES >> 20} MiB")
     try:
         parsed = json.loads(data, parse_constant=_not_a_number)
     except (ValueError, RecursionError) as error:
         raise DocumentError(f"{source} is not JSON ({error}); {_REMEDY}") from None
+    if absurd := _absurdity(parsed):
+        raise DocumentError(f"{source} {absurd}; {_REMEDY}")
     return [
         _report(item, source)
         for item in (parsed if parsed and isinstance(parsed, list) else [parsed])
@@ -41,6 +49,27 @@ def schema() -> Object:
         "oneOf": [reference, {"type": "array", "items": reference}],
         "$defs": definitions,
     }
+
+
+def _absurdity(parsed: object) -> str | None:
+    """What JSON can hold, and no form of a report can show."""
+    level = [parsed]
+    for _ in range(MAX_DEPTH):
+        inner: list[object] = []
+        for value in level:
+            if isinstance(value, str):
+                if not value.isascii() and _SURROGATE.search(value):
+                    return "has a text that is not Unicode"
+            elif isinstance(value, dict):
+                inner += value
+                inner += value.values()
+            elif isinstance(value, list):
+                inner += value
+            elif isinstance(value, int | float) and value and not _SMALLEST < abs(value) < _LARGEST:
+                return "has a number that no test could have measured"
+        if not (level := inner):
+            return None
+    return f"is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def _not_a_number(name: str) -> None:

@@ -50,6 +50,9 @@ def uncoloured(report: Report) -> str:
 def _findings(report: Report, everything: bool) -> list[str]:
     def nodes(title: str, state: NodeState, colour: str, room: int) -> list[str]:
         entries = [_entry(alike, said, report) for alike, said in words.alike(report, state)]
+        parts = (each for each in report.parts or () if each.result == state == NodeState.FAILED)
+        entries[:0] = (([each.node], words.of_part(each)) for each in parts)
+        room = max(room, 12) if report.parts and state == NodeState.FAILED else room
         return _section(title, entries, colour, None if everything else room)
 
     room = None if everything else 2

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from nvcre.api.parts import Part
 from nvcre.api.quantities import format_duration
 from nvcre.api.reasons import ExclusionReason, NodeReason
-from nvcre.api.report import Baseline, Category, Node, Report, Slowdown, Speed
+from nvcre.api.report import Baseline, Category, FaultyPart, Node, Report, Slowdown, Speed
 from nvcre.api.status import NodeState, Verdict
 from nvcre.api.text import count, figure, listing
 from nvcre.controller.report import format1
@@ -109,9 +110,11 @@ def _basis(speed: Speed | None) -> list[str]:
 def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
     """The nodes in a state, by what is said of them, less those that are told of otherwise."""
     behind_fault = {name for fault in report.fabric_faults for name in fault.nodes}
+    by_part = {(p.node, p.category) for p in report.parts or () if p.result == NodeState.FAILED}
     by_message = defaultdict(list)
     for node in report.nodes:
         told = node.reason == NodeReason.FABRIC_FAULT and node.name in behind_fault
+        told = told or (node.name, node.category) in by_part
         waiting = report.verdict is None and node.reason in _WAITING
         remarkable = state != NodeState.PASSED or node.message
         if node.result == state and remarkable and not (told or waiting):
@@ -122,6 +125,11 @@ def alike(report: Report, state: NodeState) -> list[tuple[list[Node], str]]:
             )
             by_message[node.category, said or node.reason].append(node)
     return [(nodes, message) for (_, message), nodes in by_message.items()]
+
+
+def of_part(part: FaultyPart) -> str:
+    named = Part(kind=part.kind, index=part.index, id=part.id, serial=part.serial).name
+    return f"{named}: {part.message or part.reason}"
 
 
 def explanations(report: Report) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.options import Options, TestScale
@@ -14,7 +15,7 @@ from nvcre.api.text import count
 from nvcre.catalog.load import Catalog
 from nvcre.catalog.recipe import CatalogError, Installation, Recipe, Site
 from nvcre.catalog.resolve import resolve, settings_of
-from nvcre.controller.admission import dcgm_checks, gpus, nics
+from nvcre.controller.admission import dcgm_checks, gpus, nics, priority
 from nvcre.controller.admission.discovery import Discovery
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.admission.offers import Offer
@@ -76,12 +77,16 @@ async def plan_category(
     spec, site, nodes, survey = request.spec, scene.site, scene.candidates, scene.survey
     options = spec.options_for(index)
 
+    of_priority: Object = {}
+
     def recipe_for(size: int | None = None) -> Recipe:
-        return resolve(request.catalog, spec, index, site, request.installation, size)
+        made = resolve(request.catalog, spec, index, site, request.installation, size)
+        return made.model_copy(update=of_priority)
 
     recipe = recipe_for()
     excluded, discovery = dict(scene.unavailable), None
     if survey and nodes:
+        of_priority = await priority.of_pods(recipe, spec, survey, findings)
         own = spec.categories[index].options
         if whole := gpus.whole_node(recipe, own, site.gpus_per_node or 0, findings):
             spec = _with_gpus(spec, index, whole)

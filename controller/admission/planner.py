@@ -102,6 +102,8 @@ async def admit_offline(request: Request, fleet: Fleet, now: datetime) -> Admiss
     """With no cluster to ask, only the spec is checked."""
     admission = Admission()
     indexes = check_spec(request.spec, request.catalog, admission.findings)
+    if targets.is_too_large(len(fleet.nodes), admission.findings):
+        return admission
     scene = await _scene(request, fleet, None, {}, admission.findings)
     await _plan(admission, request, indexes, scene, now)
     return admission

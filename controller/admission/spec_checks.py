@@ -11,6 +11,7 @@ from nvcre.api.documents import explain
 from nvcre.api.options import Options
 from nvcre.api.quantities import quantity, seconds
 from nvcre.api.text import listing, nearest
+from nvcre.catalog import placement
 from nvcre.catalog.load import Catalog
 from nvcre.controller.admission.findings import Findings
 from nvcre.judge import thresholds
@@ -51,6 +52,10 @@ def check_spec(spec: CertificationSpec, catalog: Catalog, findings: Findings) ->
         spec, "spec", measured if all_known else known, "any category listed", known, findings
     )
     _check_length(spec.deadline, "spec.deadline", findings)
+    if spec.gang_scheduler and not placement.is_for_kueue(spec):
+        message = "gangScheduler: the pods get the queue's label, and are admitted one by one. "
+        message += f"Only Kueue (queueLabelKey: {placement.KUEUE_QUEUE}) admits a group as one."
+        findings.note(message, "NoGang", warning=True)
     return buildable
 
 

@@ -22,6 +22,7 @@ from nvcre.controller.admission.findings import Findings
 from nvcre.controller.admission.survey import Survey
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.records import Exclusion
+from nvcre.controller.rounds import fitness
 
 CHECK = ConditionType.GPUS_READY
 MAX_NODES = 10_000
@@ -29,6 +30,7 @@ _MACHINE_TYPE = "node.kubernetes.io/instance-type"
 _OF_A_MACHINE = _MACHINE_TYPE, "nvidia.com/gpu.machine"
 _NO_TYPE = ("k3s", "rke2")
 """What these distributions write there for every machine."""
+_FIND_GPUS = "check its GPUs, its driver and GPU Feature Discovery, or leave it out of the target"
 _SIGNS_OF_GPUS = {
     names.GPU_PRESENT,
     names.GPU_PRODUCT,
@@ -122,9 +124,7 @@ async def identify(
 ) -> Fleet | None:
     """None if the nodes make no fleet that can be tested."""
     findings.made.add(CHECK)
-    if min(len(nodes), target.max_nodes or len(nodes)) > MAX_NODES:
-        message = f"The target has {len(nodes)} nodes, and a Certification holds {MAX_NODES}."
-        findings.refuse(CHECK, Reason.TOO_MANY_NODES, f"{message} Split it with nodeSelector.")
+    if is_too_large(min(len(nodes), target.max_nodes or len(nodes)), findings):
         return None
 
     platforms = {catalog.platform_of(n.provider_id, n.labels): n.name for n in reversed(nodes)}
@@ -158,6 +158,13 @@ async def identify(
     return Fleet(platform, architecture, product, nodes, excluded, real)
 
 
+def is_too_large(nodes: int, findings: Findings) -> bool:
+    if nodes > MAX_NODES:
+        message = f"The target has {nodes} nodes, and a Certification holds {MAX_NODES}."
+        findings.refuse(CHECK, Reason.TOO_MANY_NODES, f"{message} Split it with nodeSelector.")
+    return nodes > MAX_NODES
+
+
 def check_count(target: Target, found: int, findings: Findings) -> None:
     if target.expected_nodes and found < target.expected_nodes:
         findings.refuse(
@@ -186,8 +193,8 @@ def _lost_gpus(
     return {
         node.name: Exclusion(
             reason=ExclusionReason.GPUS_MISSING,
-            message=f"is a GPU machine without the label {names.GPU_PRESENT}=true; check its GPUs, "
-            "its driver and GPU Feature Discovery, or leave it out of the target",
+            message=f"is a GPU machine without the label {names.GPU_PRESENT}=true; "
+            + (fitness.locked_out(node) or _FIND_GPUS),
         )
         for node in _matching(target, (node for node in every if not node.has_gpus))
         if names.GPU in node.allocatable

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
-from time import monotonic
+from datetime import datetime, timedelta
+from functools import cached_property
 
 import structlog
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.api.errors import ApiError, Forbidden, NotFound
+from nvcre.api.errors import ApiError, Forbidden
+from nvcre.controller.certification.removal import Removal
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Pod, read_pod
 from nvcre.controller.model.records import Owner
-from nvcre.controller.tasks import in_bulk
 
 LOG_LINES, LOG_BYTES = 2000, 32 * 1024
 WARNINGS_EVERY = timedelta(seconds=3)
 _ENDS = 200
-_LOG_SECONDS, _MARK_SECONDS = 5, 10
+_LOG_SECONDS = 5
 _WARNINGS = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"
 
 log = structlog.get_logger()
@@ -66,31 +66,14 @@ class Pods:
 
     async def remove(self, pods: Iterable[tuple[Pod, str]]) -> None:
         """Each comes with the reason."""
-        await in_bulk(self._remove(pod, why) for pod, why in pods if pod.uid not in self._deleted)
+        await self.removal.remove(pods)
 
     def forget_removals(self) -> None:
-        self._marked.clear()
-        self._deleted.clear()
+        self.removal.forget_removals()
 
-    async def _remove(self, pod: Pod, why: str) -> None:
-        """Argo makes a deleted pod again if it takes it for pending or new, so it is failed.
-
-        Its kubelet may undo the mark with a status that it had in hand. By then Argo has seen it.
-        """
-        marked_for = monotonic() - self._marked.setdefault(pod.uid, monotonic())
-        # A daemon that failed would turn the step of a group that passed red.
-        is_ready_worker = pod.started and not pod.is_judged
-        if pod.is_over or is_ready_worker or marked_for > _MARK_SECONDS:
-            await self.client.delete(kinds.POD, pod.name, self.owner.namespace, uid=pod.uid)
-            self._deleted.add(pod.uid)
-            return
-        change = {
-            # A kubelet acts at once on a new annotation, and on a new phase only at its next sync.
-            "metadata": {"annotations": {names.ENDED: datetime.now(UTC).isoformat()}},
-            "status": {"phase": "Failed", "reason": "EndedByNvcre", "message": why[:256]},
-        }
-        with suppress(NotFound):
-            await self.client.patch(kinds.POD, pod.name, self.owner.namespace, change, "status")
+    @cached_property
+    def removal(self) -> Removal:
+        return Removal(self.client, self.owner)
 
 
 def _words(event: Object) -> str:

@@ -203,7 +203,9 @@ class Run:
             and why.reason == ExclusionReason.NODE_GONE
         ]
 
-    async def _mark(self, begun: Sequence[Assessment], statuses: list[CategoryStatus]) -> str | None:
+    async def _mark(
+        self, begun: Sequence[Assessment], statuses: list[CategoryStatus]
+    ) -> str | None:
         if self.marks is None:
             return None
         owner, plan = self.handle.owner, self.ledger.plan

@@ -12,7 +12,6 @@ from nvcre.api.target import Target
 from nvcre.controller.certification import captions
 from nvcre.controller.certification.dependents import ClaimMissing, Dependents, references, volumes
 from nvcre.controller.certification.pods import WARNINGS_EVERY, Pods
-from nvcre.controller.certification.removal import Removal
 from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
@@ -57,7 +56,6 @@ class Workflows:
 
     def __post_init__(self) -> None:
         self._pods = Pods(self.client, self.owner)
-        self._removal = Removal(self.client, self.owner)
         self._dependents = Dependents(self.client, self.owner)
 
     async def advance(
@@ -95,12 +93,14 @@ class Workflows:
         await self._record(batch, BatchActions(ended, close=True), now)
 
     async def remove_pods(self, pods: Iterable[tuple[Pod, str]]) -> None:
-        await self._removal.remove(pods)
+        await self._pods.remove(pods)
 
     async def conclude(self, category: int, assessment: Assessment) -> None:
         """A group is known to be slow only once its peers have run, so its log is kept now."""
         for batch in self.ledger.batches_of(category) if assessment.failures else ():
-            slow = {at for at, name in enumerate(batch.named_groups()) if name in assessment.outliers}
+            slow = {
+                at for at, name in enumerate(batch.named_groups()) if name in assessment.outliers
+            }
             orders = BatchActions()
             for pod in self.world.pods_of(self.owner, batch.workflow):
                 if pod.group in slow and pod.is_judged and not batch.groups[pod.group].log:
@@ -223,7 +223,7 @@ class Workflows:
             change["groups"] = await self._with_logs(batch, orders)
         if orders.close:
             await self._dependents.remove(batch)
-            self._removal.forget_removals()
+            self._pods.forget_removals()
             change["closed_at"] = now
         if change:
             batch = await self._save(batch, **change)

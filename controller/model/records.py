@@ -210,7 +210,12 @@ def figures_of(name: str, nodes: Sequence[str], result: Result, category: str) -
     for key, values in result.devices.items():
         each, rank = ceil(len(values) / len(nodes)), nodes.index(name)
         devices[key] = values[rank * each : (rank + 1) * each]
+    rank = nodes.index(name) if result.parts else 0
+    parts = [
+        part.model_copy(update={"rank": 0}) for part in result.parts or () if part.rank == rank
+    ]
     return {
+        "parts": {category: parts} if parts else None,
         "metrics": {category: result.metrics} if result.metrics else {},
         "devices": {category: devices} if devices else None,
     }

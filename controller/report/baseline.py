@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from math import inf
 from statistics import median
 
-from nvcre.api.metrics import metric_of
 from nvcre.api.report import Baseline, Category, Report, Slowdown, Speed
 from nvcre.api.text import listing
 
@@ -49,7 +48,7 @@ def _slowdowns(
     report: Report, category: Category, speed: Speed, old: Report, before: Speed, most: float | None
 ) -> Iterator[Slowdown]:
     """The median, and the nodes that lost more than it did."""
-    loss = metric_of(speed.metric).loss
+    loss = speed.scale.loss
 
     def slowdown(nodes: list[str], was: float, now: float) -> Slowdown:
         percent = round(loss(was, now), 1)

@@ -12,7 +12,7 @@ from nvcre.api.report import Category, FailedNode, Node, Report
 from nvcre.api.status import CategoryStatus, CertificationStatus, FabricFault, NodeState, Verdict
 from nvcre.api.text import listing
 from nvcre.controller.model.records import Ledger, Plan
-from nvcre.controller.report import format1, privacy
+from nvcre.controller.report import format1, parts, privacy
 from nvcre.controller.report.categories import Source, describe
 from nvcre.controller.report.evidence import Proceedings
 from nvcre.controller.results import blame
@@ -68,6 +68,7 @@ def about_nodes(nodes: Sequence[Node]) -> dict[str, Any]:
     return {
         "nodes": list(nodes),
         "counts": blame.tally(nodes),
+        "parts": parts.faulty(nodes) if any(node.parts for node in nodes) else None,
         "failed_nodes": [node.name for node in failed],
         "failed_node_details": [
             FailedNode(name=node.name, reason=node.reason, message=node.message) for node in failed
@@ -126,7 +127,7 @@ def _results(
         "fabric_faults": list(faults.values()),
         "rack_key": _rack_key(plan, list(faults.values())),
         "categories": categories,
-        "notes": plan.statements + notes(categories, status.verdict),
+        "notes": [*plan.statements, *notes(categories, status.verdict), *parts.warnings(nodes)],
         "statements": plan.statements or None,
     }
 

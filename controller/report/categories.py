@@ -7,13 +7,15 @@ from functools import cached_property
 from statistics import median
 
 from nvcre.api.base import Object
-from nvcre.api.metrics import METRICS, headline
+from nvcre.api.metrics import METRICS, Figure
 from nvcre.api.options import Options
+from nvcre.api.parts import totals
 from nvcre.api.reasons import CategoryReason, NodeReason
 from nvcre.api.report import Category, FailedGroup, FailureLog, Limit, PassedGroup, Problem, Speed
-from nvcre.api.result import Outcome
+from nvcre.api.result import Outcome, Result
 from nvcre.api.status import CertificationStatus, NodeResult, NodeState
-from nvcre.controller.model.records import Batch, Ledger, PlannedCategory
+from nvcre.controller.isolation.outliers import speed
+from nvcre.controller.model.records import Batch, Group, Ledger, PlannedCategory
 from nvcre.controller.report import privacy
 from nvcre.controller.report.compatible import Ran, display_keys
 from nvcre.controller.results import blame, coverage
@@ -53,11 +55,23 @@ class Source:
     def ran(self) -> list[Ran]:
         """Every group that has a result."""
         return [
-            Ran(name, batch, group, group.result, self.assessment.outliers.get(name))
+            Ran(name, batch, group, result, self.assessment.outliers.get(name))
             for batch in self.batches
             for name, group in batch.named_groups().items()
-            if group.result
+            if (result := self._as_assessed(group))
         ]
+
+    def _as_assessed(self, group: Group) -> Result | None:
+        """A node may pass in its own pod, and have less than the other nodes."""
+        result = group.result
+        if not (result and result.parts) or result.verdict != Outcome.PASSED or group.nodes[1:]:
+            return result
+        node = self.assessment.nodes[group.nodes[0]]
+        parts = (node.parts or {}).get(self.assessment.name, [])
+        if (short := next((part for part in parts if part.expected), None)) is None:
+            return result
+        said = {"verdict": Outcome.FAILED, "reason": short.reason, "message": node.message}
+        return result.model_copy(update=said | {"parts": parts})
 
 
 def describe(source: Source, status: CertificationStatus, logs: Mapping[str, str]) -> Category:
@@ -75,16 +89,18 @@ def describe(source: Source, status: CertificationStatus, logs: Mapping[str, str
 
 def _passes(source: Source) -> Object:
     """What a later run is compared with, to tell whether it covers this one's findings."""
+    known = {*METRICS, *source.planned.recipe.expectation.metrics}
     passed = [
         PassedGroup(
             nodes=each.group.nodes,
             probe=each.batch.probe,
-            metrics={key: value for key, value in each.result.metrics.items() if key in METRICS},
+            metrics={key: value for key, value in each.result.metrics.items() if key in known}
+            | totals(each.result.parts or ()),
             transport=each.result.transport,
             floor=_floor_of(each),
         )
         for each in source.ran
-        if each.passed and (each.group.nodes[1:] or headline(each.result.metrics))
+        if each.passed and (each.group.nodes[1:] or each.result.headline or each.result.parts)
     ]
     ends = [batch.closed_at for batch in source.batches if batch.closed_at]
     ended = max(ends).replace(microsecond=0) if ends else None
@@ -99,9 +115,13 @@ def _floor_of(ran: Ran) -> Limit | None:
 
 def _held_to(ran: Ran, planned: PlannedCategory) -> Object:
     limits = [floor] if (floor := _floor_of(ran)) else []
-    if ran.shortfall and (metric := headline(ran.result.metrics)):
+    if ran.shortfall and (metric := ran.result.headline):
         gate = planned.max_below_median_percent or planned.rules.far
-        limits.append(coverage.limit_below(metric.key, ran.shortfall.median, gate, ran.batch.probe))
+        limits.append(coverage.limit_below(metric, ran.shortfall.median, gate, ran.batch.probe))
+    has = totals(ran.result.parts or ())
+    for fact, total in totals(ran.result.parts or (), expected=True).items():
+        if total > has.get(fact, 0):
+            limits.append(Limit(kind=coverage.PEERS, metric=fact, value=total))
     return {"probe": ran.batch.probe, "transport": ran.result.transport, "limits": limits}
 
 
@@ -147,12 +167,21 @@ def _findings(source: Source) -> Object:
         "transport": _transports(source.ran),
         "hint": _HINT if could_search and unexplained else None,
         "metrics": assessment.metrics,
+        "figures": _figures(source) or None,
         **_speeds(source),
         "unused": sorted({each.result.unused or "" for each in source.ran} - {""}) or None,
         "common_cause": causes.get(CategoryReason.CLUSTER_WIDE_FAILURE),
         "tested": len({name for each in source.ran for name in each.group.nodes}),
         **standing(assessment.nodes.values()),
     }
+
+
+def _figures(source: Source) -> list[Figure]:
+    return [
+        Figure(name=key, unit=metric.unit, better=metric.better, per=metric.part)
+        for key, metric in source.planned.recipe.expectation.metrics.items()
+        if metric.part
+    ]
 
 
 def _software(source: Source) -> Object:
@@ -216,8 +245,10 @@ def _transports(ran: Sequence[Ran]) -> list[str] | None:
 
 def _speeds(source: Source) -> Object:
     rules, assessment = source.planned.rules, source.assessment
-    measured = [each for each in source.ran if headline(rules.figures(each.result))]
-    if not (measured and headline(assessment.metrics)):
+    measured = [each for each in source.ran if speed(each.group, rules) is not None]
+    if not (measured and (metric := measured[0].result.headline)) or (
+        metric.key not in assessment.metrics
+    ):
         return {}
     # A probe runs another algorithm, so a sound one is no rival for the worst.
     probes = [each for each in measured if each.batch.probe]
@@ -239,7 +270,7 @@ def _speed(
     source: Source, shown: Sequence[Ran], counted: Sequence[Ran], rivals: Sequence[Ran]
 ) -> Speed:
     """The median is of the groups `counted`, and the worst of the `rivals`."""
-    metric = headline(counted[0].result.metrics)
+    metric = counted[0].result.headline
     assert metric is not None
     key, is_current = metric.key, source.planned.rules.version >= 2
     worst = min(rivals, key=lambda each: metric.merit(each.result.metrics[key]))
@@ -250,6 +281,7 @@ def _speed(
     return Speed(
         metric=key,
         unit=metric.unit,
+        better="lower" if metric.better == "lower" else None,
         median=round(median(each.result.metrics[key] for each in counted), 4),
         worst=worst.result.metrics[key],
         by_stage=by_stage,
@@ -279,11 +311,13 @@ def _median_curve(ran: Sequence[Ran]) -> list[tuple[int, float]]:
 
 def _criteria(source: Source) -> dict[str, str]:
     planned, recipe, options = source.planned, source.planned.recipe, source.options
-    sweeps = recipe.traits.sweeps
+    sweeps, is_burn_in = recipe.traits.sweeps, recipe.expectation.tool == "burn-in"
+    has_floors = sweeps or recipe.expectation.part_shares
     found = {f"thresholds.{key}": text for key, text in recipe.expectation.thresholds.items()}
     return found | _texts(
         maxBelowMedianPercent=planned.max_below_median_percent,
-        speedFloors="Off" if options.speed_floors == "Off" and sweeps else None,
+        speedFloors="Off" if options.speed_floors == "Off" and has_floors else None,
+        burnInSeconds=recipe.expectation.time_limit_seconds if is_burn_in else None,
         testScale=planned.scale,
         nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
         gpusPerNode=recipe.gpus_per_node,

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from nvcre.api.reasons import SLOW, NodeReason
 from nvcre.api.report import Category, Demand, FailedGroup, Limit, PassedGroup
 from nvcre.api.status import FabricFault, NodeResult, NodeState
-from nvcre.controller.model.machines import Machine, is_same
+from nvcre.controller.model.machines import Machine
 from nvcre.controller.results import blame, criteria
-from nvcre.controller.results.coverage import FLOOR, Pass, Witness
+from nvcre.controller.results.coverage import FLOOR, PEERS, Pass, Witness
 
 Topology = Mapping[str, Mapping[str, str]]
 """By node, its labels that name switches and racks."""
@@ -158,7 +158,13 @@ class Findings:
         slow = [group for group in groups if group.reason in SLOW]
         shown = any(not group.probe for group in slow)
         limits: dict[tuple[str, str, bool], Limit] = {}
-        for each in [*(limit for group in slow for limit in group.limits or ()), *self.owed.limits]:
+        missed = (
+            limit
+            for group in groups
+            for limit in group.limits or ()
+            if group.reason in SLOW or limit.kind == PEERS
+        )
+        for each in [*missed, *self.owed.limits]:
             limit = each.model_copy(update={"required": not (shown and each.probe)})
             limits.setdefault((limit.kind, limit.metric, limit.probe), limit)
         return self.owed.model_copy(update=more | {"limits": list(limits.values())})

@@ -8,8 +8,8 @@ from datetime import datetime
 from nvcre.api.reasons import ExclusionReason, NodeReason
 from nvcre.api.report import Category, Demand, Node, Report
 from nvcre.api.status import NodeResult, NodeState, Verdict
-from nvcre.controller.report.evidence import Findings, Passes, criteria_of
 from nvcre.controller.model.machines import Machine, is_same
+from nvcre.controller.report.evidence import Findings, Passes, criteria_of
 from nvcre.controller.results import coverage, verdict
 from nvcre.controller.results.coverage import Lack, Pass
 

@@ -9,17 +9,16 @@ from statistics import median
 
 from nvcre.api.base import Object
 from nvcre.api.documents import DocumentError
-from nvcre.api.metrics import metric_of
 from nvcre.api.quantities import seconds
 from nvcre.api.reasons import NodeReason
 from nvcre.api.report import Category, FailedGroup, Node, Report, Run, SignOff, Speed
 from nvcre.api.status import FabricFault, NodeState, Verdict
 from nvcre.api.text import count, hostlist
-from nvcre.controller.report import build, format1, provenance
+from nvcre.controller.model.machines import Machine
+from nvcre.controller.report import build, format1, parts, provenance
 from nvcre.controller.report.categories import standing
 from nvcre.controller.report.history import History, NodeHistory, Outcome, key_of
 from nvcre.controller.report.history import Test as Test
-from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import blame, verdict
 
 _SAID = ("result", "reason", "message", "category")
@@ -115,6 +114,7 @@ def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
             *dict.fromkeys(statements),
             *(provenance.limits(categories, len(nodes)) if joint == Verdict.PASSED else ()),
             *build.notes(categories, joint),
+            *parts.warnings(nodes),
         ],
         categories=categories,
         rack_key=next((run.rack_key for run in runs if run.rack_key), None),
@@ -221,13 +221,14 @@ def _standing_faults(outcomes: Iterable[Outcome]) -> list[FabricFault]:
 
 def _node(history: NodeHistory, outcomes: Collection[Outcome]) -> Node:
     worst, now = _worst(outcomes), history.node
-    metrics: Object = {}
-    devices: Object = {}
-    for each in filter(_is_measured, outcomes):
-        name = each.category.name
-        metrics |= {key: found for key, found in each.node.metrics.items() if key == name}
-        devices |= {key: found for key, found in (each.node.devices or {}).items() if key == name}
-    change = {"run": worst.report.name, "metrics": metrics, "devices": devices or None}
+    measured: dict[str, Object] = {"metrics": {}, "devices": {}, "parts": {}}
+    # What a finding rests on is shown in place of a later pass that did not cover it.
+    for each in sorted(filter(_is_measured, outcomes), key=lambda each: not each.proof):
+        for field, by_category in measured.items():
+            if found := (getattr(each.node, field) or {}).get(each.category.name):
+                by_category[each.category.name] = found
+    change: Object = {field: found or None for field, found in measured.items()}
+    change |= {"run": worst.report.name, "metrics": measured["metrics"]}
     change |= {"system_uuid": now.system_uuid, "provider_id": now.provider_id}
     change |= {key: getattr(now, key) for key in ("product", "driver", "versions")}
     change["topology"] = worst.node.topology | now.topology
@@ -264,6 +265,7 @@ def _category(first: Category, outcomes: Sequence[Outcome], label: str) -> Categ
         min_nodes=first.min_nodes,
         rounds=sum(source.rounds for source in sources),
         metrics={speed.metric: speed.median} if speed else {},
+        figures=first.figures,
         speed=speed,
         network_speed=next((each.network_speed for each in sources if each.network_speed), None),
         speed_judged=speed and all(each.speed_judged for each in sources if each.speed),
@@ -288,7 +290,7 @@ def _speed(outcomes: Sequence[Outcome]) -> Speed | None:
     values = [value for value in found if value is not None]
     if not (speed and values):
         return None
-    figures = {"median": median(values), "worst": metric_of(speed.metric).worst(values)}
+    figures = {"median": median(values), "worst": speed.scale.worst(values)}
     return speed.model_copy(update=figures | {"by_stage": {"nodes": values}, "curves": {}})
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from nvcre.api.base import Object
-from nvcre.api.metrics import METRICS
 from nvcre.api.report import FailedGroup, Limit, Report
 from nvcre.api.status import NodeState
 from nvcre.controller.report import format1, retest
 from nvcre.controller.report.evidence import Findings, over_network
+from nvcre.controller.results.coverage import PEERS
 from nvcre.controller.results.criteria import lower_bound
 
 _GROUPING = ("nodesPerJob", "diagnoseOnFailure", "maxBelowMedianPercent")
@@ -49,6 +49,8 @@ class Reproductions:
         if witnesses[1:]:
             options["diagnoseOnFailure"] = True
             members += witnesses
+        if any(limit.kind == PEERS for limit in first.limits or ()):
+            members += [name for good in self._racks[1].values() for name in good][:2]
         entry = self._entry | named | {"options": options}
         whole = retest.with_entries(self._report.manifest, [entry])
         return retest.manifest(whole, members, "") | {"metadata": {"generateName": "reproduce-"}}
@@ -105,9 +107,9 @@ _RING = {"name": "NCCL_ALGO", "value": "Ring"}
 
 
 def _with_limit(thresholds: Object, limit: Limit) -> Object:
-    if limit.metric not in METRICS:
+    if limit.kind == PEERS:
         return thresholds
-    sign = ">=" if METRICS[limit.metric].better == "higher" else "<="
+    sign = ">=" if limit.scale.better == "higher" else "<="
     old, new = (
         thresholds.get(limit.metric),
         f"value {sign} {limit.value:.3f}".rstrip("0").rstrip("."),

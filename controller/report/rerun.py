@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.documents import DocumentError
-from nvcre.api.metrics import metric_of
 from nvcre.api.reasons import NodeReason
 from nvcre.api.report import Category, Demand, Finding, PassedGroup, Report
 from nvcre.api.report import Node as Tested
@@ -16,11 +15,11 @@ from nvcre.api.text import hostlist
 from nvcre.catalog.load import architecture_of
 from nvcre.controller.isolation.evidence import WITNESSES
 from nvcre.controller.isolation.outliers import FAR
+from nvcre.controller.model.machines import is_same
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.report import retest
 from nvcre.controller.report.evidence import Passes, criteria_of
 from nvcre.controller.report.merge import Terms, merge
-from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import coverage, criteria
 
 _CLIQUE = "nvidia.com/gpu.clique"
@@ -300,7 +299,7 @@ def _uncovered(
 
 def _at_best(test: _Test, usable: list[str], topology: Mapping[str, Mapping[str, str]]) -> Category:
     limits = [limit for finding in test.findings for limit in finding.demand.limits]
-    metrics = {limit.metric: metric_of(limit.metric).merit(1e12) for limit in limits}
+    metrics = {limit.metric: limit.scale.merit(1e12) for limit in limits}
     given: list[list[str]] = test.entry.get("nodeGroups", [])
     rest = sorted(set(usable).difference(*given))
     groups = []

@@ -6,7 +6,6 @@ from functools import partial
 from statistics import median
 
 from nvcre.api.conditions import Reason
-from nvcre.api.metrics import measured_by
 from nvcre.api.reasons import SLOW, CategoryReason, ExclusionReason, GroupReason, NodeReason
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.api.status import NodeCounts, NodeResult, NodeState
@@ -21,6 +20,7 @@ from nvcre.controller.model.records import (
     Shortfall,
     figures_of,
 )
+from nvcre.controller.results import peers
 from nvcre.controller.results.failures import Failures
 from nvcre.controller.rounds import fitness
 from nvcre.controller.rounds.next_round import Pass, passes, too_slow
@@ -103,6 +103,7 @@ def judge(ledger: Ledger, index: int, *, withhold: bool = True) -> Assessment:
         _withhold(assessment, alone, NodeReason.SINGLE_NODE)
         _withhold(assessment, unfinished, NodeReason.UNFINISHED)
     _note_outliers(assessment, slow, ledger, index)
+    assessment.nodes = {name: _with_parts(node) for name, node in assessment.nodes.items()}
     return assessment
 
 
@@ -130,8 +131,9 @@ def strongest(results: Sequence[NodeResult], *, failure_first: bool = False) -> 
     metrics = {name: values for r in [*results, worst] for name, values in r.metrics.items()}
     devices = {name: each for r in [*results, worst] for name, each in (r.devices or {}).items()}
     partners = worst.partners or next((r.partners for r in results if r.partners), [])
+    parts = {name: each for r in [*results, worst] for name, each in (r.parts or {}).items()}
     change = {"metrics": metrics, "devices": devices or None, "partners": partners}
-    return worst.model_copy(update=change)
+    return worst.model_copy(update=change | {"parts": parts or None})
 
 
 def overall(assessments: Sequence[Assessment]) -> list[NodeResult]:
@@ -147,6 +149,18 @@ def tally(results: Iterable[NodeResult]) -> NodeCounts:
 def sentence(result: Result) -> str:
     parts = (result.message or result.reason, result.remedy)
     return " ".join(f"{part.rstrip('.')}." for part in parts if part)
+
+
+def _with_parts(node: NodeResult) -> NodeResult:
+    """A part is blamed no more than its node is, as when all nodes fail alike."""
+    if not node.parts:
+        return node
+    told = {"result": node.result.value}
+    parts = {
+        category: [part.model_copy(update=told) if part.reason else part for part in own]
+        for category, own in node.parts.items()
+    }
+    return node.model_copy(update={"parts": parts})
 
 
 def _closed_rounds(ledger: Ledger, index: int) -> list[Round]:
@@ -213,7 +227,10 @@ def _assess_repeat(one: Pass, category: PlannedCategory, into: Assessment) -> It
     searched = dict(one.search.nodes) if one.search else {}
     if one.search:
         _note_search(one, into)
+    among_peers = peers.compared(one.groups, category.rules)
     for position, group in enumerate(one.groups):
+        if position in among_peers:
+            group = group.model_copy(update={"result": among_peers[position]})
         result = _with_peers(group, one.shortfalls.get(position), category, into)
         for node in _members(group, result, into.name):
             if node.result == NodeState.FAILED or node.name not in searched:
@@ -377,7 +394,7 @@ def _measure(into: Assessment, category: PlannedCategory, history: Sequence[Roun
     results = [group.result for round_ in counted for group in round_.groups if group.result]
     expectation = category.recipe.expectation
     measured = [figures for each in results if (figures := category.rules.figures(each))]
-    for key in measured_by(expectation.tool):
+    for key in expectation.metrics:
         if values := [figures[key] for figures in measured if key in figures]:
             into.metrics[key] = round(median(values), 4)
     if into.metrics:

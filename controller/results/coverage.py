@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from nvcre.api.metrics import metric_of
+from nvcre.api.metrics import Metric
 from nvcre.api.report import Demand, Limit
 from nvcre.api.text import figure, listing
 from nvcre.controller.model.machines import Machine, is_same
 from nvcre.controller.results import criteria
 
-MEDIAN, FLOOR = "median", "floor"
+MEDIAN, FLOOR, PEERS = "median", "floor", "peers"
 """The kinds of Limit."""
 
 
@@ -78,10 +78,11 @@ def gap(demand: Demand, machine: Machine, passed: Pass) -> Gap | None:
     return _too_slow(demand, full, path, passed)
 
 
-def limit_below(metric: str, usual: float, percent: float, probe: bool) -> Limit:
+def limit_below(metric: Metric, usual: float, percent: float, probe: bool) -> Limit:
     """The limit that a gate of `percent` set, where the median was `usual`."""
-    value = usual - metric_of(metric).merit(usual * percent / 100)
-    return Limit(kind=MEDIAN, metric=metric, value=round(value, 3), probe=probe)
+    value = usual - metric.merit(usual * percent / 100)
+    better: Literal["lower"] | None = "lower" if metric.better == "lower" else None
+    return Limit(kind=MEDIAN, metric=metric.key, value=round(value, 3), probe=probe, better=better)
 
 
 def _holding(groups: Iterable[Witness], nodes: Sequence[str], excused: Set[str]) -> list[Witness]:
@@ -101,6 +102,8 @@ def _too_slow(
         elif limit.kind == FLOOR and _has_own_floor(groups, demand, passed):
             continue
         elif not any(_meets(group, limit) for group in groups):
+            if limit.kind == PEERS:
+                return Gap(Lack.SPEED, f"still short of what other nodes had in {limit.metric}")
             what = "default floor" if limit.kind == FLOOR else "limit below the median"
             return Gap(Lack.SPEED, f"short of {figure(limit.value)}, the earlier {what}")
     return None
@@ -117,5 +120,5 @@ def _has_own_floor(groups: Sequence[Witness], demand: Demand, passed: Pass) -> b
 
 
 def _meets(group: Witness, limit: Limit) -> bool:
-    merit, value = metric_of(limit.metric).merit, group.metrics.get(limit.metric)
+    merit, value = limit.scale.merit, group.metrics.get(limit.metric)
     return value is not None and merit(value) >= merit(limit.value)

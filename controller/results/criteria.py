@@ -25,6 +25,7 @@ _MORE_IS_HARDER = {
     "numIterations": 100,
     "numCycles": 10,
     "maxSteps": inf,
+    "burnInSeconds": 0,
 }
 """With what each counts as where it is not set."""
 

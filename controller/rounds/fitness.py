@@ -34,6 +34,15 @@ class Usage:
                 if "/" in resource and amount:
                     usage.holders[resource].append(pod)
 
+    def kept(self, priority: int) -> "Usage":
+        """What a pod of that priority could not take away."""
+        kept = Usage()
+        for each in (usage for own, usage in self.by_priority.items() if own >= priority):
+            for resource, amount in each.amounts.items():
+                kept.amounts[resource] += amount
+                kept.holders[resource] += each.holders.get(resource, ())
+        return kept
+
 
 def unavailable(node: Node, target: Target) -> Exclusion | None:
     if node.not_ready:
@@ -54,7 +63,7 @@ def unfit(
             return Exclusion(
                 reason=ExclusionReason.UNTOLERATED_TAINT,
                 message=f"has the taint {taint['key']}{value}:{taint['effect']}, which the pods do "
-                "not tolerate; remove it, or add it to target.taintSelectors",
+                "not tolerate; remove it, or give --tolerate or spec.tolerations",
             )
     for resource in sorted(recipe.requests, key=lambda name: name != names.GPU):
         if resource not in skip and (short := _shortage(node, resource, recipe, usage)):
@@ -66,6 +75,16 @@ def taken(node: Node | None, recipe: Recipe, usage: Usage) -> Exclusion | None:
     """If other pods hold the GPUs that the category's pod needs here."""
     found = node and names.GPU in recipe.requests and _shortage(node, names.GPU, recipe, usage)
     return found if found and found.reason == ExclusionReason.GPUS_IN_USE else None
+
+
+def locked_out(node: Node) -> str:
+    """The likely reason that a node which nvcre has tainted offers no GPU."""
+    if all(taint["key"] != names.FAILED_TAINT for taint in node.taints):
+        return ""
+    return (
+        f"the taint {names.FAILED_TAINT} keeps its device plugin from starting again, unless the "
+        "GPU Operator's daemonsets.tolerations has it"
+    )
 
 
 def _tolerated(taint: Object, tolerations: Iterable[Object]) -> bool:
@@ -82,15 +101,15 @@ def _tolerated(taint: Object, tolerations: Iterable[Object]) -> bool:
 
 def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) -> Exclusion | None:
     needed, has = quantity(recipe.requests[resource]), quantity(node.allocatable.get(resource, "0"))
+    if usage and recipe.preempts_below is not None:
+        usage = usage.kept(recipe.preempts_below)
     held = usage.amounts.get(resource, 0) if usage else 0
     if has - held >= needed:
         return None
 
     if resource == names.GPU:
-        reason, advice = (
-            ExclusionReason.INSUFFICIENT_GPUS,
-            "repair it or its device plugin, or lower gpusPerNode",
-        )
+        reason, advice = ExclusionReason.INSUFFICIENT_GPUS, "repair it or its device plugin"
+        advice = locked_out(node) if not has and locked_out(node) else advice
     elif resource in recipe.nic_resources:
         reason = TOO_FEW_NICS
         advice = "check the NICs' device plugin, or change mlnxPerNode or nicResourceName"

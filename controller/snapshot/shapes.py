@@ -31,6 +31,11 @@ class Named(Part):
     metadata: Metadata
 
 
+class PriorityClass(Named):
+    value: int = 0
+    preemption_policy: str | None = None
+
+
 class Taint(Part):
     key: str
     value: str | None = None
@@ -164,7 +169,7 @@ SHAPES: dict[kinds.Kind, type[Named]] = {
     kinds.RESOURCE_SLICE: ResourceSlice,
     kinds.SERVICE_ACCOUNT: Named,
     kinds.DEVICE_CLASS: Named,
-    kinds.PRIORITY_CLASS: Named,
+    kinds.PRIORITY_CLASS: PriorityClass,
     kinds.STORAGE_CLASS: Named,
 }
 NAMESPACED = {kinds.POD, kinds.NAD, kinds.SERVICE, kinds.ENDPOINT_SLICE, kinds.SERVICE_ACCOUNT}

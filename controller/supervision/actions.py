@@ -15,7 +15,9 @@ REMEDIES: dict[str, str] = {
     GroupReason.JOB_TIMED_OUT: (
         "Look for a hung GPU or a link that is down, or raise timeoutPerJob."
     ),
-    GroupReason.EVICTED: "Run the test again, with a priorityClassName if it was preempted.",
+    GroupReason.EVICTED: (
+        "Run the test again; if it was preempted, with a higher priority class that never preempts."
+    ),
     GroupReason.POD_LOST: "Find what ended the pod, and run the test again.",
     GroupReason.NO_RESULT: "Read the pod's log, and check that the judge's image is nvcre's.",
     GroupReason.NODE_NOT_READY: "Check the node's kubelet and kernel log, then test it again.",

@@ -18,7 +18,7 @@ from sandbox.kubelet.judging import Judgement, interrupted
 from sandbox.kubelet.node import Node
 from sandbox.kubelet.program import Program
 from sandbox.kubelet.retry import persist
-from sandbox.names import Fault
+from sandbox.names import Fault, faults
 from sandbox.rest import manifest
 
 _TERMINATED = 143
@@ -166,7 +166,7 @@ class Pod:
 
     async def _build_sandbox(self) -> Node:
         def possible() -> bool:
-            return self._node is not None and self._node.fault != Fault.NO_SANDBOX
+            return self._node is not None and Fault.NO_SANDBOX not in faults(self._node.fault)
 
         if not possible():
             annotations = self._pod["metadata"].get("annotations", {})

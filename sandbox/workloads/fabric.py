@@ -23,12 +23,12 @@ _WITHOUT_GPU_DIRECT = 0.35
 
 def uses_sockets(job: Job, host: Host) -> bool:
     turned_off = job.env.get("NCCL_IB_DISABLE") == "1" or job.env.get("NCCL_NET") == "Socket"
-    return turned_off or not host.rdma or host.fault == Fault.TCP
+    return turned_off or not host.rdma or host.has(Fault.TCP)
 
 
 def _uses_gpu_direct(job: Job, host: Host) -> bool:
     turned_off = job.env.get("NCCL_NET_GDR_LEVEL") in ("0", "LOC")
-    return not (turned_off or uses_sockets(job, host) or host.fault == Fault.NO_GPUDIRECT)
+    return not (turned_off or uses_sockets(job, host) or host.has(Fault.NO_GPUDIRECT))
 
 
 def _route_within(job: Job) -> str | None:

@@ -7,7 +7,6 @@ tags: [nccl, collective]
 image: nvcr.io/nvidia/pytorch:26.01-py3
 command: [/usr/local/bin/all_reduce_perf_mpi]
 capabilities: [IPC_LOCK]
-tolerations: [{operator: Exists}]
 ---
 kind: Category
 name: communication/nccl-all-gather

@@ -11,7 +11,6 @@ image: nvcr.io/nvidia/cloud-native/dcgm:4.5.2-1-ubuntu22.04
 command: [dcgmi, diag]
 hostNetwork: true
 privileged: true
-tolerations: [{operator: Exists}]
 ---
 kind: Category
 name: diagnostics/dcgm-level2

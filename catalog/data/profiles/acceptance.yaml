@@ -8,6 +8,8 @@ spec:
   diagnoseOnFailure: true
   maxBelowMedianPercent: 20
   categories:
+    - {domain: hardware, variant: inventory}
+    - {domain: compute, variant: burn-in}
     - {domain: diagnostics, variant: dcgm-level4}
     - {domain: communication, variant: nccl-loopback-nvswitch}
     - {domain: communication, variant: nccl-loopback}

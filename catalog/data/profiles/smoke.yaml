@@ -1,12 +1,13 @@
 kind: Profile
 name: smoke
-description: DCGM level 1, loopback and short pairs, in minutes
+description: The inventory, DCGM level 1, loopback and short pairs, in minutes
 spec:
   maxBytes: 1G
   numIterations: 5
   numCycles: 1
   timeoutPerJob: 5m
   categories:
+    - {domain: hardware, variant: inventory}
     - {domain: diagnostics, variant: dcgm-level1}
     - {domain: communication, variant: nccl-loopback}
     - domain: communication

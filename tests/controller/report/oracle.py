@@ -137,7 +137,9 @@ class World:
 
     def by_hand(self):
         """What an operator in a hurry tries: an easier test, or the fleet in two parts."""
-        easier = self.chance.choice(["thresholds", "testScale", "maxBelowMedianPercent", None, None])
+        easier = self.chance.choice(
+            ["thresholds", "testScale", "maxBelowMedianPercent", None, None]
+        )
         options = self.options | ({easier: None} if easier else {})
         switch = self.chance.choice(sorted(self.switch.values()))
         for flaw in self.flaws[:1]:

@@ -164,7 +164,12 @@ def test_a_merge_of_files_tells_what_it_rests_on_and_what_it_did_not_check(tmp_p
     files = save(tmp_path, first), save(tmp_path, second)
     done = nvcre("report", *files, "--merge", "--bundle", tmp_path / "all.tgz")
 
-    for said in ("2026-03-03", "cleared by again-1", "Not checked against a cluster", "4 in accept"):
+    for said in (
+        "2026-03-03",
+        "cleared by again-1",
+        "Not checked against a cluster",
+        "4 in accept",
+    ):
         assert said in " ".join(done.stdout.split())
     bundle = {k.partition("/")[2]: v for k, v in unpacked(tmp_path / "all.tgz").items()}
     sums = dict(line.split("  ")[::-1] for line in bundle.pop("SHA256SUMS").splitlines())

@@ -1,0 +1,50 @@
+"""Gives the pods a priority class that preempts nobody, unless the Certification allows it.
+
+The API server takes a pod's preemptionPolicy from its class, and refuses any other.
+"""
+
+from contextlib import suppress
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.errors import Forbidden
+from nvcre.catalog.recipe import Recipe
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.survey import Survey
+
+_NOT_READ: Object = {}
+
+
+async def of_pods(
+    recipe: Recipe, spec: CertificationSpec, survey: Survey, findings: Findings
+) -> Object:
+    """The fields of the recipe that change."""
+    name = recipe.priority_class_name
+    asked = await _read(name, survey) if name else None
+    if spec.preemption_policy == "PreemptLowerPriority":
+        if asked and asked.get("preemptionPolicy") == "Never":
+            message = f"preemptionPolicy has no effect, as the PriorityClass {name} never preempts."
+            findings.note(message, "Preemption", warning=True)
+            return {}
+        value = asked.get("value", 0) if asked else 0
+        findings.state(f"Pods with a priority below {value} may be preempted.", "Preemption")
+        return {"preempts_below": value}
+    # A class that is missing or may not be read is reported with the other dependencies.
+    if name and (asked is None or asked.get("preemptionPolicy") == "Never"):
+        return {}
+    if name and asked is _NOT_READ and survey.preview:
+        return {}
+    if name:
+        message = (
+            f"The PriorityClass {name} preempts other pods, so the test pods run without it. Name "
+            "one with preemptionPolicy: Never, or set spec.preemptionPolicy: PreemptLowerPriority."
+        )
+        findings.note(message, "Preemption", warning=True)
+    return {"priority_class_name": names.PRIORITY if await _read(names.PRIORITY, survey) else None}
+
+
+async def _read(name: str, survey: Survey) -> Object | None:
+    with suppress(Forbidden):
+        return await survey.get(kinds.PRIORITY_CLASS, name)
+    return _NOT_READ
