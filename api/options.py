@@ -213,7 +213,7 @@ class Options(Model):
     priority_class_name: OptionalName | None = None
     """The priority class of every pod. One that preempts needs `preemptionPolicy` too."""
     dcgm_host: HostPort | None = None
-    """The DCGM host engine of the pod's own node. Default: the GPU Operator's, or one in the pod."""
+    """The DCGM host engine of the pod's node. Default: the GPU Operator's, or its own."""
 
     @field_validator("storage_class_name", "priority_class_name")
     @classmethod

@@ -87,7 +87,7 @@ def with_groups(category: Category) -> Category:
         gate = category.criteria.get("maxBelowMedianPercent", "")
         if speed and each.reason == NodeReason.BELOW_MEDIAN:
             usual = median_high(speed.by_stage.get("pairs") or [0]) if probe else speed.median
-            limits = [limit_below(metric, usual, int(gate) if gate.isdecimal() else 20, probe)]
+            limits = [limit_below(metric_of(metric), usual, int(gate) if gate.isdecimal() else 20, probe)]
         return each.model_copy(update={"probe": probe, "limits": limits})
 
     passed = [group(each.nodes, each.bus_bw, each.stage) for each in trials if each.passed]
