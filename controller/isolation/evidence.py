@@ -71,6 +71,17 @@ class Evidence:
         self._corrupt += [trial for trial in trials if trial.result.corrupt]
         self._trace_corruption()
 
+    def settle(self) -> None:
+        """With no round left, a node's failure also counts if its partner was cleared later."""
+        for node in [part for part in self.failures if part.is_node and part not in self.clear]:
+            proof = {frozenset(t.nodes): t for t in self.failures[node] if self.only_explains(node, t)}
+            if len(proof) >= self.rules.witnesses:
+                self.guilty.setdefault(node, list(proof.values()))
+
+    def only_explains(self, part: Part, failure: Trial) -> bool:
+        """Whether everything else on the pair's path is clear by now."""
+        return self._only(part, sum(self.fabric.path(*failure.nodes), ()))
+
     def open(self, part: Part) -> bool:
         """Whether it is still to be tested."""
         if part in self.guilty:

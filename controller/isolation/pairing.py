@@ -32,6 +32,22 @@ def next_pairs(evidence: Evidence, absent: Collection[str], controls: int = 0) -
     return pairing.pairs
 
 
+def more_pairs(
+    evidence: Evidence,
+    parts: Sequence[Part],
+    absent: Collection[str],
+    fixed: Sequence[Sequence[str]],
+) -> list[list[str]]:
+    """For those of the nodes, or of the uplinks, that the `fixed` pairs do not serve already."""
+    if not parts:
+        return []
+    pairing = _Pairing(evidence, {*absent, *(name for pair in fixed for name in pair)})
+    for pair in fixed:
+        pairing.book(pair)
+    pairing.serve(parts, each=1 if parts[0].is_node else evidence.rules.witnesses)
+    return pairing.pairs
+
+
 class _Pairing:
     def __init__(self, evidence: Evidence, absent: Collection[str]) -> None:
         self.pairs: list[list[str]] = []
@@ -117,7 +133,10 @@ class _Pairing:
             for free in self._listed.pop(place):
                 del free[bisect_left(free, place)]
         self.pairs.append([self._order[place] for place in places])
-        one, other = self._evidence.fabric.path(*self.pairs[-1])
+        self.book(self.pairs[-1])
+
+    def book(self, pair: Sequence[str]) -> None:
+        one, other = self._evidence.fabric.path(*pair)
         self._booked.update(one + other)
         if len(one + other) > 2:
             self._meets.update(product(one, other), product(other, one))

@@ -31,6 +31,8 @@ class Search:
     """A fault was found, or a failure has not been cleared."""
     outliers: Sequence[tuple[Group, Shortfall]] = ()
     """The groups that failed by slowness alone."""
+    by_rail: bool = False
+    """A failed group may then have passed on most rails, so only the search can read it."""
 
 
 def search(

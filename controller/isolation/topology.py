@@ -1,7 +1,7 @@
 """The tree of nodes and switches that the topology labels describe."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -33,9 +33,14 @@ class Part:
 class Fabric:
     """A domain that has the same nodes as a narrower one is left out: no test separates them."""
 
-    def __init__(self, nodes: Iterable[PlannedNode], keys: Sequence[str]) -> None:
+    def __init__(
+        self,
+        nodes: Iterable[PlannedNode],
+        keys: Sequence[str],
+        by_name: Callable[[str], Sequence[str]] = str,
+    ) -> None:
         widest = keys[::-1]
-        ordered = sorted(nodes, key=lambda n: ([n.topology.get(key, "") for key in widest], n.name))
+        ordered = sorted(nodes, key=lambda n: ([n.topology.get(key, "") for key in widest], by_name(n.name)))
         self.order = [node.name for node in ordered]
         """Nodes that share a switch are side by side."""
         self.nodes: dict[str, Part] = {}

@@ -10,6 +10,7 @@ from nvcre.api.result import Outcome, Result
 from nvcre.api.status import NodeState
 from nvcre.api.target import Target
 from nvcre.controller.isolation import outliers
+from nvcre.controller.isolation.rails import search_rails
 from nvcre.controller.isolation.search import Search, search
 from nvcre.controller.model.children import Pod
 from nvcre.controller.model.nodes import Node
@@ -147,6 +148,10 @@ def _pass(
     rounds: Sequence[Round],
     absent: Collection[str],
 ) -> Pass:
+    if category.recipe.traits.in_pairs:
+        found = search_rails(nodes, category, absent, rounds)
+        pairs = [group for round_ in rounds for group in round_.groups]
+        return Pass([], {}, found, found.next, [], found.outliers, pairs)
     ordinary = [round_ for round_ in rounds if round_.stage in ORDINARY]
     probes = [round_ for round_ in rounds if round_.stage not in ORDINARY]
     latest = {(g.workspace, tuple(g.nodes)): g for round_ in ordinary for g in round_.groups}

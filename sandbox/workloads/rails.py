@@ -1,0 +1,60 @@
+"""What nvcre's own test of each rail prints. Both nodes print the same."""
+
+import json
+
+from sandbox.names import Fault
+from sandbox.workloads import fabric
+from sandbox.workloads.job import SLOW_NIC, Host, Job, Output
+
+_EFFICIENCY, _SOCKETS, _WITHOUT_GPU_DIRECT = 0.96, 32.0, 0.35
+
+
+def run(job: Job) -> Output:
+    if len(job.hosts) != 2:
+        return Output([f"invalid argument: a rail has two ends, and {len(job.hosts)} started"], 1)
+    rails, on_cpu = max(map(_rails, job.hosts)), job.option("--device") == "cpu"
+    about = {"device": "cpu" if on_cpu else "cuda", "gpu": job.hosts[0].product}
+    lines = [_record(test="plan", rails=rails, torch="2.10.0a0", **about)]
+    for rail in range(rails):
+        ends = [_port(host, rail) for host in job.hosts]
+        if all(end["state"] == "up" for end in ends):
+            ends = [end | _received(job, h, rail) for end, h in zip(ends, job.hosts, strict=True)]
+        lines.append(_record(test="rail", rail=rail, ends=ends))
+    return Output(lines)
+
+
+def _bundle(host: Host) -> int:
+    """EFA's adapters count as one rail for each GPU."""
+    return max(1, host.nics // host.gpus) if host.efa else 1
+
+
+def _rails(host: Host) -> int:
+    return host.nics // _bundle(host) if host.rdma else 1
+
+
+def _port(host: Host, rail: int) -> dict[str, object]:
+    if rail >= _rails(host):
+        return {"state": "gone"}
+    ports, is_dead = _bundle(host), rail in host.parts_with(Fault.DEAD_NIC)
+    names = "+".join(f"rdmap{rail * ports + each}s0" for each in range(ports))
+    return {
+        "id": (names if host.efa else f"mlx5_{rail}:1") if host.rdma else "eth0",
+        "state": "down" if is_dead else "up",
+        "gbps": host.nic_gbps * ports if host.rdma and not is_dead else 0,
+        "ports": ports,
+    }
+
+
+def _received(job: Job, host: Host, rail: int) -> dict[str, object]:
+    speed = _EFFICIENCY * min(each.nic_gbps * _bundle(each) for each in job.hosts)
+    if fabric.crosses_sockets(job):
+        speed = _SOCKETS
+    elif job.host_with(Fault.NO_GPUDIRECT):
+        speed *= _WITHOUT_GPU_DIRECT
+    speed *= job.evenly * (SLOW_NIC if rail in job.slow_rails else 1)
+    wrong = 3 * bool(job.host_with(Fault.CORRUPT))
+    return {"speed": speed, "wrong": wrong, "nccl": fabric.debug_lines(job, host)}
+
+
+def _record(**fields: object) -> str:
+    return f"NVCRE_RAIL {json.dumps(fields)}"
