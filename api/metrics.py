@@ -53,6 +53,7 @@ class Figure(Stored):
         return Metric(self.name, "command", self.unit, "", "", self.better, part=part, of=of)
 
 
+RAIL = "railGbps"
 _TABLE = (
     Metric(
         "busBandwidthGBps",
@@ -135,6 +136,15 @@ _TABLE = (
         meaning="GB/s between a node's slowest GPU and its peers; the median over nodes.",
         part="gpu",
         of="with its peers",
+    ),
+    Metric(
+        RAIL,
+        tool="rails",
+        unit="Gb/s",
+        prometheus="nvcre_rail_gbps",
+        meaning="Gb/s one way on a pair's slowest rail; the median over pairs.",
+        headline=True,
+        part="nic",
     ),
 )
 METRICS = {metric.key: metric for metric in _TABLE}

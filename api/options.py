@@ -145,6 +145,8 @@ class Options(Model):
     """NICs requested on each node; 0 to test TCP. Default: all that serve the GPUs."""
     nic_gbps: Positive | None = None
     """The rate that each NIC should have in Gb/s, for the floors. Default: read on the nodes."""
+    oversubscription: Annotated[float, Field(ge=1, le=64)] | None = None
+    """How many times slower `rails` may be across switches, such as 2 for 2:1. Default: unknown."""
     nic_resource_name: ResourceName | None = None
     """The extended resource of the NICs. Default: by platform, or detected."""
     network_attachments: (

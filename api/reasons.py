@@ -56,6 +56,7 @@ class NodeReason(StrEnum):
     FABRIC_FAULT = "FabricFault"
     COMMON_CAUSE = "CommonCause"
     NOT_ISOLATED = "NotIsolated"
+    OVERSUBSCRIBED = "Oversubscribed"
     INTERMITTENT = "Intermittent"
     PARTNER_FAILED = "PartnerFailed"
     SEARCH_UNFINISHED = "SearchUnfinished"

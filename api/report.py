@@ -61,6 +61,10 @@ class FaultyPart(Stored):
     reason: str
     message: str = ""
     category: str = ""
+    leaf: str | None = None
+    """Of a NIC: its rail, and the label of its node's unit."""
+    expected_gbps: FiniteFloat | None = None
+    measured_gbps: FiniteFloat | None = None
 
 
 class Problem(Stored):
@@ -443,9 +447,10 @@ class Report(Stored):
         return EXIT_CODES[self.verdict] if self.verdict else NO_VERDICT_YET
 
     def wire(self) -> Object:
-        return {"schemaVersion": self.schema_version, "name": self.name, "verdict": None} | (
-            super().wire()
-        )
+        found = super().wire()
+        for fault in () if self.is_format1 else found["fabricFaults"]:
+            fault.setdefault("rail", None)
+        return {"schemaVersion": self.schema_version, "name": self.name, "verdict": None} | found
 
 
 def exit_code(reports: Sequence[Report]) -> int:

@@ -76,6 +76,8 @@ class Expectation(Stored):
     """NICs on each node."""
     nic_gbps: float | None = None
     """The rate of each, in place of the one that the hosts report."""
+    oversubscription: float | None = None
+    """How many times slower a pair may be across switches."""
     nodes: int | None = None
     """Nodes in the group."""
     ranks_per_node: int | None = None

@@ -46,10 +46,29 @@ class NodeResult(Stored):
 
 class FabricFault(Stored):
     key: str
-    """The node label that names the switch or rack."""
+    """The node label that names the switch or rack. Empty if only measurements show it."""
     value: str
     nodes: list[str]
     message: str = ""
+    rail: int | None = None
+    """Null for a fault on all rails, or one that a collective found."""
+    part: str | None = None
+    """`leaf`, `uplinks` or `spine`, where the test of rails found it."""
+    port: str | None = None
+    """The nodes' device on that rail."""
+    expected_gbps: float | None = None
+    measured_gbps: float | None = None
+    either_side: bool | None = None
+    """The same fault on the other side would give the same figures."""
+
+    @property
+    def name(self) -> str:
+        where = f"{self.key}={self.value}" if self.key else self.value
+        return where if self.rail is None else f"rail {self.rail} of {where}"
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.key, self.value, self.rail, self.part
 
 
 class NodeCounts(Stored):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Tool = Literal["nccl", "dcgm", "training", "command", "inventory", "burn-in"]
+Tool = Literal["nccl", "dcgm", "training", "command", "inventory", "burn-in", "rails"]
 """Whose output is read. `command` is a site's own test, judged by a line that it must print."""
 
 
@@ -20,6 +20,8 @@ class Traits:
     """It runs a collective over a range of message sizes."""
     trains: bool = False
     """It runs Megatron-LM, and may be restarted from a checkpoint."""
+    in_pairs: bool = False
+    """It measures each rail of two nodes, and the search chooses every pair."""
     programs: tuple[str, ...] = ()
     """The files of `catalog/programs` that its pod is given."""
 
@@ -31,6 +33,7 @@ TRAITS: dict[str, Traits] = {
     "command": Traits(),
     "inventory": Traits(launch="pod", uses_network=False, programs=("inventory.py",)),
     "burn-in": Traits(launch="pod", uses_network=False, programs=("burn_in.py", "inventory.py")),
+    "rails": Traits(launch="torchrun", uses_nccl=True, in_pairs=True, programs=("rails.py",)),
 }
 
 

@@ -44,7 +44,9 @@ class RailFleet:
         self.unit = {f"n{index:04}": unit for index, unit in enumerate(units)}
         self.nodes = [
             PlannedNode(
-                name=name, uid=name, topology={SWITCH: f"s{unit}"} if self.naming == LABELLED else {}
+                name=name,
+                uid=name,
+                topology={SWITCH: f"s{unit}"} if self.naming == LABELLED else {},
             )
             for name, unit in self.unit.items()
         ]
@@ -74,7 +76,9 @@ class RailFleet:
     def measure(self, pair: Sequence[str]) -> Result:
         """A chance failure is that of the whole pair half the time, and else of one rail."""
         chance, units = self.chance, {self.unit[name] for name in pair}
-        level = min(*(self.whole.get(name, 1) for name in pair), self.across if units - {min(units)} else 1)
+        level = min(
+            *(self.whole.get(name, 1) for name in pair), self.across if units - {min(units)} else 1
+        )
         luck = chance.random()
         if not level or luck < self.spurious / 2:
             return _CRASH

@@ -45,7 +45,9 @@ def planted(fleet: RailFleet) -> Iterator[Planted]:
         yield Planted("nodes", frozenset([name]), None, left, fleet.unit[name])
     for kind, faults in (("leaves", fleet.leaves), ("uplinks", fleet.uplinks)):
         for (unit, rail), left in faults.items():
-            yield Planted(kind, frozenset(fleet.members(unit) - fleet.whole.keys()), rail, left, unit)
+            yield Planted(
+                kind, frozenset(fleet.members(unit) - fleet.whole.keys()), rail, left, unit
+            )
 
 
 def lookalike(fault: Planted, faults: list[Planted], fleet: RailFleet) -> str | None:
@@ -91,7 +93,7 @@ def is_named(fault: Planted, found: Search, faults: list[Planted]) -> bool:
     own_faults = (f for f in faults if f.kind in KINDS[:2] and f.rail in (None, fault.rail))
     bad = {name for each in own_faults for name in each.nodes}
     wanted = "leaf" if fault.kind == "leaves" else "uplinks", fault.rail, fault.nodes - bad
-    return wanted in [(f.part, f.rail, set(f.nodes) - bad) for f in found.fabric_faults]
+    return wanted in [(f.part, f.rail, frozenset(f.nodes) - bad) for f in found.fabric_faults]
 
 
 @dataclass
@@ -157,7 +159,9 @@ def _table(scores: Mapping[str, Score]) -> Iterator[list[str]]:
 
 
 @click.command(help=__doc__)
-@click.option("--fleets", "each", default=125, type=click.IntRange(2), help="For each band of sizes.")
+@click.option(
+    "--fleets", "each", default=125, type=click.IntRange(2), help="For each band of sizes."
+)
 @click.option("--bands", default=len(BANDS), type=click.IntRange(1), help="From the smallest.")
 @click.option("--naming", "namings", multiple=True, default=NAMINGS, type=click.Choice(NAMINGS))
 @click.option("--seed", default=0)

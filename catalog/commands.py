@@ -40,7 +40,7 @@ def tool_command(
     if recipe.launch == "torchrun":
         meeting = {
             "--nnodes": place.nodes,
-            "--nproc-per-node": str(recipe.gpus_per_node),
+            "--nproc-per-node": "1" if recipe.traits.in_pairs else str(recipe.gpus_per_node),
             "--node-rank": place.rank,
             "--master-addr": f"g{place.group}-0.{batch.name}",
             "--master-port": "29500",

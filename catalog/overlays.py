@@ -26,6 +26,7 @@ class Case:
         tests = {self.category.name.partition("/")[2], *self.category.tags}
         return (
             (not when.tests or not tests.isdisjoint(when.tests))
+            and tests.isdisjoint(when.except_tests)
             and (not when.architectures or self.architecture in when.architectures)
             and self.architecture not in when.except_architectures
             and when.nics in (None, self.nics)

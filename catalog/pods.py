@@ -228,7 +228,7 @@ def _gpu_mounts(
     if recipe.topology_xml:
         source = {"name": batch.name, "items": [{"key": "topo.xml", "path": "topo.xml"}]}
         mounts.append(volumes.mount("topology", "/etc/nccl", {"configMap": source}, True))
-    if recipe.launch == "torchrun":
+    if recipe.launch == "torchrun" and not recipe.traits.in_pairs:
         claim = {"persistentVolumeClaim": {"claimName": place.volume}}
         mounts.append(volumes.mount("workspace", WORKSPACE, claim if recipe.storage else memory))
     return mounts

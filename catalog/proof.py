@@ -33,6 +33,8 @@ def of_parts(catalog: Catalog, category: Category, architecture: str | None = No
 
 def for_gpu(catalog: Catalog, category: Category, architecture: str) -> Object:
     """What follows from the catalog's knowledge of the GPU."""
+    if category.traits.in_pairs:
+        return {"part_shares": category.floors or None, "require_nvlink": False}
     if category.traits.programs:
         return of_parts(catalog, category, architecture)
     data = floor_data(catalog)
@@ -55,7 +57,7 @@ def demands(
     env: Mapping[str, str],
     of_gpu: Object,
 ) -> Object:
-    if category.traits.programs:
+    if category.traits.programs and not category.traits.uses_nccl:
         return of_gpu | {"speed_floors": options.speed_floors != "Off"}
     if not category.traits.uses_nccl:
         return {}
@@ -69,7 +71,9 @@ def demands(
         "without_gpu_direct": env.get("NCCL_NET_GDR_LEVEL", "").upper() in ("0", "LOC"),
         "multi_node_nvlink": _multi_node_nvlink(category, settings, env),
     }
-    if not category.traits.sweeps or options.speed_floors == "Off":
+    if category.traits.in_pairs:
+        path |= {"multi_node_nvlink": None, "oversubscription": options.oversubscription}
+    if not (category.traits.sweeps or category.floors) or options.speed_floors == "Off":
         return path
     rate = options.nic_gbps or settings.nic_gbps
     return path | of_gpu | {"speed_floors": True, "nic_gbps": rate}

@@ -191,6 +191,8 @@ class Recipe(Stored):
         """Whether the test can run on a group of this size."""
         if self.launch == "pod":
             return nodes == 1
+        if self.traits.in_pairs:
+            return nodes <= 2
         gpus = nodes * self.gpus_per_node
         return gpus >= self.min_gpus and gpus % self.gpu_multiple == 0
 

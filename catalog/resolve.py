@@ -123,6 +123,9 @@ def _test(chosen: _Choice) -> Object:
     timeout = (
         call.timeout or category.timeout or ("15m" if options.test_scale == "diagnose" else "1h")
     )
+    needs_rdma = chosen.network.has_rdma and category.traits.uses_nccl and not settings.tcp_only
+    if category.traits.in_pairs and chosen.network.nics:
+        argv += ["--nics", str(chosen.network.nics)]
     return call.recipe | {
         "category": category.name,
         "launch": category.launch,
@@ -130,7 +133,7 @@ def _test(chosen: _Choice) -> Object:
             tool=category.tool,
             thresholds=_thresholds(category, options),
             ranks_per_node=chosen.gpus,
-            require_rdma=chosen.networked and chosen.network.has_rdma and category.traits.uses_nccl,
+            require_rdma=chosen.networked and needs_rdma,
             **call.expects,
             **proof.demands(category, settings, options, chosen.network, values, chosen.of_gpu),
         ),

@@ -117,6 +117,7 @@ class When(Model):
 
     tests: list[Name] = []
     """Variants, or tags of categories."""
+    except_tests: list[Name] = []
     architectures: list[Name] = []
     except_architectures: list[Name] = []
     fabric: Fabric | None = None

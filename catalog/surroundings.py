@@ -53,7 +53,7 @@ def _files(recipe: Recipe) -> dict[str, str]:
     scripts = ["run.sh", "common.sh"]
     if recipe.launch == "mpi":
         scripts += ["launcher.sh", "worker.sh", "ready.sh", "rsh.py"]
-    if recipe.traits.uses_nccl:
+    if recipe.traits.uses_nccl and not recipe.traits.in_pairs:
         scripts.append("host.sh")
     if recipe.traits.trains:
         scripts.append("megatron.sh")

@@ -190,6 +190,22 @@ def burn_in(file: BinaryIO, output: str, **plan: Any) -> None:
     _judge(file, Expectation(tool="burn-in", speed_floors=True, **plan), output)
 
 
+@command.command()
+@_log_options
+@click.option("--nic-gbps", type=float, callback=_rate, help="Each port's rate. Default: its own.")
+@click.option("--require-rdma", is_flag=True, help="Pass only if no rail ran over TCP.")
+@_threshold_option("rails")
+def rails(file: BinaryIO, output: str, **plan: Any) -> None:
+    """Judge one node's output of nvcre's test of each rail.
+
+    \b
+    Example:
+      nvcre judge rails rails.log --require-rdma --nic-gbps 400
+    """
+    plan["part_shares"] = _of_parts("communication/rails")["part_shares"]
+    _judge(file, Expectation(tool="rails", nodes=2, speed_floors=True, **plan), output)
+
+
 def _of_parts(category: str) -> Object:
     from nvcre.catalog.load import load_catalog
     from nvcre.catalog.proof import of_parts

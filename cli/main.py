@@ -17,7 +17,7 @@ COMMANDS = {
     "images": ("images", "List the images that a run would pull."),
     "cluster": ("cluster", "Describe the GPU nodes, their NICs and networks."),
     "categories": ("categories", "List the tests in the catalog."),
-    "judge": ("judge", "Judge a saved NCCL, DCGM or training log."),
+    "judge": ("judge", "Judge the saved output of a test."),
     "certification": ("certification", "The same commands, as NVCRE (Go) names them."),
     "completion": ("completion", "Print the script for a shell's completion."),
     "crd": ("crd", "Print the CustomResourceDefinition."),

@@ -31,10 +31,11 @@ _NUMBERS = {
     "startup_stall_timeout_seconds": "Time allowed until the first training step.",
 }
 _USED_BY: dict[str, Callable[[Any], bool]] = {
-    "nodesPerJob": lambda entry: entry.launch != "pod",
+    "nodesPerJob": lambda entry: entry.launch != "pod" and not entry.traits.in_pairs,
     "testScale": lambda entry: entry.launch == "mpi",
     "diagnoseOnFailure": lambda entry: entry.launch == "mpi",
     "burnInDuration": lambda entry: entry.tool == "burn-in",
+    "oversubscription": lambda entry: entry.traits.in_pairs,
     "enableMNNVL": lambda entry: entry.traits.uses_nccl,
     "networkAttachments": lambda entry: entry.traits.uses_network,
 } | dict.fromkeys(
@@ -77,6 +78,7 @@ source_options = options(
     _flag("test_scale", "How nodes are grouped.", type=click.Choice(get_args(TestScale))),
     _switch("diagnose_on_failure", "After a collective fails, search for the fault."),
     _several("topology_key", "LABEL,...", "Node labels that name switches, narrowest first."),
+    _flag("oversubscription", "How much slower rails may be across switches.", type=float),
     _flag("fabric", "Default: by platform, or detected.", type=click.Choice(get_args(Fabric))),
     _flag("deadline", "Stop the run after this long, such as 8h.", metavar="DURATION"),
     _flag("burn_in_duration", "How long burn-in loads each GPU. Default: 5m.", metavar="DURATION"),
@@ -206,6 +208,7 @@ def _changes(flags: Flags) -> Object:
     changes = numbers | {to_camel(name): flags[name] for name in same}
     changes |= {
         "burnInDuration": flags.get("burn_in_duration"),
+        "oversubscription": flags.get("oversubscription"),
         "enableMNNVL": flags["enable_mnnvl"],
         "storageClassName": flags["storage_class"],
         "topologyKeys": _items(flags["topology_key"]) or None,

@@ -34,6 +34,8 @@ def combine(
         return min(lasting, key=severity)
     if not results:
         return conclude(Finding("NoOutput", "No pod left a result."), expectation.nodes)
+    if traits(expectation.tool).in_pairs:  # Each pod has the figures of both.
+        return min(results, key=severity)
     if traits(expectation.tool).trains:
         joint = _training(results, expectation, [each.progress or Progress() for each in earlier])
     else:

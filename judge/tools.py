@@ -10,6 +10,7 @@ from nvcre.judge.dcgm import DcgmReader
 from nvcre.judge.inventory import InventoryReader
 from nvcre.judge.lines import Lines, chunks
 from nvcre.judge.nccl import NcclReader
+from nvcre.judge.rails import RailsReader
 from nvcre.judge.reader import Reader
 from nvcre.judge.training import TrainingReader
 
@@ -20,6 +21,7 @@ READERS: dict[str, type[Reader]] = {
     "command": CommandReader,
     "inventory": InventoryReader,
     "burn-in": BurnInReader,
+    "rails": RailsReader,
 }
 
 

@@ -32,10 +32,12 @@ class Fault(StrEnum):
     SLOW_GPU = "slow-gpu"
     CORRUPT_GPU = "corrupt-gpu"
     NVLINK_DOWN = "nvlink-down"
+    SLOW_NIC = "slow-nic"
+    DEAD_NIC = "dead-nic"
 
 
-OF_A_PART = {Fault.SLOW_GPU, Fault.CORRUPT_GPU, Fault.NVLINK_DOWN}
-"""These are written with the part's index, as `slow-gpu:5`."""
+OF_A_PART = {Fault.SLOW_GPU, Fault.CORRUPT_GPU, Fault.NVLINK_DOWN, Fault.SLOW_NIC, Fault.DEAD_NIC}
+"""These are written with the part's index, as `slow-gpu:5`. An `uplink` may have a rail's."""
 
 
 def faults(annotation: str | None) -> list[str]:
@@ -44,4 +46,6 @@ def faults(annotation: str | None) -> list[str]:
 
 def is_fault(word: str) -> bool:
     name, colon, index = word.partition(":")
-    return name in OF_A_PART and index.isdecimal() if colon else name in set(Fault) - OF_A_PART
+    if colon:
+        return name in {*OF_A_PART, Fault.UPLINK} and index.isdecimal()
+    return name in set(Fault) - OF_A_PART

@@ -22,7 +22,7 @@ mlnxPerNode: 8
 enableMNNVL: true
 overlays:
   - {when: {tests: [nccl]}, computeDomain: true, envSets: [grace]}
-  - {when: {tests: [training]}, computeDomain: true, packByRack: true}
+  - {when: {tests: [training], exceptTests: [rails]}, computeDomain: true, packByRack: true}
 ---
 kind: Architecture
 name: gb300
@@ -32,4 +32,4 @@ mlnxPerNode: 8
 enableMNNVL: true
 overlays:
   - {when: {tests: [nccl]}, computeDomain: true, envSets: [grace]}
-  - {when: {tests: [training]}, computeDomain: true, packByRack: true}
+  - {when: {tests: [training], exceptTests: [rails]}, computeDomain: true, packByRack: true}

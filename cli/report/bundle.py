@@ -54,6 +54,8 @@ def _files(report: Report) -> Iterator[tuple[str, str | bytes]]:
     for kind in ("gpu", "nic"):
         if rows := inventory.rows(report, kind):
             yield f"{kind}s.csv", _csv(rows)
+    if links := inventory.links(report, each_node=True):
+        yield "links.csv", _csv([[title.lower() for title in links[0]], *links[1:]])
     if report.sign_off:
         yield "passes.csv", _csv(_passes(report))
         yield "findings.csv", _csv(_findings(report.sign_off))

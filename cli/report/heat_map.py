@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from xml.etree.ElementTree import Element
 
-from nvcre.api.metrics import Figure
+from nvcre.api.metrics import RAIL, Figure
 from nvcre.api.report import Category, Report
 from nvcre.api.status import NodeState
 from nvcre.api.text import figure
@@ -45,7 +45,7 @@ def heat_maps(report: Report, category: Category) -> Iterator[Element]:
             continue
         usual = median(known)
         rows = _rows(report, category, shown, measured, usual)
-        title = f"{shown.name} of each {shown.per.upper()}: median {figure(usual)} {shown.unit}"
+        title = f"{shown.name} of each {_noun(shown)}: median {figure(usual)} {shown.unit}"
         content = [_legend(), *_views(rows, shown)]
         opened = {} if position else {"open": ""}
         yield tag("details", tag("summary", title), *content, class_="heat", **opened)
@@ -76,6 +76,10 @@ def _rows(
     ]
 
 
+def _noun(shown: Figure) -> str:
+    return "rail" if shown.name == RAIL else shown.per.upper()
+
+
 def _legend() -> Element:
     texts = [f"within {_STEPS[0]}% of the median", *(f"{step}% behind" for step in _STEPS)]
     keys = [tag("li", tag("i", class_=f"h{shade}"), text) for shade, text in enumerate(texts)]
@@ -99,7 +103,7 @@ def _views(rows: Sequence[Row], shown: Figure) -> Iterator[Element]:
 
 def _table(rows: Sequence[Row], shown: Figure) -> Element:
     width = max(len(cells) for _, cells in rows)
-    titles = ["Node", *(f"{shown.per.upper()} {index}" for index in range(width))]
+    titles = ["Node", *(f"{_noun(shown)} {index}" for index in range(width))]
     lines = (
         tag(
             "tr",
@@ -137,7 +141,7 @@ def _strip(rows: Sequence[Row], shown: Figure) -> Element:
         for index, cell in enumerate(cells):
             x, y = _LEFT + column * _CELL, _TOP + index * _CELL
             if cell.stands_out:
-                about = tag("title", f"{name} {shown.per.upper()} {index}: {_text(cell)}")
+                about = tag("title", f"{name} {_noun(shown)} {index}: {_text(cell)}")
                 square = {"x": x, "y": y, "width": _CELL, "height": _CELL}
                 parts.append(tag("rect", about, class_=_class(cell), **square))
             if cell.failed:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from nvcre.api.parts import Part
-from nvcre.api.report import Node, Report
+from nvcre.api.report import FaultyPart, Node, Report
+from nvcre.api.status import FabricFault
+from nvcre.api.text import figure, hostlist
 
 _HEAD = ("node", "index", "id", "serial", "result", "reason", "message", "warnings")
 
@@ -18,6 +20,25 @@ def rows(report: Report, kind: str) -> list[list[str]]:
 def identities(report: Report, kind: str) -> Iterator[list[str]]:
     """The first four columns."""
     return (row[:4] for row in rows(report, kind)[1:] if row[2] or row[3])
+
+
+def links(report: Report, *, each_node: bool = False) -> list[list[str]]:
+    """For a technician, leaf by leaf: the head, then every link that is in doubt."""
+    found = [
+        [part.node, part.id, *_rates(part), part.leaf or "", "NIC, cable or switch port"]
+        for part in report.parts or ()
+        if part.kind == "nic" and part.result != "Untested"
+    ]
+    for fault in (each for each in report.fabric_faults if each.part):
+        for nodes in fault.nodes if each_node else [hostlist(fault.nodes)]:
+            found.append([nodes, fault.port or "all", *_rates(fault), fault.name, fault.part or ""])
+    head = ["NODE", "PORT", "EXPECTED", "MEASURED", "LEAF", "CHECK"]
+    return [head, *sorted(found, key=lambda row: (row[4], row[0]))] if found else []
+
+
+def _rates(link: FaultyPart | FabricFault) -> list[str]:
+    rates = link.expected_gbps, link.measured_gbps
+    return ["" if rate is None else f"{figure(rate)} Gb/s" for rate in rates]
 
 
 def _of_node(report: Report, node: Node, kind: str) -> list[dict[str, str]]:

@@ -45,6 +45,9 @@ def _parts(report: Report) -> Iterator[Child]:
     for line in words.explanations(report):
         yield tag("p", line, class_="why")
     yield from _findings(report)
+    if links := inventory.links(report):
+        yield tag("h2", "Links to check")
+        yield table([title.capitalize() for title in links[0]], links[1:])
     if report.nodes:
         yield tag("h2", "Nodes", tag("small", report.rack_key and f"by {report.rack_key}"))
         yield _map(report)
@@ -99,7 +102,7 @@ def _findings(report: Report) -> Iterator[Element]:
 
     rows: list[list[Child]] = []
     for fault in report.fabric_faults:
-        said = f"{fault.key}={fault.value}: {fault.message}"
+        said = f"{fault.name}: {fault.message}"
         rows.append([tag("b", _sign(NodeState.SUSPECT), "Fabric"), _names(fault.nodes), "", said])
     rows += rows_of(NodeState.FAILED, "Failed")
     rows += rows_of(NodeState.SUSPECT, "Suspect")

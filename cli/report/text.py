@@ -7,9 +7,9 @@ import click
 
 from nvcre.api.reasons import SLOW
 from nvcre.api.report import Baseline, Node, Report, SignOff
-from nvcre.api.status import NodeState, Verdict
+from nvcre.api.status import FabricFault, NodeState, Verdict
 from nvcre.api.text import count, hostlist
-from nvcre.cli.report import sign_off, words
+from nvcre.cli.report import inventory, sign_off, words
 from nvcre.cli.terminal import one_line, paint, section, table
 from nvcre.controller.report import format1
 from nvcre.controller.report.baseline import NOTICEABLE
@@ -35,6 +35,7 @@ def render(report: Report, source: str = "", everything: bool = False) -> str:
         head,
         table(words.table_rows(report)) if report.categories else [],
         _findings(report, everything),
+        table(links) if everything and (links := inventory.links(report)) else [],
         *(_rests_on(report, report.sign_off, everything) if report.sign_off else ()),
         _baseline(report.baseline, everything) if report.baseline else [],
         _advice(report, one_line(source)) if source else [],
@@ -56,11 +57,7 @@ def _findings(report: Report, everything: bool) -> list[str]:
         return _section(title, entries, colour, None if everything else room)
 
     room = None if everything else 2
-    faults = [
-        f"{fault.key.rpartition('/')[2]} {fault.value} "
-        f"({hostlist(fault.nodes, room and _NAMES_WIDTH)}): {fault.message}"
-        for fault in report.fabric_faults
-    ]
+    faults = [_fault(fault, room and _NAMES_WIDTH) for fault in report.fabric_faults]
     if room and len(faults) > room + 1:
         faults[room:] = [f"and {len(faults) - room} more; --all lists them"]
     title = "WHY" if report.verdict else "NOW"
@@ -75,6 +72,12 @@ def _findings(report: Report, everything: bool) -> list[str]:
         *section("NOTE", report.notes),
         *section("WARNING", report.sign_off.warnings if report.sign_off else (), "yellow"),
     ]
+
+
+def _fault(fault: FabricFault, width: int | None) -> str:
+    nodes = hostlist(fault.nodes, width)
+    where = f"{fault.key.rpartition('/')[2]} {fault.value} ({nodes})" if fault.key else nodes
+    return f"{'' if fault.rail is None else f'rail {fault.rail} of '}{where}: {fault.message}"
 
 
 def _entry(nodes: Sequence[Node], said: str, report: Report) -> Entry:

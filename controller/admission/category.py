@@ -1,7 +1,7 @@
 """Plans one category: its recipe, the nodes that can run it, and the size of its groups."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -33,6 +33,7 @@ _CHECK_OF: dict[str, tuple[ConditionType, Reason]] = {
 }
 """The condition that reports each kind of exclusion, if not GPUsReady."""
 
+_TOPOGRAPH = [f"fabric.topograph.run/tier-{tier}" for tier in range(4)]
 _ASSUMED = {
     "nic_resource": "No NIC is requested, as the NIC resource is not known offline.",
     "efa_devices": "The number of EFA devices is a default, as it is not known offline.",
@@ -102,6 +103,8 @@ async def plan_category(
         for ask in recipe.asks:
             findings.note(f"{_ASSUMED[ask]} The controller and --dry-run detect it.")
 
+    if recipe.traits.in_pairs:
+        options = options.model_copy(update={"nodes_per_job": None})
     scale = _scale(recipe, options)
     crosses = recipe.launch != "pod" and scale != "intra-node" and options.nodes_per_job != 1
     size = _group_size(recipe, options, scale, crosses, scene, excluded, findings)
@@ -127,9 +130,7 @@ async def plan_category(
         min_group_size=options.min_group_size or 2,
         start_timeout_seconds=seconds(options.start_timeout or "10m"),
         diagnose_on_failure=recipe.launch == "mpi" and bool(options.diagnose_on_failure),
-        topology_keys=recipe.topology_keys
-        if options.topology_keys is None
-        else options.topology_keys,
+        topology_keys=_topology_keys(recipe, options, nodes),
         max_below_median_percent=options.max_below_median_percent or default_gate,
         excluded=excluded,
         node_groups=spec.categories[index].node_groups or [],
@@ -144,9 +145,21 @@ async def plan_category(
 
 
 def _scale(recipe: Recipe, options: Options) -> TestScale:
+    if recipe.traits.in_pairs:
+        return "diagnose"
     if recipe.launch == "mpi":
         return options.test_scale or "full-scale"
     return "intra-node" if recipe.launch == "pod" else "full-scale"
+
+
+def _topology_keys(recipe: Recipe, options: Options, nodes: Sequence[Node]) -> list[str]:
+    """The platform's labels, or else topograph's, as far as the nodes have them."""
+    if options.topology_keys is not None:
+        return options.topology_keys
+    for keys in recipe.topology_keys, _TOPOGRAPH:
+        if found := [key for key in keys if any(key in node.labels for node in nodes)]:
+            return found
+    return recipe.topology_keys
 
 
 def _discovery(

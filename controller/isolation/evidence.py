@@ -74,7 +74,9 @@ class Evidence:
     def settle(self) -> None:
         """With no round left, a node's failure also counts if its partner was cleared later."""
         for node in [part for part in self.failures if part.is_node and part not in self.clear]:
-            proof = {frozenset(t.nodes): t for t in self.failures[node] if self.only_explains(node, t)}
+            proof = {
+                frozenset(t.nodes): t for t in self.failures[node] if self.only_explains(node, t)
+            }
             if len(proof) >= self.rules.witnesses:
                 self.guilty.setdefault(node, list(proof.values()))
 

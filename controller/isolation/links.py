@@ -194,7 +194,9 @@ class Links:
             below = Shortfall(gbps, usual, "Gb/s")
             return Link(pair.group.nodes, _SLOW, failed=True, shortfall=below, pair=pair, gbps=gbps)
         floor = floor_of(self._plan, pair.rates[rail])
-        result = _SLOW.model_copy(update={"message": f"{gbps:g} Gb/s, under the floor of {floor:g}"})
+        result = _SLOW.model_copy(
+            update={"message": f"{gbps:g} Gb/s, under the floor of {floor:g}"}
+        )
         return Link(pair.group.nodes, result, failed=True, pair=pair, gbps=gbps)
 
 

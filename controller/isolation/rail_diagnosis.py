@@ -59,7 +59,9 @@ class RailDiagnosis:
         found = sorted(self._found.get(name, ()), key=lambda each: _STRENGTH.index(each[0]))
         state, reason, _ = found[0] if found else self._without_a_fault(name, links)
         said = [message for each, _, message in found if each == state]
-        best = [max((x.gbps for x in lane.links.get(name, ())), default=None) for lane in self._lanes]
+        best = [
+            max((x.gbps for x in lane.links.get(name, ())), default=None) for lane in self._lanes
+        ]
         figures = [value for value in best[1:] if value is not None]
         parts = self._parts.get(name)
         return NodeResult(
@@ -158,11 +160,13 @@ class RailDiagnosis:
         rate, expected = port.facts.get("gbps"), self._expected(link, rail)
         if rate and float(rate) < expected:
             said += f"; its port runs at {rate} Gb/s"
+        unit = self._fabric.nodes[name].above[0]
+        leaf = f"rail {rail}" + f" of {unit.key}={unit.value}" * bool(unit.key)
         change = {
             "rank": 0,
             "reason": THRESHOLD_VIOLATED if link.slow else link.reason,
             "message": said,
-            "facts": port.facts | {RAIL: f"{link.gbps:g}"},
+            "facts": port.facts | {RAIL: f"{link.gbps:g}", "leaf": leaf},
             "expected": {RAIL: f"{expected:g}"},
         }
         return port.model_copy(update=change)
@@ -199,7 +203,7 @@ class RailDiagnosis:
                 message=said,
                 part=fault.part,
                 rail=rail,
-                port=port and port.id or None,
+                port=(port and port.id) or None,
                 expected_gbps=self._expected(typical, rail or 0) or None,
                 measured_gbps=typical.gbps,
                 either_side=fault.either_side or None,

@@ -91,11 +91,12 @@ class Faults:
 
     def _uplinks(self) -> Iterator[Shared]:
         evidence, uplinks = self._evidence, self._fabric.uplinks
-        broken = {u: cast(list[Link], proof) for u in uplinks if (proof := evidence.broken(u))}
+        broken = {u: cast(list[Link], found) for u in uplinks if (found := evidence.broken(u))}
         sure = {
             uplink
             for uplink, proof in broken.items()
-            if sum(evidence.only_explains(uplink, link) for link in proof) >= evidence.rules.witnesses
+            if sum(evidence.only_explains(uplink, link) for link in proof)
+            >= evidence.rules.witnesses
         }
         doubtful = defaultdict(list)
         for uplink, proof in broken.items():
@@ -106,14 +107,16 @@ class Faults:
         for above, ends in doubtful.items():
             if len(ends) > 2:
                 proof = [link for uplink in ends for link in broken[uplink]]
-                yield Shared("spine", [n for u in ends for n in self._fabric.members(u)], proof, above)
+                yield Shared(
+                    "spine", [n for u in ends for n in self._fabric.members(u)], proof, above
+                )
             else:
                 yield from (
                     Shared("uplinks", self._fabric.members(u), broken[u], u, True) for u in ends
                 )
 
     def _unlabelled(self, usual: int) -> Iterator[Shared]:
-        """Those that pass with each other are behind an uplink, and a leaf's nodes pass with none."""
+        """Nodes behind an uplink pass with each other, and a leaf's nodes pass with none."""
         lane, order = self._lane, self._fabric.order
         names = [n for n in order if not lane.is_clear(n) and n not in self._unfit]
         speeds = {n: lane.speed(n) for n in names if n not in lane.cut_off and lane.failures(n)}

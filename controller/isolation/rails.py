@@ -96,7 +96,8 @@ class RailSearch:
         return not (common[0].slow and self._lanes[0].evidence.clear and len(self._history) < 2)
 
     def _by_labels(self, done: int) -> Pairs:
-        pairs = self._retests([])
+        named = [] if done else self._category.named_groups(set(self._present()))
+        pairs = self._retests(named)
         if not done:
             return pairs
         for_nodes = len(pairs)
@@ -159,7 +160,7 @@ class RailSearch:
         """Joins the first round's pairs in one ring, each to two that are half the fleet away."""
         blocks = [[n for n in g.nodes if n not in self._gone] for g in self._history[0].groups]
         half = (len(blocks) + 1) // 2
-        turns = zip_longest(blocks[:half], blocks[half:], fillvalue=[])
+        turns = zip_longest(blocks[:half], blocks[half:], fillvalue=list[str]())
         blocks = [block for turn in turns for block in turn]
         ring = [name for block in blocks if len(block) == 2 for name in block]
         ring += sorted(set(present).difference(ring))

@@ -40,7 +40,9 @@ class Fabric:
         by_name: Callable[[str], Sequence[str]] = str,
     ) -> None:
         widest = keys[::-1]
-        ordered = sorted(nodes, key=lambda n: ([n.topology.get(key, "") for key in widest], by_name(n.name)))
+        ordered = sorted(
+            nodes, key=lambda n: ([n.topology.get(key, "") for key in widest], by_name(n.name))
+        )
         self.order = [node.name for node in ordered]
         """Nodes that share a switch are side by side."""
         self.nodes: dict[str, Part] = {}

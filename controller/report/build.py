@@ -114,7 +114,7 @@ def _results(
         )
         for planned, result in zip(plan.nodes, results or blame.overall(assessments), strict=True)
     ]
-    faults = {(f.key, f.value): f for each in reversed(assessments) for f in each.fabric_faults}
+    faults = {f.identity: f for each in reversed(assessments) for f in each.fabric_faults}
     excluded = {name: why for c in plan.categories for name, why in c.excluded.items()}
     unusable = [name for name in excluded if all(name in c.excluded for c in plan.categories)]
     return about_nodes(nodes) | {
@@ -139,7 +139,7 @@ def proceedings(
     status = CertificationStatus(category_statuses=statuses)
     assessed = sorted(ledger.assessments.items())
     sources = (Source(ledger, index, spec.options_for(index), each) for index, each in assessed)
-    faults = {(f.key, f.value): f for _, each in reversed(assessed) for f in each.fabric_faults}
+    faults = {f.identity: f for _, each in reversed(assessed) for f in each.fabric_faults}
     return Proceedings([describe(source, status, {}) for source in sources], list(faults.values()))
 
 

@@ -9,7 +9,7 @@ from statistics import median
 from nvcre.api.base import Object
 from nvcre.api.metrics import METRICS, Figure
 from nvcre.api.options import Options
-from nvcre.api.parts import totals
+from nvcre.api.parts import Part, totals
 from nvcre.api.reasons import CategoryReason, NodeReason
 from nvcre.api.report import Category, FailedGroup, FailureLog, Limit, PassedGroup, Problem, Speed
 from nvcre.api.result import Outcome, Result
@@ -95,7 +95,7 @@ def _passes(source: Source) -> Object:
             nodes=each.group.nodes,
             probe=each.batch.probe,
             metrics={key: value for key, value in each.result.metrics.items() if key in known}
-            | totals(each.result.parts or ()),
+            | totals(_of_one_node(each)),
             transport=each.result.transport,
             floor=_floor_of(each),
         )
@@ -105,6 +105,10 @@ def _passes(source: Source) -> Object:
     ends = [batch.closed_at for batch in source.batches if batch.closed_at]
     ended = max(ends).replace(microsecond=0) if ends else None
     return {"passed_groups": passed, "completion_time": ended}
+
+
+def _of_one_node(ran: Ran) -> Sequence[Part]:
+    return () if ran.group.nodes[1:] else ran.result.parts or ()
 
 
 def _floor_of(ran: Ran) -> Limit | None:
@@ -118,8 +122,8 @@ def _held_to(ran: Ran, planned: PlannedCategory) -> Object:
     if ran.shortfall and (metric := ran.result.headline):
         gate = planned.max_below_median_percent or planned.rules.far
         limits.append(coverage.limit_below(metric, ran.shortfall.median, gate, ran.batch.probe))
-    has = totals(ran.result.parts or ())
-    for fact, total in totals(ran.result.parts or (), expected=True).items():
+    has = totals(_of_one_node(ran))
+    for fact, total in totals(_of_one_node(ran), expected=True).items():
         if total > has.get(fact, 0):
             limits.append(Limit(kind=coverage.PEERS, metric=fact, value=total))
     return {"probe": ran.batch.probe, "transport": ran.result.transport, "limits": limits}
@@ -312,6 +316,7 @@ def _median_curve(ran: Sequence[Ran]) -> list[tuple[int, float]]:
 def _criteria(source: Source) -> dict[str, str]:
     planned, recipe, options = source.planned, source.planned.recipe, source.options
     sweeps, is_burn_in = recipe.traits.sweeps, recipe.expectation.tool == "burn-in"
+    in_pairs = recipe.traits.in_pairs
     has_floors = sweeps or recipe.expectation.part_shares
     found = {f"thresholds.{key}": text for key, text in recipe.expectation.thresholds.items()}
     return found | _texts(
@@ -319,10 +324,11 @@ def _criteria(source: Source) -> dict[str, str]:
         speedFloors="Off" if options.speed_floors == "Off" and has_floors else None,
         burnInSeconds=recipe.expectation.time_limit_seconds if is_burn_in else None,
         testScale=planned.scale,
-        nodesPerJob=options.nodes_per_job if recipe.launch != "pod" else None,
+        nodesPerJob=options.nodes_per_job if recipe.launch != "pod" and not in_pairs else None,
         gpusPerNode=recipe.gpus_per_node,
         mlnxPerNode=recipe.nics_per_node if recipe.traits.uses_network else None,
-        nicGbps=options.nic_gbps if sweeps else None,
+        nicGbps=options.nic_gbps if sweeps or in_pairs else None,
+        oversubscription=recipe.expectation.oversubscription,
         enableMNNVL=recipe.process.env.get("NCCL_MNNVL_ENABLE"),
         repeatCount=planned.repeat_count,
         maxBytes=recipe.expectation.max_bytes,

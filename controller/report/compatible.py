@@ -171,7 +171,7 @@ def _diagnose(trials: Sequence[Ran], assessment: Assessment) -> Diagnose:
         healthy_count=len(assessment.named(NodeState.PASSED)),
         suspect_count=len(assessment.named(NodeState.SUSPECT)),
         confirmed_faulty=assessment.named(NodeState.FAILED) or None,
-        infrastructure_faults=[f"{f.key}={f.value}" for f in assessment.fabric_faults] or None,
+        infrastructure_faults=[f.name for f in assessment.fabric_faults] or None,
         max_bw=ranked[-1].rate() if ranked else None,
         max_bw_nodes=ranked[-1].group.nodes if ranked else None,
         min_bw=ranked[0].rate() if ranked else None,

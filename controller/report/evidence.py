@@ -30,6 +30,11 @@ def criteria_of(category: Category) -> dict[str, str]:
     return category.criteria | steering
 
 
+def crossed_by(fault: FabricFault) -> str:
+    """The label across which a group must pass. Empty if any group uses it, or none names it."""
+    return "" if fault.part == "leaf" else fault.key
+
+
 def over_network(transport: str | None) -> bool | None:
     """None where the test did not say."""
     return not _WITHIN_A_DOMAIN.issuperset(transport.split(", ")) if transport else None
@@ -69,7 +74,7 @@ class Findings:
             for name in group.nodes if blame.is_failure(group.reason) else ():
                 self._failed[name].append(group)
         own = (category.diagnose and category.diagnose.infrastructure_faults) or ()
-        self._faults = [fault for fault in faults if f"{fault.key}={fault.value}" in own]
+        self._faults = [fault for fault in faults if fault.name in own]
         self._demands: dict[tuple[int, ...], list[Demand]] = {}
         self._open: dict[int, bool] = {}
 
@@ -88,13 +93,17 @@ class Findings:
     def against(self, result: NodeResult) -> Iterator[tuple[NodeResult, Demand]]:
         """A node that is bad itself may also be behind a bad switch, which outlasts its repair."""
         behind = self._behind.get(result.name, ())
-        if not blame.shows_failure(result):
+        if result.reason == NodeReason.OVERSUBSCRIBED:
+            # Any ratio that the site declares answers it.
+            laxest = self.owed.criteria | {"oversubscription": "inf"}
+            yield result, Demand(category=self.owed.category, criteria=laxest)
+        elif not blame.shows_failure(result):
             yield result, self.owed
         elif result.reason != NodeReason.FABRIC_FAULT or not behind:
             yield from ((result, demand) for demand in self._own(result))
         for fault, demand in behind:
             said = {"result": NodeState.SUSPECT, "reason": NodeReason.FABRIC_FAULT}
-            message = f"{fault.key}={fault.value}: {fault.message}"
+            message = f"{fault.name}: {fault.message}"
             yield result.model_copy(update=said | {"message": message}), demand
 
     def groups_of(self, name: str) -> Sequence[FailedGroup]:
@@ -113,20 +122,32 @@ class Findings:
     def _behind(self) -> dict[str, list[tuple[FabricFault, Demand]]]:
         found = defaultdict(list)
         for fault in self._faults:
-            groups = self._crossing.get((fault.key, fault.value), [])
-            demand = self._demand(groups, across=fault.key, over_network=True)
+            groups = self._through(fault)
+            demand = self._demand(groups, across=crossed_by(fault) or None, over_network=True)
+            members = set(fault.nodes)
             for name in fault.nodes:
-                found[name].append((fault, demand))
+                # Where no label names the uplinks, only a pair that crossed them shows the way.
+                own = () if fault.key or fault.part == "leaf" else self.groups_of(name)
+                pair = min(own, key=lambda group: members.issuperset(group.nodes), default=None)
+                together = {"together": sorted(pair.nodes)} if pair else {}
+                found[name].append((fault, demand.model_copy(update=together) if pair else demand))
         return found
+
+    def _through(self, fault: FabricFault) -> list[FailedGroup]:
+        """The failed groups whose data went through it."""
+        if crossed_by(fault):
+            return self._crossing.get((fault.key, fault.value), [])
+        return list({id(g): g for name in fault.nodes for g in self.groups_of(name)}.values())
 
     @cached_property
     def _by_switches(self) -> set[int]:
         """The failed groups that a faulty switch explains."""
         found = set()
         for fault in self._faults:
-            groups = self._crossing.get((fault.key, fault.value), [])
+            groups = self._through(fault)
             only_slow = all(group.reason in SLOW for group in groups if group.probe)
-            found |= {id(group) for group in groups if group.reason in SLOW or not only_slow}
+            all_kinds = fault.part or not only_slow
+            found |= {id(group) for group in groups if group.reason in SLOW or all_kinds}
         return found
 
     def _own(self, result: NodeResult) -> list[Demand]:

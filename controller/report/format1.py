@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from statistics import median, median_high
 
+from nvcre.api.metrics import metric_of
 from nvcre.api.reasons import NodeReason
 from nvcre.api.report import Category, FailedGroup, PassedGroup, Report
 from nvcre.api.result import Outcome
@@ -87,7 +88,9 @@ def with_groups(category: Category) -> Category:
         gate = category.criteria.get("maxBelowMedianPercent", "")
         if speed and each.reason == NodeReason.BELOW_MEDIAN:
             usual = median_high(speed.by_stage.get("pairs") or [0]) if probe else speed.median
-            limits = [limit_below(metric_of(metric), usual, int(gate) if gate.isdecimal() else 20, probe)]
+            limits = [
+                limit_below(metric_of(metric), usual, int(gate) if gate.isdecimal() else 20, probe)
+            ]
         return each.model_copy(update={"probe": probe, "limits": limits})
 
     passed = [group(each.nodes, each.bus_bw, each.stage) for each in trials if each.passed]

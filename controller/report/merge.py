@@ -17,6 +17,7 @@ from nvcre.api.text import count, hostlist
 from nvcre.controller.model.machines import Machine
 from nvcre.controller.report import build, format1, parts, provenance
 from nvcre.controller.report.categories import standing
+from nvcre.controller.report.evidence import crossed_by
 from nvcre.controller.report.history import History, NodeHistory, Outcome, key_of
 from nvcre.controller.report.history import Test as Test
 from nvcre.controller.results import blame, verdict
@@ -207,14 +208,14 @@ def _worst(outcomes: Iterable[Outcome]) -> Outcome:
 def _standing_faults(outcomes: Iterable[Outcome]) -> list[FabricFault]:
     behind, runs = defaultdict(set), {}
     for each in outcomes:
-        if each.demand.across:
-            behind[id(each.report), each.demand.across].add(each.node.name)
+        if each.result.reason == NodeReason.FABRIC_FAULT:
+            behind[id(each.report), each.demand.across or ""].add(each.node.name)
             runs[id(each.report)] = each.report
     faults = {
-        (fault.key, fault.value): fault
+        fault.identity: fault
         for run in sorted(runs.values(), key=lambda run: run.start_time)
         for fault in run.fabric_faults
-        if not behind[id(run), fault.key].isdisjoint(fault.nodes)
+        if not behind[id(run), crossed_by(fault)].isdisjoint(fault.nodes)
     }
     return list(faults.values())
 

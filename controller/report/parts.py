@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from nvcre.api.metrics import RAIL
 from nvcre.api.parts import Part
 from nvcre.api.report import FaultyPart, Node
 from nvcre.api.status import NodeState
@@ -42,4 +43,7 @@ def _every(node: Node) -> Iterator[tuple[str, Part]]:
 def _faulty(node: Node, category: str, part: Part) -> FaultyPart:
     said = part.model_dump(include={"kind", "index", "id", "serial", "reason", "message"})
     state = next((each for each in NodeState if each == part.result), node.result)
+    said["leaf"] = part.facts.get("leaf")
+    for field, facts in (("expected_gbps", part.expected), ("measured_gbps", part.facts)):
+        said[field] = facts.get(RAIL, facts.get("gbps"))
     return FaultyPart(node=node.name, result=state, category=category, **said)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.documents import DocumentError
+from nvcre.api.metrics import RAIL
 from nvcre.api.reasons import NodeReason
 from nvcre.api.report import Category, Demand, Finding, PassedGroup, Report
 from nvcre.api.report import Node as Tested
@@ -48,6 +49,10 @@ class _Test:
     @property
     def is_search(self) -> bool:
         return self.category.test_scale == "diagnose"
+
+    @property
+    def is_in_pairs(self) -> bool:
+        return any(figure.name == RAIL for figure in self.category.figures or ())
 
     @property
     def takes_all(self) -> bool:
@@ -266,7 +271,7 @@ def _keep_groups(test: _Test, usable: Set[str], nodes: Mapping[str, Tested]) -> 
         for name in sorted(usable):
             racks[nodes[name].topology.get(_CLIQUE)].append(name)
         test.entry["nodeGroups"] = list(racks.values())
-    elif "nodesPerJob" in test.options or test.category.min_nodes > 2:
+    elif "nodesPerJob" in test.options or test.category.min_nodes > 2 or test.is_in_pairs:
         taken: set[str] = set()
         failed = {tuple(finding.demand.together) for finding in test.findings} - {()}
         for group in sorted(failed, key=lambda group: (-len(group), group)):

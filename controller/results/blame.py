@@ -47,6 +47,7 @@ _NO_FAILURE = {
     *(name for name, reason in REASONS.items() if reason.verdict != Outcome.FAILED),
     NodeReason.PARTNER_FAILED,
     NodeReason.SEARCH_UNFINISHED,
+    NodeReason.OVERSUBSCRIBED,
     NodeReason.SINGLE_NODE,
     NodeReason.UNFINISHED,
     NodeReason.NODE_REPLACED,
@@ -318,8 +319,7 @@ def _note_search(one: Pass, into: Assessment) -> None:
         if n.result == NodeState.FAILED
     ]
     found += [
-        (CategoryReason.FABRIC_FAULT, f"{f.key}={f.value}: {f.message}.")
-        for f in search.fabric_faults
+        (CategoryReason.FABRIC_FAULT, f"{f.name}: {f.message}.") for f in search.fabric_faults
     ]
     if search.common_cause:
         found.insert(

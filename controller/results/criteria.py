@@ -57,6 +57,8 @@ def _is_harder(key: str, new: str | None, old: str | None) -> bool:
         return _compares(float.__ge__, new, old, _MORE_IS_HARDER[key])
     if key == "maxBelowMedianPercent":
         return _compares(float.__le__, new, old, inf)
+    if key == "oversubscription":
+        return _compares(float.__le__, new, old, 1)
     if key == "testScale":
         # A search runs pairs first, and then what any other scale would run across nodes.
         return new == "diagnose" and old != "intra-node"

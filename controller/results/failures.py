@@ -21,6 +21,8 @@ class Failures:
         """`common_earlier` gives the reasons that had a common cause in earlier categories."""
         self._one, self._rules, self._common_earlier = one, rules, common_earlier
         ran = [(group, group.result) for group in (*one.groups, *one.trials) if group.result]
+        if one.search and one.search.by_rail and not one.search.common_cause:
+            ran = []
         self._failed = [(g, result) for g, result in ran if result.verdict == Outcome.FAILED]
         self._passed = sum(result.verdict == Outcome.PASSED for _, result in ran)
 

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from sandbox.names import OUTPUT, Fault
-from sandbox.workloads import dcgm, hardware, nccl, training
+from sandbox.workloads import dcgm, hardware, nccl, rails, training
 from sandbox.workloads.job import SLOW_GPU, Job, Output
 
 _METRIC = re.compile(r"(NVCRE_METRIC \w+=)([0-9.]+)(?: gpu=(\d+))?")
@@ -27,6 +27,8 @@ def run(job: Job) -> Output:
             return hardware.inventory(job)
         if "burn_in.py" in programs:
             return hardware.burn_in(job)
+        if "rails.py" in programs:
+            return rails.run(job)
         return _as_told(job)
     except (ValueError, ArithmeticError, LookupError) as error:
         return Output([f"invalid argument: {error}"], 2)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from nvcre.api.result import HOST_MARK
 from sandbox.names import Fault
-from sandbox.workloads.job import Host, Job
+from sandbox.workloads.job import SLOW_NIC, Host, Job
 
 # Invented bus bandwidths in GB/s near those that such machines reach: all-reduce on one host,
 # all-reduce over several hosts of a domain, and the other collectives.
@@ -73,6 +73,7 @@ def bus_bandwidth(job: Job, test: str = "all_reduce_perf") -> float:
     node = min(each.nics * each.nic_gbps for each in job.hosts) / 8 * _EFFICIENCY
     if not all(_uses_gpu_direct(job, each) for each in job.hosts):
         node *= _WITHOUT_GPU_DIRECT
+    node *= SLOW_NIC if job.slow_rails else 1  # A ring is as fast as its slowest rail.
     if not _route_within(job):
         return node / host.gpus  # Each step of the ring goes through one GPU's NIC.
     together = min(_domains(job).values(), default=1)
@@ -94,7 +95,8 @@ def host_line(host: Host) -> str:
 
 def _devices(host: Host) -> list[str]:
     names = "rdmap{}s0" if host.efa else "mlx5_{}"
-    return [names.format(index) for index in range(host.nics if host.rdma else 0)]
+    dead = host.parts_with(Fault.DEAD_NIC)
+    return [names.format(n) for n in range(host.nics if host.rdma else 0) if n not in dead]
 
 
 def debug_lines(job: Job, host: Host) -> list[str]:
@@ -104,7 +106,9 @@ def debug_lines(job: Job, host: Host) -> list[str]:
     if uses_sockets(job, host):
         found, network = "NET/IB : No device found.", "Socket"
     elif host.efa:
-        found = f"NET/OFI Selected provider is efa, fabric is efa (found {host.nics} nics)"
+        found = (
+            f"NET/OFI Selected provider is efa, fabric is efa (found {len(_devices(host))} nics)"
+        )
         network = "Libfabric"
     else:
         ports = " ".join(f"[{n}]{device}:1/RoCE" for n, device in enumerate(_devices(host)))

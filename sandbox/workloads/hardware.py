@@ -40,8 +40,10 @@ def _inventory(host: Host) -> Iterator[str]:
         "ports/1/rate": f"{host.nic_gbps} Gb/sec (4X NDR)",
         "ports/1/link_layer": "Ethernet",
     }
+    down = {"ports/1/state": "1: DOWN", "ports/1/phys_state": "2: Polling"}
     for index in range(host.nics):
-        yield from (f"mlx5_{index}/{path}:{value}" for path, value in files.items())
+        own = files | down if index in host.parts_with(Fault.DEAD_NIC) else files
+        yield from (f"mlx5_{index}/{path}:{value}" for path, value in own.items())
 
 
 def _load(job: Job, host: Host, count: int, seconds: float) -> Iterator[str]:

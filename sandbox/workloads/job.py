@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from sandbox.names import Fault, faults
 
-_SLOW, SLOW_GPU = 0.55, 0.75
+_SLOW, SLOW_GPU, SLOW_NIC = 0.55, 0.75, 0.5
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,18 @@ class Job:
         return self.host_with(Fault.CRASH, Fault.CRASH_ONCE)
 
     @property
+    def _leaves_switch(self) -> bool:
+        return len({host.switch for host in self.hosts}) > 1
+
+    @property
+    def slow_rails(self) -> set[int]:
+        kinds = [Fault.SLOW_NIC, *[Fault.UPLINK] * self._leaves_switch]
+        return {rail for host in self.hosts for kind in kinds for rail in host.parts_with(kind)}
+
+    @property
     def speed(self) -> float:
         """The share of its normal speed that the group reaches: that of its slowest member."""
-        leaves_switch = len({host.switch for host in self.hosts}) > 1
-        slow = self.host_with(Fault.SLOW) or (leaves_switch and self.host_with(Fault.UPLINK))
+        slow = self.host_with(Fault.SLOW) or (self._leaves_switch and self.host_with(Fault.UPLINK))
         return (_SLOW if slow else 1) * self.chance.gauss(1, 0.01)
 
 

@@ -51,7 +51,7 @@ def _received(job: Job, host: Host, rail: int) -> dict[str, object]:
         speed = _SOCKETS
     elif job.host_with(Fault.NO_GPUDIRECT):
         speed *= _WITHOUT_GPU_DIRECT
-    speed *= job.evenly * (SLOW_NIC if rail in job.slow_rails else 1)
+    speed *= job.speed * (SLOW_NIC if rail in job.slow_rails else 1)
     wrong = 3 * bool(job.host_with(Fault.CORRUPT))
     return {"speed": speed, "wrong": wrong, "nccl": fabric.debug_lines(job, host)}
 

@@ -47,8 +47,13 @@ def spec_of(*categories, **more):
     return {"target": {}, "categories": list(categories), **more}
 
 
+_OF_PARTS = "inventory", "burn-in", "rails"
+
+
 def acceptance():
+    """Without the tests of single parts, which have tests of their own."""
     spec = CATALOG.profiles["acceptance"].wire()["spec"] | {"target": {}}
+    spec["categories"] = [each for each in spec["categories"] if each["variant"] not in _OF_PARTS]
     spec["categories"][3]["options"]["thresholds"] = floor(340)
     return spec
 

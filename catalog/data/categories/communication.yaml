@@ -38,3 +38,17 @@ sweep: {iterations: 10, cycles: 2}
 env:
   NCCL_SHM_DISABLE: 1
   NCCL_P2P_DISABLE: 1
+---
+# It is a PyTorch program, so it takes a platform's settings for training.
+kind: Category
+name: communication/rails
+description: Each rail of a pair on its own, to name a NIC, a leaf or its uplinks
+launch: torchrun
+tool: rails
+tags: [training]
+timeout: 10m
+image: nvcr.io/nvidia/pytorch:26.01-py3
+command: [/nvcre/scripts/rails.py]
+capabilities: [IPC_LOCK]
+env: {NCCL_SOCKET_IFNAME: eth0, NCCL_NET_GDR_C2C: 1}
+floors: {railGbps: 0.65}

@@ -3,8 +3,11 @@ name: aws
 description: Amazon EKS, with EFA, or RoCE on some GB300 machines
 detect: [{providerId: "aws://"}]
 fabrics: {default: [efa], gb300: [roce, efa]}
-# Layer 1 is the top of the network, and layer 3 the switch next to the node.
-topologyKeys: [topology.k8s.aws/network-node-layer-3, topology.k8s.aws/network-node-layer-2]
+# Layer 1 is the top of the network. The last that a machine has, 3 or 4, is next to it.
+topologyKeys:
+  - topology.k8s.aws/network-node-layer-4
+  - topology.k8s.aws/network-node-layer-3
+  - topology.k8s.aws/network-node-layer-2
 machines:
   p4d.: NVIDIA-A100-SXM4-40GB
   p4de.: NVIDIA-A100-SXM4-80GB
@@ -41,7 +44,7 @@ overlays:
     envSets: [efa]
   - when: {tests: [nccl, training], exceptArchitectures: [h100, b300, gb200, gb300, rtxpro6000]}
     detectEfa: true
-  - when: {tests: [training], architectures: [h100, b300], minGpusPerNode: 8}
+  - when: {tests: [training], exceptTests: [rails], architectures: [h100, b300], minGpusPerNode: 8}
     requests: {cpu: 128, memory: 1200Gi}
     limits: {cpu: 192, memory: 1800Gi}
   - when: {tests: [training], architectures: [h100, b300]}
@@ -52,6 +55,7 @@ overlays:
   - when: {tests: [training], architectures: [b300]}
     image: nvcr.io/nvidia/pytorch:26.04-py3@sha256:be06a21bd95a46bce1a5cfc0576051a40209f328440edaa2ba5cd35abf85ca1a
     devices: {vpc.amazonaws.com/efa: 16}
+  - when: {tests: [training], exceptTests: [rails], architectures: [b300]}
     warnings: ["training on AWS B300 borrows the H100 variables, which are unconfirmed there"]
     setup: &one-stream [nvcre_one_stream /mnt/workspace/megatron-lm]
 
@@ -126,7 +130,7 @@ overlays:
       LD_LIBRARY_PATH: /opt/amazon/openmpi/lib:/opt/nccl/build/lib:/opt/amazon/efa/lib:/opt/aws-ofi-nccl/install/lib:/opt/amazon/ofi-nccl/lib/aarch64-linux-gnu:/usr/local/nvidia/lib:$LD_LIBRARY_PATH
 
   # RTX PRO 6000
-  - when: {tests: [collective, nccl-loopback, nemotron5-8b], architectures: [rtxpro6000]}
+  - when: {tests: [collective, nccl-loopback, rails, nemotron5-8b], architectures: [rtxpro6000]}
     image: nvcr.io/nvidia/pytorch:26.03-py3@sha256:3c90e38f5ec51e51d1c73bd7eb3d83674a254f451147c5cadc4344314258a112
     devices: {vpc.amazonaws.com/efa: halfOfGpus}
     envSets: [efa, no-nvlink]

@@ -3,7 +3,6 @@ name: azure
 description: Azure AKS, with InfiniBand
 detect: [{providerId: "azure://"}]
 fabrics: {default: [ib]}
-topologyKeys: [kubernetes.azure.com/ppg]
 machines:
   Standard_ND96asr_v4: NVIDIA-A100-SXM4-40GB
   Standard_ND96amsr_A100_v4: NVIDIA-A100-SXM4-80GB

@@ -105,7 +105,7 @@ overlays:
     tolerations: [{key: kubernetes.io/arch, value: arm64, effect: NoSchedule}]
 
   # RTX PRO 6000
-  - when: {tests: &tcp [collective, nemotron5-8b], architectures: [rtxpro6000], nics: none}
+  - when: {tests: &tcp [collective, rails, nemotron5-8b], architectures: [rtxpro6000], nics: none}
     envSets: [tcp-only]
   - when: {tests: *tcp, architectures: [rtxpro6000], gpusPerNode: [8]}
     env: {NCCL_P2P_LEVEL: SYS}

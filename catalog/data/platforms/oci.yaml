@@ -3,7 +3,10 @@ name: oci
 description: Oracle Cloud, with RoCE through a Multus network
 detect: [{providerId: ocid1.}]
 fabrics: {default: [roce]}
-topologyKeys: [oci.oraclecloud.com/rdma.local_block_id]
+topologyKeys:
+  - oci.oraclecloud.com/rdma.local_block_id
+  - oci.oraclecloud.com/rdma.network_block_id
+  - oci.oraclecloud.com/rdma.hpc_island_id
 defaults:
   gb200: {gpusPerNode: 4, mlnxPerNode: 0}
   gb300: {gpusPerNode: 4, mlnxPerNode: 4}
@@ -24,7 +27,7 @@ overlays:
     nicResource: nvidia.com/mlnxnics
     attachNetwork: true
   # Here NVCRE (Go) asks for none of that resource. Any other, such as OKE's rdma-vf, is used.
-  - when: {tests: [training], architectures: [a100, h100, h200, b200, b300]}
+  - when: {tests: [training], exceptTests: [rails], architectures: [a100, h100, h200, b200, b300]}
     nicsPerNode: 0
   - when: {architectures: [gb200, rtxpro6000]}
     nicsPerNode: 0

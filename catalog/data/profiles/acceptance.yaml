@@ -13,6 +13,7 @@ spec:
     - {domain: diagnostics, variant: dcgm-level4}
     - {domain: communication, variant: nccl-loopback-nvswitch}
     - {domain: communication, variant: nccl-loopback}
+    - {domain: communication, variant: rails}
     - domain: communication
       variant: nccl-all-reduce
       options: {testScale: diagnose}
