@@ -4,6 +4,7 @@ A pair has a level, which is what its better rails reach. A low level is the doi
 the fabric, on all rails alike. A rail fails by falling behind, so it shows even in a slow pair.
 """
 
+from itertools import filterfalse
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -117,7 +118,12 @@ class Links:
         """Round by round, for one rail or for the pairs as a whole."""
         if rail is None:
             return [[self._whole(pair) for pair in each] for each in self.rounds]
-        return [[self._one(pair, rail) for pair in each if pair.level] for each in self.rounds]
+        links = ([self._one(pair, rail) for pair in each if pair.level] for each in self.rounds)
+        return [list(filterfalse(self._is_masked, each)) for each in links]
+
+    def _is_masked(self, link: Link) -> bool:
+        """A pair that fails as a whole would hide a slow uplink between its nodes."""
+        return bool(link.weak and link.pair and link.pair.level < self._least.get(link.pair.tier, 1))
 
     def outliers(self) -> Iterator[tuple[Group, Shortfall]]:
         """The pairs that their judge passed, and that had a rail too slow beside its peers."""
