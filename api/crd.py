@@ -1,13 +1,16 @@
-"""The CustomResourceDefinition, generated from the models."""
+"""The CustomResourceDefinitions, generated from the models."""
 
 from pydantic import BaseModel
 
+from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
+from nvcre.api.kinds import Kind
 from nvcre.api.names import API_VERSION, GROUP
+from nvcre.api.policy import HALTED, READY, FleetCounts, PolicyReason, PolicySpec, PolicyStatus
 from nvcre.api.status import CertificationStatus
 
-_COLUMNS = [
+_COLUMNS: list[Object] = [
     {"name": "Verdict", "type": "string", "jsonPath": ".status.verdict"},
     {"name": "Progress", "type": "string", "jsonPath": ".status.progress"},
     {"name": "Reason", "type": "string", "jsonPath": ".status.reason"},
@@ -15,18 +18,56 @@ _COLUMNS = [
     {"name": "Failed", "type": "integer", "jsonPath": ".status.nodes.failed", "priority": 1},
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
 ]
+_CONDITION = '.status.conditions[?(@.type=="{}")].{}'.format
+_POLICY_COLUMNS: list[Object] = [
+    {"name": "Ready", "type": "string", "jsonPath": _CONDITION(READY, "status")},
+    {"name": "Reason", "type": "string", "jsonPath": _CONDITION(READY, "reason")},
+    {"name": "Halted", "type": "string", "jsonPath": _CONDITION(HALTED, "status")},
+    *(
+        {"name": name.title(), "type": "integer", "jsonPath": f".status.nodes.{name}"}
+        for name in FleetCounts.model_fields
+    ),
+    {"name": "Oldest-Pass", "type": "date", "jsonPath": ".status.oldestPassTime"},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+]
+_UNSEEN = {
+    "type": READY,
+    "status": "Unknown",
+    "reason": PolicyReason.PENDING.value,
+    "message": "No controller has looked at it. Install nvcre with policies.enabled=true.",
+    "lastTransitionTime": "1970-01-01T00:00:00Z",
+}
 # No defaults: an option that is left out stays out of the stored object.
 _DROPPED = {"title", "default", "propertyNames", "$defs"}
 
 
+def crds() -> list[Object]:
+    return [crd(), policy_crd()]
+
+
 def crd() -> Object:
+    """Of Certifications."""
     spec = structural_schema(CertificationSpec)
     spec["x-kubernetes-validations"] = [
         {"rule": "self == oldSelf", "message": "spec is immutable after creation"},
         *spec["x-kubernetes-validations"],
     ]
+    about = "Tests GPU nodes, and records which of them are fit for work."
+    status = structural_schema(CertificationStatus)
+    return _definition(kinds.CERTIFICATION, about, spec, status, _COLUMNS)
+
+
+def policy_crd() -> Object:
+    about = "Keeps GPU nodes certified, by making Certifications for those that are due."
+    status = structural_schema(PolicyStatus) | {"default": {"conditions": [_UNSEEN]}}
+    return _definition(kinds.POLICY, about, structural_schema(PolicySpec), status, _POLICY_COLUMNS)
+
+
+def _definition(
+    kind: Kind, description: str, spec: Object, status: Object, columns: list[Object]
+) -> Object:
     schema = {
-        "description": "Tests GPU nodes, and records which of them are fit for work.",
+        "description": description,
         "type": "object",
         "required": ["spec"],
         "properties": {
@@ -34,21 +75,21 @@ def crd() -> Object:
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
             "spec": spec,
-            "status": structural_schema(CertificationStatus),
+            "status": status,
         },
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"certifications.{GROUP}"},
+        "metadata": {"name": kind.resource},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
             "names": {
-                "kind": "Certification",
-                "listKind": "CertificationList",
-                "plural": "certifications",
-                "singular": "certification",
+                "kind": kind.name,
+                "listKind": f"{kind.name}List",
+                "plural": kind.plural,
+                "singular": kind.name.lower(),
             },
             "versions": [
                 {
@@ -56,7 +97,7 @@ def crd() -> Object:
                     "served": True,
                     "storage": True,
                     "subresources": {"status": {}},
-                    "additionalPrinterColumns": _COLUMNS,
+                    "additionalPrinterColumns": columns,
                     "schema": {"openAPIV3Schema": schema},
                 }
             ],

@@ -39,6 +39,7 @@ class Kind(NamedTuple):
 
 
 CERTIFICATION = Kind(API_VERSION, "Certification")
+POLICY = Kind(API_VERSION, "CertificationPolicy")
 WORKFLOW = Kind("argoproj.io/v1alpha1", "Workflow")
 NAD = Kind("k8s.cni.cncf.io/v1", _NAD)
 COMPUTE_DOMAIN = Kind("resource.nvidia.com/v1beta1", "ComputeDomain")

@@ -1,0 +1,165 @@
+"""The CertificationPolicy: which nodes to keep certified, how often, and within which limits."""
+
+import re
+from datetime import datetime
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from nvcre.api.base import Model, Stored
+from nvcre.api.certification import CertificationSpec
+from nvcre.api.conditions import Condition
+from nvcre.api.fields import Duration, LabelKey
+from nvcre.api.names import GROUP
+
+NODE_CONDITION = "NvcreFailed"
+RETEST = f"{GROUP}/retest"
+"""On a Node: each new value asks for one test."""
+POLICY = f"{GROUP}/policy"
+"""A label of the Certifications that a policy made."""
+IDLE_PRIORITY = "nvcre-idle"
+READY, HALTED = "Ready", "Halted"
+
+_LIMIT = r"^((100|[1-9]?[0-9])%|[1-9][0-9]{0,5})$"
+
+
+def _limit(least: int, value: object) -> object:
+    if not re.fullmatch(_LIMIT, text := str(value)) or (text.isdecimal() and int(text) < least):
+        raise ValueError(f"should be a share such as 10%, or a count of at least {least}")
+    return value
+
+
+def _at_least(least: int) -> Any:
+    return WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _LIMIT, "minimum": least})
+
+
+def _nodes(limit: int | str | None, total: int, least: int) -> int:
+    text = str(limit or "10%")
+    return max(least, total * int(text[:-1]) // 100) if text.endswith("%") else int(text)
+
+
+class PolicySpec(Model):
+    template: CertificationSpec
+    """The spec of each Certification. Its target selects the policy's nodes."""
+    interval: Duration | None = None
+    """Test a node again when its pass is this old. Default: never by age."""
+    retest_on: Annotated[list[Literal["Reboot", "DriverChange"]], Field(max_length=2)] | None = None
+    """The changes that end a pass. Default: both."""
+    gate_taint: LabelKey | None = None
+    """The key of a taint that new nodes join with. A node's own pass removes it."""
+    max_testing: Annotated[int | str, BeforeValidator(partial(_limit, 2)), _at_least(2)] | None = (
+        None
+    )
+    """Nodes under test at once, with partners but without gated nodes. Default: 10%, at least 2."""
+    max_failed: Annotated[int | str, BeforeValidator(partial(_limit, 1)), _at_least(1)] | None = (
+        None
+    )
+    """With more failed nodes than this, the policy halts. Default: 10%, at least 1."""
+    suspend: bool | None = None
+    """Start no Certification. Default: false."""
+
+    def testing_limit(self, total: int) -> int:
+        return _nodes(self.max_testing, total, 2)
+
+    def failed_limit(self, total: int) -> int:
+        return _nodes(self.max_failed, total, 1)
+
+
+class PolicyReason(StrEnum):
+    """`Ready` may also repeat the reason for which a Certification is refused."""
+
+    PENDING = "Pending"
+    ACTIVE = "Active"
+    SUSPENDED = "Suspended"
+    INVALID_SPEC = "InvalidSpec"
+    NODE_MARKS_OFF = "NodeMarksOff"
+    NO_NODES = "NoNodes"
+    OVERLAP = "Overlap"
+    BUDGET_TOO_SMALL = "BudgetTooSmall"
+    RUNS_FAILING = "RunsFailing"
+    WRITE_REFUSED = "WriteRefused"
+
+    WITHIN_LIMITS = "WithinLimits"
+    TOO_MANY_FAILED = "TooManyFailed"
+    NODE_MARKS_LIMITED = "NodeMarksLimited"
+
+
+class Cause(StrEnum):
+    """Why a node is due, the most urgent first."""
+
+    REQUESTED = "Requested"
+    REPAIRED = "Repaired"
+    GATED = "Gated"
+    REPLACED = "Replaced"
+    REBOOTED = "Rebooted"
+    DRIVER_CHANGED = "DriverChanged"
+    SUSPECT = "Suspect"
+    HELD_BACK = "HeldBack"
+    NO_PASS = "NoPass"
+    PASS_IS_OLD = "PassIsOld"
+
+
+class Wait(StrEnum):
+    """Why a due node is not being tested."""
+
+    STOPPED = "Stopped"
+    NOT_READY = "NotReady"
+    NO_GPUS = "NoGPUs"
+    DRIVER_UPGRADE = "DriverUpgrade"
+    CORDONED = "Cordoned"
+    SCALING_DOWN = "ScalingDown"
+    BUSY = "Busy"
+    YIELDING = "Yielding"
+    BACKING_OFF = "BackingOff"
+    HALTED = "Halted"
+    BUDGET = "Budget"
+    NO_PARTNER = "NoPartner"
+    NEXT_BATCH = "NextBatch"
+
+
+class FleetCounts(Stored):
+    total: int = 0
+    current: int = 0
+    due: int = 0
+    testing: int = 0
+    failed: int = 0
+    gated: int = 0
+    """Those that carry the gate's taint. Each is also in one of the other counts."""
+
+
+class Waiting(Stored):
+    reason: str
+    count: int
+    nodes: str
+    """The first few, gated ones before the others."""
+    message: str
+    """Of the first of them."""
+
+
+class PolicyStatus(Stored):
+    nodes: FleetCounts | None = None
+    oldest_pass_time: datetime | None = None
+    active: list[str] | None = None
+    """Its Certifications that have not ended."""
+    waiting: list[Waiting] | None = None
+    """Why due nodes are not being tested."""
+    runs: int | None = None
+    """The number of its latest Certification."""
+    min_nodes: int | None = None
+    """The fewest nodes on which the template runs in full."""
+    record_namespace: str | None = None
+    """Where the controller keeps each node's record."""
+    conditions: Annotated[
+        list[Condition],
+        Field(
+            json_schema_extra={
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": ["type"],
+            }
+        ),
+    ] = []
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == type_), None)

@@ -1,0 +1,1 @@
+"""Keeps a fleet certified, by making Certifications for the nodes that are due."""

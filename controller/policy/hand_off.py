@@ -1,0 +1,114 @@
+"""The node condition that repair operators act on, and the brake on it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from nvcre.api.policy import RETEST, Cause, PolicyReason
+from nvcre.api.text import clip, count, hostlist
+from nvcre.controller.policy.scene import Member, NodeCondition, Problem, Scene
+from nvcre.controller.policy.standing import MAX_FAILURES, Standing
+
+_UNDER_REPAIR = (Cause.REQUESTED, Cause.REPAIRED)
+_UNKNOWN = {
+    Cause.REQUESTED: "It failed, and a new test was asked for.",
+    Cause.REPAIRED: "It failed, has changed since, and waits for a new test.",
+    Cause.REPLACED: "Another machine has taken this name since its last test.",
+    Cause.REBOOTED: "It has rebooted since its last test.",
+    Cause.DRIVER_CHANGED: "Its driver has changed since its last test.",
+    Cause.NO_PASS: "It has not passed the policy's tests yet.",
+    Cause.HELD_BACK: "It failed, but so have too many others for it to be handed to repair.",
+}
+_PASSED = "It passed every category."
+
+
+def halt(scene: Scene) -> Problem | None:
+    failed = [name for name, member in scene.members.items() if member.failed]
+    limit = scene.policy.spec.failed_limit(len(scene.members))
+    effect = "No further node is tainted or handed to repair, and none is tested by age."
+    if len(failed) > limit:
+        return Problem(
+            PolicyReason.TOO_MANY_FAILED,
+            f"{len(failed)} nodes have failed, and maxFailed allows {limit}: "
+            f"{hostlist(failed, 200)}. {effect} Look for a common cause, or raise maxFailed.",
+        )
+    if len(untainted := held(scene)) > scene.taint_room:
+        return Problem(
+            PolicyReason.NODE_MARKS_LIMITED,
+            f"The limit of the node marks leaves {count(len(untainted), 'failed node')} without "
+            f"the taint: {hostlist(untainted, 200)}. {effect} Look for a common cause, or raise "
+            "nodeMarks.limitPercent.",
+        )
+    return None
+
+
+def held(scene: Scene) -> list[str]:
+    """The failed nodes that a limit has kept from being tainted."""
+    members = scene.members.values()
+    return [each.name for each in members if each.mark and each.mark.failed and each.mark.held]
+
+
+def conditions(
+    scene: Scene, standings: Sequence[Standing], halted: bool
+) -> dict[str, NodeCondition]:
+    """Those that must be written."""
+    handed, changed = _handed_over(scene, standings, halted), {}
+    for standing in standings:
+        member, old = standing.member, standing.member.signs.condition
+        if _is_half_recorded(member, scene):
+            continue
+        tested = member.record and member.record.tested_at
+        new = (*_words(standing, member.name in handed), timestamp(tested) if tested else None)
+        if old is None or old[:4] != new:
+            same = old is not None and old.status == new[0]
+            since = old.transition if old and same else timestamp(scene.now)
+            changed[member.name] = NodeCondition(*new, since)
+    return changed
+
+
+@lru_cache(maxsize=4096)
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def finding(member: Member) -> str:
+    """What stands against a node, and why its last pass did not clear it."""
+    assert member.mark
+    found = member.mark.failed or member.mark.suspect
+    said = (f"{category}: {why}" for category, why in found.items())
+    text = clip("; ".join(filter(None, [*said, member.mark.doubt])), 800)
+    if member.failed and member.record and member.record.failures >= MAX_FAILURES:
+        text += f". It has failed {member.record.failures} times, so only {RETEST} retests it"
+    return text
+
+
+def _handed_over(scene: Scene, standings: Sequence[Standing], halted: bool) -> set[str]:
+    """One that is True stays so. While halted, only one that is tainted already can join it."""
+    blamed = [s.member for s in standings if s.member.failed and s.cause not in _UNDER_REPAIR]
+    kept = {m.name for m in blamed if m.signs.condition and m.signs.condition.status == "True"}
+    new = [m.name for m in blamed if m.name not in kept and m.mark and (m.mark.taint or not halted)]
+    room = scene.policy.spec.failed_limit(len(scene.members)) - len(kept)
+    return kept | set(new[: max(0, room)])
+
+
+def _is_half_recorded(member: Member, scene: Scene) -> bool:
+    """A run's findings reach the mark a moment before its result reaches the record."""
+    if (run := scene.testing.get(member.name)) is None or member.mark is None:
+        return False
+    counted = member.record is not None and member.record.run == run.owner.uid
+    return run.owner.uid in member.mark.certifications and not counted
+
+
+def _words(standing: Standing, handed_over: bool) -> tuple[str, str, str]:
+    member, cause = standing.member, standing.cause
+    if handed_over:
+        return "True", "Failed", finding(member)
+    if member.failed:
+        cause = cause if cause in _UNDER_REPAIR and cause else Cause.HELD_BACK
+    elif member.has_findings:
+        return "Unknown", Cause.SUSPECT, finding(member)
+    elif standing.change or standing.passed_at is None:
+        cause = standing.change or Cause.NO_PASS
+    else:
+        return "False", cause if cause == Cause.PASS_IS_OLD and cause else "Passed", _PASSED
+    return "Unknown", cause, _UNKNOWN[cause]

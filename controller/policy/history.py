@@ -1,0 +1,92 @@
+"""Each node's last few figures: what the fleet usually reaches, and who is falling behind."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from math import isfinite
+from statistics import median
+
+from nvcre.api.fleet import Trend
+from nvcre.api.metrics import METRICS, metric_of
+from nvcre.api.options import FleetMedian
+from nvcre.controller.isolation.outliers import FAR, PEERS
+from nvcre.controller.model.records import Ledger
+from nvcre.controller.policy.records import Series
+from nvcre.controller.policy.scene import Member
+
+_FIRST, _LATEST, _SERIES = 3, 5, 10
+DECLINE = 5
+"""Two figures in a row that are this many percent worse than the first ones are shown."""
+
+Medians = dict[tuple[str, str, int, str], float]
+
+
+def measured(ledger: Ledger, tests: Sequence[str]) -> dict[str, list[Series]]:
+    """By node, one value for each speed of a run. A search's probes are another test."""
+    found: dict[str, list[Series]] = defaultdict(list)
+    for index, (test, category) in enumerate(zip(tests, ledger.plan.categories, strict=True)):
+        ran = (round_ for round_ in ledger.rounds(index) if not round_.probe)
+        for group in (group for round_ in ran for group in round_.groups):
+            for key, value in category.rules.figures(group.result).items():
+                metric = METRICS.get(key)
+                if group.result and metric and (metric.headline or metric.part) and isfinite(value):
+                    series = Series(
+                        test=test,
+                        category=category.recipe.category,
+                        metric=key,
+                        nodes=len(group.nodes),
+                        transport=(group.result.transport or "")[:40],
+                        values=[float(f"{value:.4g}")],
+                    )
+                    for name in group.nodes:
+                        found[name].append(series)
+    return found
+
+
+def extended(old: Sequence[Series], new: Sequence[Series], tests: Collection[str]) -> list[Series]:
+    """The first figures stay, or a decline that is slow enough would never show."""
+    kept = {series.key: series for series in old if series.test in tests}
+    for key, series in {series.key: series for series in new}.items():
+        values = [*(kept.pop(key).values if key in kept else ()), *series.values]
+        values = values[:_FIRST] + values[_FIRST:][-_LATEST:]
+        kept[key] = series.model_copy(update={"values": values})
+    ordered = sorted(kept.values(), key=lambda series: metric_of(series.metric).headline)
+    return ordered[-_SERIES:]
+
+
+def medians(members: Iterable[Member]) -> Medians:
+    """Of the latest figures of nodes that passed, where enough groups were measured."""
+    latest = defaultdict(list)
+    for member in members:
+        if member.record and member.record.passed and not member.has_findings:
+            for series in member.record.history:
+                latest[series.key].append(series.values[-1])
+    return {key: median(values) for key, values in latest.items() if len(values) >= PEERS * key[2]}
+
+
+def for_test(usual: Medians, test: str) -> list[FleetMedian]:
+    return [
+        FleetMedian(nodes=nodes, transport=transport or None, value=round(value, 3))
+        for (of, metric, nodes, transport), value in sorted(usual.items())
+        if of == test and metric_of(metric).headline and value > 0
+    ][:16]
+
+
+def trends(member: Member, usual: Medians) -> list[Trend]:
+    found = []
+    for series in member.record.history if member.record else ():
+        metric, values, fleet = metric_of(series.metric), series.values, usual.get(series.key)
+        first, latest = median(values[:_FIRST]), values[_FIRST:][-2:]
+        loss = min(metric.loss(first, value) for value in latest) if latest[1:] else 0
+        behind = metric.loss(fleet, values[-1]) if fleet else 0
+        trend = Trend(
+            category=series.category,
+            metric=series.metric,
+            unit=metric.unit,
+            group_size=series.nodes,
+            values=values,
+            fleet_median=fleet,
+            decline_percent=round(metric.loss(first, values[-1]), 1) if loss >= DECLINE else None,
+            below_fleet_percent=round(behind, 1) if behind >= FAR else None,
+        )
+        found.append(trend)
+    return found

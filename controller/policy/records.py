@@ -1,0 +1,113 @@
+"""What a policy remembers of a node, and what it writes on a Certification that it makes.
+
+Users keep these, so a field may only be added.
+"""
+
+from enum import StrEnum
+
+from pydantic import AwareDatetime, FiniteFloat
+
+from nvcre.api import names
+from nvcre.api.base import Stored
+from nvcre.api.policy import Cause
+from nvcre.controller.results import coverage
+
+ORDER = f"{names.GROUP}/policy-run"
+RECORDED = f"{names.GROUP}/recorded"
+"""On a Certification whose results are in the records: the nodes that it found against."""
+
+
+class Signals(Stored):
+    """What a Node shows of a change. All but the driver are digests, and empty if not known."""
+
+    uid: str
+    system_uuid: str = ""
+    provider_id: str = ""
+    boot: str = ""
+    driver: str = ""
+    request: str = ""
+
+    def changes(self, now: "Signals") -> list[Cause]:
+        """A value that has gone missing is no change."""
+        if self == now:
+            return []
+        known = (self.system_uuid and now.system_uuid) or (self.provider_id and now.provider_id)
+        found = {
+            Cause.REPLACED: not coverage.is_same(self, now) if known else self.uid != now.uid,
+            Cause.REBOOTED: now.boot not in ("", self.boot),
+            Cause.DRIVER_CHANGED: self.driver and now.driver not in ("", self.driver),
+        }
+        return [cause for cause, happened in found.items() if happened]
+
+
+class Series(Stored):
+    """One figure of a node over time, from tests that can be compared with each other."""
+
+    test: str
+    """A digest of the category with its options."""
+    category: str
+    metric: str
+    nodes: int = 1
+    """In the group that was measured."""
+    transport: str = ""
+    values: list[FiniteFloat]
+    """The first few on this machine, then the latest."""
+
+    @property
+    def key(self) -> tuple[str, str, int, str]:
+        return self.test, self.metric, self.nodes, self.transport
+
+
+class Attempts(Stored):
+    """The runs in a row that left a node without a clean pass."""
+
+    count: int
+    at: AwareDatetime
+    seen: Signals
+    template: str
+    why: str
+    failing: bool = False
+    """A test failed in the last of them, whoever was at fault."""
+
+
+class NodeRecord(Stored):
+    policy: str
+    """As `namespace/name`."""
+    run: str = ""
+    """The UID of the last Certification that is counted in."""
+    seen: Signals | None = None
+    """As the node was for its last result."""
+    tested_at: AwareDatetime | None = None
+    passed: bool = False
+    """That result was a pass in every category."""
+    opens_gate: bool = False
+    """It earned the pass while it was gated, and has not been seen without the taint since."""
+    finding: str = ""
+    """A digest of the failures in its mark, as they were last seen."""
+    failures: int = 0
+    """Results in a row that left this machine failed."""
+    attempts: Attempts | None = None
+    history: list[Series] = []
+
+    def but(self, **changes: object) -> "NodeRecord":
+        return self.model_copy(update=changes)
+
+
+class Purpose(StrEnum):
+    """Of a run, the most urgent first."""
+
+    GATE = "Gate"
+    CHANGE = "Change"
+    ROUTINE = "Routine"
+
+
+class Order(Stored):
+    """It is created with its Certification, so no crash can part the two."""
+
+    number: int
+    purpose: str
+    template: str
+    """A digest."""
+    nodes: dict[str, Signals]
+    gated: list[str] = []
+    partners: list[str] = []
