@@ -38,6 +38,7 @@ class Reason(StrEnum):
 
     WAITING_FOR_NODES = "WaitingForNodes"
     WAITING_FOR_TURN = "WaitingForTurn"
+    PULLING_IMAGES = "PullingImages"
     WORKFLOW_CREATED = "WorkflowCreated"
     WORKFLOW_RUNNING = "WorkflowRunning"
     START_BLOCKED = "StartBlocked"

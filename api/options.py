@@ -92,6 +92,14 @@ class WorkloadMetadata(Model):
     """Labels for the Workflows and their pods, such as a Kueue queue name."""
 
 
+class FleetMedian(Model):
+    nodes: Positive
+    """In a group."""
+    transport: Annotated[str, Field(max_length=64)] | None = None
+    """As a report names it."""
+    value: Annotated[float, Field(gt=0, lt=1e12)]
+
+
 class Options(Model):
     model_config = ConfigDict(
         json_schema_extra=rule(
@@ -130,6 +138,8 @@ class Options(Model):
     max_below_median_percent: Annotated[int, integer(1, 99), Whole] | None = None
     """Fail a group this far below the median of its peers. Default: 20 under `diagnose`."""
 
+    fleet_medians: Annotated[list[FleetMedian], Field(max_length=16)] | None = None
+    """The usual speeds, for a run with too few groups to have a median. A policy sets them."""
     max_bytes: (
         Annotated[str, matching(r"^[0-9]+(K|M|G|T)?$", "a size such as 512M or 16G", 20)] | None
     ) = None

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from nvcre.api.base import Model, Stored
 from nvcre.api.certification import CertificationSpec
-from nvcre.api.conditions import Condition
+from nvcre.api.conditions import Condition, with_conditions
 from nvcre.api.fields import Duration, LabelKey
 from nvcre.api.names import GROUP
 
@@ -160,6 +160,9 @@ class PolicyStatus(Stored):
             }
         ),
     ] = []
+
+    def with_condition(self, new: Condition) -> "PolicyStatus":
+        return self.model_copy(update={"conditions": with_conditions(self.conditions, [new])})
 
     def condition(self, type_: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == type_), None)

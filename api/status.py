@@ -125,6 +125,8 @@ class CertificationStatus(Stored):
     """Categories ended, out of all."""
     start_time: datetime | None = None
     completion_time: datetime | None = None
+    expected_completion_time: datetime | None = None
+    """An estimate, while it runs."""
     platform: str | None = None
     gpu: str | None = None
     """The GPU architecture."""

@@ -1,5 +1,7 @@
 """Describes each role's pod in the shape of an Argo template, for a given place in a group."""
 
+from collections.abc import Sequence
+
 from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.names import Role
@@ -105,6 +107,29 @@ def describe(recipe: Recipe, batch: WorkflowInput, role: Role, place: Place) -> 
         "podSpecPatch": _patch(recipe, batch, role, place),
         **containers,
         "volumes": list(volumes.sources.values()),
+    }
+
+
+def puller(recipes: Sequence[Recipe], images: Sequence[str]) -> Object:
+    """The spec of a pod that ends as soon as its node has these images."""
+    secrets = dict.fromkeys(name for recipe in recipes for name in recipe.pull_secrets)
+    little = {"cpu": "10m", "memory": "32Mi"}
+    return {
+        "restartPolicy": "Never",
+        "serviceAccountName": names.RUNNER,
+        "automountServiceAccountToken": False,
+        "imagePullSecrets": [{"name": name} for name in secrets],
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [
+            {
+                "name": f"image-{number}" if number else names.MAIN,
+                "image": image,
+                "command": ["true"],
+                "resources": {"requests": little, "limits": little | {"cpu": "500m"}},
+                "securityContext": _UNPRIVILEGED,
+            }
+            for number, image in enumerate(images)
+        ],
     }
 
 

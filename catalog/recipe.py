@@ -49,6 +49,8 @@ class Site(Stored):
     """The GPU networks, in the order of their interfaces."""
     tcpxo_plugin: str | None = None
     """A release such as `v1.0.16`."""
+    product: str = ""
+    gpu_memory_gib: float | None = None
     gpus_per_node: int | None = None
     nics: Nics | None = None
     """In place of those that the catalog expects."""
@@ -105,6 +107,8 @@ class Recipe(Stored):
     """A `Launch`, of this release or a later one."""
     expectation: Expectation
     timeout_seconds: float
+    expected_seconds: int | None = None
+    """An estimate of one group's running time on healthy hardware."""
     warnings: list[str] = []
     downloads: list[str] = []
     """What a pod may fetch while it runs, in words."""

@@ -17,7 +17,9 @@ from nvcre.catalog.network import Network, nic_count, nic_source, plan_network
 from nvcre.catalog.overlays import Case, environment, merged
 from nvcre.catalog.recipe import CatalogError, HostMount, Installation, Process, Recipe, Site
 from nvcre.catalog.schema import Architecture, Category, Layer
-from nvcre.catalog.tools import invocation, with_engine
+from nvcre.catalog.sizing import Hardware
+from nvcre.catalog.tools import invocation, time_limit, with_engine
+from nvcre.judge.path import on_card
 
 _MPIRUN = "/usr/local/mpi/bin/mpirun"
 OTHER_GPU = Architecture.model_construct(
@@ -43,6 +45,7 @@ class _Choice:
     warnings: list[str]
     asks: list[str]
     of_gpu: Object
+    hardware: Hardware
 
 
 def resolve(
@@ -106,9 +109,17 @@ def _choose(
     of_gpu = proof.for_gpu(catalog, category, site.architecture)
     if category.tool == "dcgm":
         settings = with_engine(settings, options, site)
-    return _Choice(
-        category, options, settings, network, gpus, nics, env, networked, warnings, asks, of_gpu
+    hardware = Hardware(
+        gpus,
+        1 if category.launch == "pod" else nodes_per_job or 2,
+        None if on_card(site.product) else catalog.gpus.get(site.architecture),
+        site.gpu_memory_gib or gpu.memory_gib or 0,
+        network.has_rdma and not settings.tcp_only,
+        network.nics,
+        options.nic_gbps or settings.nic_gbps,
     )
+    what = category, options, settings, network, gpus, nics, env
+    return _Choice(*what, networked, warnings, asks, of_gpu, hardware)
 
 
 def _test(chosen: _Choice) -> Object:
@@ -116,37 +127,42 @@ def _test(chosen: _Choice) -> Object:
     category, options, settings = chosen.category, chosen.options, chosen.settings
     users = users_env(options, category.launch)
     env = variables(chosen.env, users, settings)
-    call = invocation(category, settings, options, env.values, chosen.gpus)
+    call = invocation(category, settings, options, env.values, chosen.gpus, chosen.hardware)
     program, *fixed = category.command
     argv, values = [settings.programs.get(program, program), *fixed], env.values | call.env
     probe_env = values | _probe_env(category, settings, chosen.network) | users
-    timeout = (
-        call.timeout or category.timeout or ("15m" if options.test_scale == "diagnose" else "1h")
-    )
-    needs_rdma = chosen.network.has_rdma and category.traits.uses_nccl and not settings.tcp_only
+    timeout = options.timeout_per_job or call.timeout or time_limit(category, options)
+    takes = {"expected_seconds": round(seconds(category.takes))} if category.takes else {}
+    needs_rdma = chosen.hardware.has_rdma and category.traits.uses_nccl
     if category.traits.in_pairs and chosen.network.nics:
         argv += ["--nics", str(chosen.network.nics)]
-    return call.recipe | {
-        "category": category.name,
-        "launch": category.launch,
-        "expectation": Expectation(
-            tool=category.tool,
-            thresholds=_thresholds(category, options),
-            ranks_per_node=chosen.gpus,
-            require_rdma=chosen.networked and needs_rdma,
-            **call.expects,
-            **proof.demands(category, settings, options, chosen.network, values, chosen.of_gpu),
-        ),
-        "timeout_seconds": seconds(options.timeout_per_job or timeout),
-        "warnings": [*settings.warnings, *call.warnings, *chosen.warnings],
-        "downloads": notes.downloads(category, options),
-        "min_gpus": category.min_gpus,
-        "process": Process(argv=argv + call.args, env=values),
-        "probe": Process(argv=argv + (call.probe_args or []), env=probe_env),
-        "setup": env.setup + settings.setup,
-        "mpirun": _mpirun(settings, chosen.gpus) if category.launch == "mpi" else [],
-        "forwarded": list(dict.fromkeys([*env.extended, *(n for n in _PATHS if n not in values)])),
-    }
+    return (
+        takes
+        | call.recipe
+        | {
+            "category": category.name,
+            "launch": category.launch,
+            "expectation": Expectation(
+                tool=category.tool,
+                thresholds=_thresholds(category, options),
+                ranks_per_node=chosen.gpus,
+                require_rdma=chosen.networked and needs_rdma,
+                **call.expects,
+                **proof.demands(category, settings, options, chosen.network, values, chosen.of_gpu),
+            ),
+            "timeout_seconds": seconds(timeout),
+            "warnings": [*settings.warnings, *call.warnings, *chosen.warnings],
+            "downloads": notes.downloads(category, options),
+            "min_gpus": category.min_gpus,
+            "process": Process(argv=argv + call.args, env=values),
+            "probe": Process(argv=argv + (call.probe_args or []), env=probe_env),
+            "setup": env.setup + settings.setup,
+            "mpirun": _mpirun(settings, chosen.gpus) if category.launch == "mpi" else [],
+            "forwarded": list(
+                dict.fromkeys([*env.extended, *(n for n in _PATHS if n not in values)])
+            ),
+        }
+    )
 
 
 def _gpu_pod(chosen: _Choice, installation: Installation) -> Object:

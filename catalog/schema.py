@@ -160,6 +160,8 @@ class Category(Layer):
     """What overlays know this test as."""
     command: Annotated[list[Text], Field(min_length=1)]
     timeout: Duration | None = None
+    takes: Duration | None = None
+    """How long it usually runs, for estimates. A burn-in adds its duration. Default: `timeout`."""
     pass_line: Text | None = None
     metrics: Annotated[list[SiteMetric], Field(max_length=8)] = []
     """What a command measures. The first is its speed, which peers and baselines compare."""

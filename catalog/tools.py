@@ -6,6 +6,7 @@ from typing import Any
 
 from nvcre.api.options import Options
 from nvcre.api.quantities import seconds, size_in_bytes
+from nvcre.catalog import sizing
 from nvcre.catalog.images import dcgm_of
 from nvcre.catalog.recipe import CatalogError, Site, Storage
 from nvcre.catalog.schema import Category, Layer
@@ -30,18 +31,28 @@ class Invocation:
     """In place of the category's, where the options decide how long it runs."""
 
 
+def time_limit(category: Category, options: Options) -> str:
+    usual = "15m" if options.test_scale == "diagnose" else "1h"
+    return options.timeout_per_job or category.timeout or usual
+
+
 def invocation(
-    category: Category, settings: Layer, options: Options, env: Mapping[str, str], gpus: int
+    category: Category,
+    settings: Layer,
+    options: Options,
+    env: Mapping[str, str],
+    gpus: int,
+    hardware: sizing.Hardware | None = None,
 ) -> Invocation:
     flags = settings.flags | {f: env[name] for f, name in category.env_flags.items() if name in env}
     if category.tool == "nccl":
-        result = _nccl(category, options, gpus)
+        result = _nccl(category, options, hardware or sizing.Hardware(gpus, 1))
     elif category.tool == "dcgm":
         result = _dcgm(category, settings, options)
     elif category.tool == "training":
         result = _training(options, flags, gpus)
     elif category.tool == "burn-in":
-        result = _burn_in(options, gpus)
+        result = _burn_in(category, options, gpus)
     else:
         result = _command(category, options)
 
@@ -55,23 +66,25 @@ def _pairs(flags: Mapping[str, object]) -> list[str]:
     return [word for flag, value in flags.items() for word in (flag, str(value))]
 
 
-def _nccl(category: Category, options: Options, gpus: int) -> Invocation:
-    size = options.max_bytes or "16G"
-    if size_in_bytes(size) < 8:
-        raise CatalogError(f"maxBytes is {size}, and the sweep starts at 8 bytes; raise it")
-    if size.endswith("T"):  # nccl-tests knows no unit above G.
-        size = f"{size_in_bytes(size) >> 30}G"
+def _nccl(category: Category, options: Options, hardware: sizing.Hardware) -> Invocation:
+    if size_in_bytes(options.max_bytes or "16G") < 8:
+        raise CatalogError(
+            f"maxBytes is {options.max_bytes}, and the sweep starts at 8 bytes; raise it"
+        )
+    limit = seconds(time_limit(category, options))
+    full = sizing.sweep(category, options, hardware, limit, options.test_scale == "diagnose")
+    probe = sizing.sweep(category, options, hardware, limit, short=True)
+    size = options.max_bytes or ""
+    if not size or size.endswith("T"):  # nccl-tests knows no unit above G.
+        size = f"{full.max_bytes >> 30}G" if full.max_bytes >> 30 else f"{full.max_bytes >> 20}M"
 
-    def sweep(short: bool) -> list[str]:
-        iterations = options.num_iterations or (5 if short else 100)
-        cycles = options.num_cycles or (1 if short else 10)
-        if category.sweep:
-            iterations, cycles = category.sweep.iterations, category.sweep.cycles
-        one_process = {"-g": gpus} if category.launch == "pod" else {}
-        return _pairs({"-b": 8, "-e": size, "-f": 2, **one_process, "-n": iterations, "-N": cycles})
+    def args(sweep: sizing.Sweep) -> list[str]:
+        one_process = {"-g": hardware.gpus} if category.launch == "pod" else {}
+        counts = {"-n": sweep.iterations, "-N": sweep.cycles}
+        return _pairs({"-b": 8, "-e": size, "-f": 2, **one_process, **counts})
 
-    args = sweep(short=options.test_scale == "diagnose")
-    return Invocation(args, sweep(short=True), {"max_bytes": size_in_bytes(size)})
+    takes = {"expected_seconds": round(sizing.seconds(category, hardware, full))}
+    return Invocation(args(full), args(probe), {"max_bytes": full.max_bytes}, takes)
 
 
 def with_engine(settings: Layer, options: Options, site: Site) -> Layer:
@@ -95,7 +108,7 @@ def _dcgm(category: Category, settings: Layer, options: Options) -> Invocation:
     )
 
 
-def _burn_in(options: Options, gpus: int) -> Invocation:
+def _burn_in(category: Category, options: Options, gpus: int) -> Invocation:
     asked = options.burn_in_duration or "5m"
     if not 60 <= (length := round(seconds(asked))) <= 72 * 3600:
         raise CatalogError(f"burnInDuration is {asked}; give from 1m to 72h")
@@ -105,7 +118,9 @@ def _burn_in(options: Options, gpus: int) -> Invocation:
             f"burnInDuration of {asked}; change either"
         )
     args = _pairs({"--gpus": gpus, "--seconds": length})
-    return Invocation(args, expects={"time_limit_seconds": length}, timeout=f"{length + 600}s")
+    takes = {"expected_seconds": length + round(seconds(category.takes or "0s"))}
+    expects = {"time_limit_seconds": length}
+    return Invocation(args, expects=expects, recipe=takes, timeout=f"{length + 600}s")
 
 
 def _command(category: Category, options: Options) -> Invocation:

@@ -65,6 +65,11 @@ def _mirrors(_context: click.Context, _option: object, pairs: tuple[str, ...]) -
     metavar="PERCENT",
     help="The largest share of GPU nodes that may be tainted.",
 )
+@click.option(
+    "--policies/--no-policies",
+    default=None,
+    help="Reconcile CertificationPolicies. Default: if it may read them.",
+)
 @click.option("--leader-elect", is_flag=True, help="Work only while holding the Lease `nvcre`.")
 @click.option(
     "--health-address", metavar="[HOST]:PORT", callback=_address, help="Serve /healthz and /readyz."
@@ -84,6 +89,7 @@ def command(
     node_marks_limit: int,
     log_level: str,
     log_format: str,
+    policies: bool | None = None,
     **process: Any,
 ) -> None:
     """Run the controller, for Certifications in every namespace.
@@ -105,7 +111,7 @@ def command(
     )
     try:
         limit = node_marks_limit if node_marks else None
-        settings = Settings(load_catalog(catalog_dir), installation, limit)
+        settings = Settings(load_catalog(catalog_dir), installation, limit, policies=policies)
         asyncio.run(main.run(settings, main.Process(**process)))
     except (DocumentError, main.CannotListen, ApiError) as error:
         log.error("cannot start", error=str(error))

@@ -13,6 +13,7 @@ COMMANDS = {
     "report": ("report.command", "Show what a run found, and write the evidence."),
     "rerun": ("rerun", "Test the failed, suspect and untested nodes again."),
     "cancel": ("cancel", "Stop a run and keep its results."),
+    "fleet": ("fleet.command", "Show whether the nodes of a policy are fit today."),
     "render": ("render", "Preview what a Certification would run."),
     "images": ("images", "List the images that a run would pull."),
     "cluster": ("cluster", "Describe the GPU nodes, their NICs and networks."),

@@ -7,6 +7,8 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
+from math import ceil
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -31,7 +33,7 @@ REFUSAL_SECONDS = 15
 """An API server that is starting may refuse a request that is in order."""
 CONTROLLER_SECONDS = 120
 _COUNT_EVERY, _REPEAT_EVERY = 15, 300
-_ROUTINE = (Reason.WORKFLOW_CREATED, Reason.WORKFLOW_RUNNING)
+_ROUTINE = (Reason.WORKFLOW_CREATED, Reason.WORKFLOW_RUNNING, Reason.PULLING_IMAGES)
 _NO_STATUS = "Waiting for the controller."
 _ERASE = "\r\x1b[K"
 
@@ -145,6 +147,13 @@ def _ended(status: CertificationStatus) -> Iterator[str]:
             yield f"{number}/{len(categories)} {category.variant}: {word}{why}"
 
 
+def _left(status: CertificationStatus) -> str:
+    if status.expected_completion_time is None:
+        return ""
+    minutes = ceil((status.expected_completion_time - datetime.now(UTC)).total_seconds() / 60)
+    return f"; about {format_duration(60 * minutes)} left" if minutes > 0 else "; past its estimate"
+
+
 def _current(status: CertificationStatus) -> tuple[str, str, bool]:
     """The step that the run is at, a line about it, and whether all goes as it should."""
     categories = status.category_statuses or []
@@ -152,7 +161,7 @@ def _current(status: CertificationStatus) -> tuple[str, str, bool]:
         if category.status == "InProgress" and status.reason in _ROUTINE:
             step = f"{number}/{len(categories)} {category.variant}: round {category.rounds}"
             groups = count(category.groups or 0, "group")
-            return step, f"{step}, {category.groups_done} of {groups} done", True
+            return step, f"{step}, {category.groups_done} of {groups} done{_left(status)}", True
     line = status.phase.message if status.phase else _NO_STATUS
     # A message that changes only in its numbers is no new step.
     return re.sub(r"\d+", "", line), line, status.reason in _ROUTINE

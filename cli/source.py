@@ -65,7 +65,7 @@ taint_options = options(
 source_options = options(
     click.argument("file", type=click.File("rb"), required=False),
     _flag("cert_file", "The same as FILE.", type=click.File("rb")),
-    _flag("profile", "smoke, acceptance, or one of your catalog.", metavar="NAME"),
+    _flag("profile", "quick, smoke, acceptance, or one of your catalog.", metavar="NAME"),
     _several("category", "NAME,...", "Tests to run in order; `nvcre categories` lists them."),
     _flag("name", "Default: the file's, else one with the time in it."),
     click.option("-l", "--selector", metavar="KEY=VALUE,...", multiple=True, help="Node labels."),

@@ -1,4 +1,4 @@
-"""A preview for a person: what would run, where, and for how long at most."""
+"""A preview for a person: what would run, where, and for how long."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -9,12 +9,13 @@ from nvcre.api.certification import Certification, CertificationSpec
 from nvcre.api.conditions import CHECKS, Reason
 from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.result import Outcome, Result
-from nvcre.api.text import count, hostlist, listing
+from nvcre.api.text import count, figure, hostlist, listing
 from nvcre.cli.report.words import FABRICS
 from nvcre.cli.terminal import paint, section, table
 from nvcre.controller.isolation.outliers import PEERS
 from nvcre.controller.model.records import Plan, PlannedCategory, Round
 from nvcre.controller.preview import Preview
+from nvcre.controller.rounds import estimate
 from nvcre.controller.rounds.next_round import next_round
 from nvcre.judge.floors import large_enough
 
@@ -44,7 +45,9 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
     lines = [
         f"{name}  {fleet}" + ("" if on_cluster else " (imagined; --dry-run uses the real ones)"),
         "",
-        *table([["CATEGORY", "GROUPS x NODES", "ROUNDS", "AT MOST", "JUDGED BY"], *rows]),
+        *table(
+            [["CATEGORY", "GROUPS x NODES", "ROUNDS", "EXPECTED", "AT MOST", "JUDGED BY"], *rows]
+        ),
         "",
         *section("NODES", [hostlist((node.name for node in plan.nodes), 80)]),
         *section("EXCLUDED", _exclusions(plan) or ["none"]),
@@ -53,6 +56,7 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
         ),
         *section("IMAGES", plan.images),
         *checks,
+        *section("EXPECTED", [_expected(plan)]),
         *section("LONGEST", _longest(certification, plan, bounds)),
     ]
     return "\n".join(lines)
@@ -95,6 +99,7 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
         category.recipe.category.partition("/")[2],
         ", ".join(f"{number} x {size}" for size, number in sizes.most_common(3)),
         f"{limit.rounds}{'+' * _searches(category)}",
+        format_duration(estimate.seconds(preview.plan, index)) if preview.plan else "",
         format_duration(limit.seconds),
         "; ".join(judged) or "its own checks",
     ]
@@ -103,6 +108,8 @@ def _row(preview: Preview, index: int, category: PlannedCategory, limit: Bound) 
 def _has_floor(category: PlannedCategory, nodes: int) -> bool:
     """As far as the plan can tell. The GPU's form and the NICs' rate are read in the pod."""
     plan = category.recipe.expectation
+    if category.recipe.traits.in_pairs:
+        return plan.speed_floors and plan.require_rdma
     if plan.part_shares:
         return plan.speed_floors and len({key.split()[0] for key in plan.ceilings or {}}) == 1
     ranks = nodes * category.recipe.gpus_per_node
@@ -154,6 +161,13 @@ def _checks(preview: Preview, on_cluster: bool) -> list[str]:
             c for c in CHECKS if c not in preview.findings.made
         ]
     return [f"{', '.join(checks)} {state}" for state, checks in by_state.items()]
+
+
+def _expected(plan: Plan) -> str:
+    indexes = range(len(plan.categories))
+    wall = format_duration(sum(estimate.seconds(plan, index) for index in indexes))
+    gpu = figure(sum(estimate.gpu_seconds(plan, index) for index in indexes) / 3600)
+    return f"{wall} and {gpu} GPU-hours, an estimate for healthy nodes that have the images"
 
 
 def _longest(certification: Certification, plan: Plan, bounds: list[Bound]) -> list[str]:

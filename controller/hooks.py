@@ -9,7 +9,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.conditions import is_finished
-from nvcre.api.crd import crd
+from nvcre.api.crd import crds
 from nvcre.api.errors import Conflict, NotFound, Unavailable
 from nvcre.api.kinds import Kind
 from nvcre.controller.kube.client import Client
@@ -19,8 +19,13 @@ _FINALIZERS = {names.FINALIZER, names.UNRECORDED}
 
 
 async def install_crd(client: Client) -> str:
-    """Bring the CRD to this release's, and wait until it is served. Returns its name."""
-    current = await client.apply(crd())
+    """Bring the CRDs to this release's, and wait until they are served. Returns the first name."""
+    first, *_ = [await _install(client, definition) for definition in crds()]
+    return first
+
+
+async def _install(client: Client, definition: Object) -> str:
+    current = await client.apply(definition)
     name: str = current["metadata"]["name"]
     for _ in range(_ESTABLISH_SECONDS * 4):
         conditions = current.get("status", {}).get("conditions") or []

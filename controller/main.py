@@ -8,17 +8,20 @@ import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 import structlog
 from aiohttp import web
 
 from nvcre import __version__
+from nvcre.api import kinds
+from nvcre.api.errors import ApiError
 from nvcre.controller.kube.client import Client, connect
 from nvcre.controller.kube.lease import Lease, LeaseLost
 from nvcre.controller.manager import Controller
 from nvcre.controller.metrics import Metrics
+from nvcre.controller.policy.metrics import PolicyMetrics
 from nvcre.controller.probes import Health
 from nvcre.controller.result_metrics import ResultMetrics
 from nvcre.controller.settings import Settings
@@ -86,6 +89,8 @@ async def _serve(settings: Settings, process: Process) -> None:
             health.lease = await stack.enter_async_context(_elected(await connected()))
             await health.lease.acquire()
 
+        if settings.policies is None:
+            settings = replace(settings, policies=await _may_read_policies(client))
         health.controller = controller = Controller(client, settings)
         controller.queue.on_done = metrics.reconciled
         if process.metrics_address:
@@ -93,11 +98,22 @@ async def _serve(settings: Settings, process: Process) -> None:
             results = ResultMetrics(client, lambda n: bool(world.node(n)), world.certifications)
             metrics.registry.register(results)
             controller.loops.append(results.run)
+            if controller.policies:
+                metrics.registry.register(PolicyMetrics(controller.policies))
         log.info("leading")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(controller.run())
             if health.lease:
                 tasks.create_task(_keep(health.lease))
+
+
+async def _may_read_policies(client: Client) -> bool:
+    try:
+        await client.request("GET", kinds.POLICY.path(), {"limit": 1})
+    except ApiError as error:
+        log.info("policies are off", error=str(error))
+        return False
+    return True
 
 
 @asynccontextmanager

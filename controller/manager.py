@@ -11,6 +11,7 @@ from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.cache import Cache, Key
 from nvcre.controller.kube.client import Client
 from nvcre.controller.node_marks.reconciler import Marks
+from nvcre.controller.policy.reconciler import PolicyReconciler
 from nvcre.controller.queue import Requeue, WorkQueue
 from nvcre.controller.settings import Settings
 
@@ -57,3 +58,9 @@ class Controller(Manager):
         self.reconcilers.append(Reconciler(client, world, settings, marks, self.wake).reconcile)
         wake = partial(self.wake, reconciler=len(self.reconcilers))
         self.reconcilers.append(Messages(client, world.workflows, wake).reconcile)
+        self.marks, self.policies = marks, None
+        if settings.policies:
+            wake = partial(self.wake, reconciler=len(self.reconcilers))
+            self.policies = PolicyReconciler(client, world, settings, marks, wake)
+            self.caches.append(self.policies.policies)
+            self.reconcilers.append(self.policies.reconcile)

@@ -19,7 +19,7 @@ class Neighbours:
     """Keeps only the pods that hold a GPU. `on_change` is called when one comes or goes."""
 
     def __init__(self, client: Client, on_change: Callable[[], None]) -> None:
-        self._client, self._on_change = client, on_change
+        self._client, self.subscribers = client, [on_change]
         self._users: set[str] = set()
         self._demand = asyncio.Event()
         self._cache = self._unread()
@@ -46,6 +46,10 @@ class Neighbours:
             usage.add(pod.name, pod.priority, pod.requests)
         return usage
 
+    def holder(self, node: str) -> str | None:
+        """One of the pods that hold the node's GPUs."""
+        return min(self._by_node.get(node, ()), default=None)
+
     async def run(self) -> None:
         while True:
             await self._until(wanted=True)
@@ -70,7 +74,8 @@ class Neighbours:
             self._by_node[old.node].pop(old.name, None)
         if new:
             self._by_node[new.node][new.name] = new
-        self._on_change()
+        for subscriber in self.subscribers:
+            subscriber()
 
 
 def _trim(pod: Object) -> Holding | None:

@@ -23,3 +23,5 @@ class Settings:
     workers: int = 16
     """Certifications that are reconciled at once."""
     clock: Clock = utc_now
+    policies: bool | None = False
+    """Reconcile CertificationPolicies. The process takes None for "if it may read them"."""

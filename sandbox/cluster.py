@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 import yaml
 
 from nvcre.api.base import Object
-from nvcre.api.crd import crd
+from nvcre.api.crd import crds
 from nvcre.api.names import RUNNER
 from sandbox import control_plane, fleets, names, tools
 from sandbox.credentials import Credentials
@@ -206,14 +206,14 @@ class Cluster:
     def _install_crds(self) -> None:
         for path in tools.argo_crds():
             self.api.send("POST", _CRDS, path.read_bytes(), Content_Type="application/yaml")
-        ours = [*_documents("crds.yaml"), crd()]
+        ours = [*_documents("crds.yaml"), *crds()]
         for definition in ours:
             self.api.create(definition)
         kinds = ["Workflow", "WorkflowTemplate", *(item["spec"]["names"]["kind"] for item in ours)]
         self.wait_for("the CRDs", lambda: all(map(self.api.serves, kinds)))
 
     def _start_controllers(self) -> None:
-        for item in _documents("base.yaml"):
+        for item in [*_documents("base.yaml"), *_documents("priorities.yaml")]:
             self.api.apply(item)
         manager = control_plane.controller_manager(self.credentials, self.kubeconfig)
         self.processes.run("controller-manager", manager)

@@ -117,6 +117,7 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
             "conditions": [ready | {"lastHeartbeatTime": since, "lastTransitionTime": since}],
             "nodeInfo": {
                 "systemUUID": _uuid(name),
+                "bootID": _uuid(name, "boot"),
                 "architecture": fleet.architecture,
                 "operatingSystem": "linux",
                 "osImage": "Simulated",

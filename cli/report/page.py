@@ -27,6 +27,10 @@ _OPEN_ROWS, _LOGS = 12, 20
 
 def render(reports: Sequence[Report]) -> str:
     title = ", ".join(f"{report.name}: {words.answer(report)}" for report in reports)
+    return document(title, (tag("article", *_parts(report)) for report in reports))
+
+
+def document(title: str, articles: Iterable[Element]) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -35,7 +39,7 @@ def render(reports: Sequence[Report]) -> str:
         tag("title", title),
         tag("style", files(__package__).joinpath("page.css").read_text("utf-8")),
     )
-    body = tag("body", *(tag("article", *_parts(report)) for report in reports))
+    body = tag("body", *articles)
     markup = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
     return f"<!doctype html>\n{markup}\n"
 

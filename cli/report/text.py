@@ -50,11 +50,11 @@ def uncoloured(report: Report) -> str:
 
 def _findings(report: Report, everything: bool) -> list[str]:
     def nodes(title: str, state: NodeState, colour: str, room: int) -> list[str]:
-        entries = [_entry(alike, said, report) for alike, said in words.alike(report, state)]
+        found = [_entry(alike, said, report) for alike, said in words.alike(report, state)]
         parts = (each for each in report.parts or () if each.result == state == NodeState.FAILED)
-        entries[:0] = (([each.node], words.of_part(each)) for each in parts)
+        found[:0] = (([each.node], words.of_part(each)) for each in parts)
         room = max(room, 12) if report.parts and state == NodeState.FAILED else room
-        return _section(title, entries, colour, None if everything else room)
+        return entries(title, found, colour, None if everything else room)
 
     room = None if everything else 2
     faults = [_fault(fault, room and _NAMES_WIDTH) for fault in report.fabric_faults]
@@ -68,7 +68,7 @@ def _findings(report: Report, everything: bool) -> list[str]:
         *nodes("SUSPECT", NodeState.SUSPECT, "yellow", 2),
         *nodes("UNTESTED", NodeState.UNTESTED, "yellow", 2),
         *nodes("SLOW", NodeState.PASSED, "yellow", 1),
-        *_section("PASSED", _sign_off(report), "green", None),
+        *entries("PASSED", _sign_off(report), "green", None),
         *section("NOTE", report.notes),
         *section("WARNING", report.sign_off.warnings if report.sign_off else (), "yellow"),
     ]
@@ -104,23 +104,23 @@ def _rests_on(report: Report, record: SignOff, everything: bool) -> list[list[st
     return [
         table(rows) if rows[1:] else [],
         [
-            *_section("CLEARED", cleared, "green", None if everything else 5),
+            *entries("CLEARED", cleared, "green", None if everything else 5),
             *section("RUNS", map(sign_off.run, record.runs)),
             *section("CHECKED", sign_off.checks(record)),
         ],
     ]
 
 
-def _section(title: str, entries: Sequence[Entry], colour: str, room: int | None) -> list[str]:
+def entries(title: str, found: Sequence[Entry], colour: str, room: int | None) -> list[str]:
     """At most `room` entries in full, and one that names the nodes of the rest."""
-    shown = entries[:room] if room and len(entries) > room + 1 else entries
+    shown = found[:room] if room and len(found) > room + 1 else found
     names = [hostlist(nodes, room and _NAMES_WIDTH) for nodes, _ in shown]
     column = max((len(name) for name in names if len(name) <= _COLUMN), default=0)
     lines = [
         f"{name:{column}}  {one_line(said)}".strip()
         for name, (_, said) in zip(names, shown, strict=True)
     ]
-    if rest := {name for nodes, _ in entries[len(shown) :] for name in nodes}:
+    if rest := {name for nodes, _ in found[len(shown) :] for name in nodes}:
         lines.append(f"also {hostlist(rest, 50)}; --all says why")
     return section(title, lines, colour)
 
@@ -130,11 +130,11 @@ def _baseline(baseline: Baseline, everything: bool) -> list[str]:
     if baseline.compared and not baseline.slower:
         compared += f": nothing is {NOTICEABLE}% slower or more"
     medians = [words.slowdown(change) for change in baseline.slower if not change.nodes]
-    entries = [(c.nodes, words.slowdown(c)) for c in baseline.slower if c.nodes]
+    found = [(c.nodes, words.slowdown(c)) for c in baseline.slower if c.nodes]
     return [
         *section("BASELINE", [compared]),
         *section("SLOWER", medians, "yellow"),
-        *_section("" if medians else "SLOWER", entries, "yellow", None if everything else 4),
+        *entries("" if medians else "SLOWER", found, "yellow", None if everything else 4),
         *section("LIMIT", filter(None, [words.regression(baseline)]), "red"),
         *section("WARNING", _first(baseline.differences, everything), "yellow"),
     ]

@@ -140,6 +140,8 @@ async def plan_category(
             blanks=trials.BLANKS,
             peers=outliers.PEERS,
             far=outliers.FAR,
+            usual={Rules.like(m.nodes, m.transport): m.value for m in options.fleet_medians or ()}
+            or None,
         ),
     )
 

@@ -157,7 +157,12 @@ async def _scene(
     unavailable = {name: absence for name, absence in absences if absence} | dict(fleet.excluded)
     scene = AdmissionContext(
         fleet,
-        Site(platform=fleet.platform, architecture=fleet.architecture),
+        Site(
+            platform=fleet.platform,
+            architecture=fleet.architecture,
+            product=fleet.product,
+            gpu_memory_gib=gpus.memory_of(fleet.nodes, fleet.product, None) or None,
+        ),
         survey,
         usage,
         unavailable,

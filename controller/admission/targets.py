@@ -65,10 +65,10 @@ class Fleet:
 
 
 def select(target: Target, nodes: Iterable[Node]) -> list[Node]:
-    return _matching(target, (node for node in nodes if node.has_gpus))
+    return matching(target, (node for node in nodes if node.has_gpus))
 
 
-def _matching(target: Target, nodes: Iterable[Node]) -> list[Node]:
+def matching(target: Target, nodes: Iterable[Node]) -> list[Node]:
     wanted = set(target.node_names or ())
     # That label stands for "a GPU node", also where nothing sets it.
     labels = (target.node_selector or {}).items() - {(names.GPU_PRESENT, "true")}
@@ -196,7 +196,7 @@ def _lost_gpus(
             message=f"is a GPU machine without the label {names.GPU_PRESENT}=true; "
             + (fitness.locked_out(node) or _FIND_GPUS),
         )
-        for node in _matching(target, (node for node in every if not node.has_gpus))
+        for node in matching(target, (node for node in every if not node.has_gpus))
         if names.GPU in node.allocatable
         or not _SIGNS_OF_GPUS.isdisjoint(node.labels)
         or node.labels.get(_MACHINE_TYPE) in types

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Condition, ConditionType, Reason
@@ -13,13 +14,14 @@ from nvcre.api.text import listing
 from nvcre.controller.admission import networks
 from nvcre.controller.admission.findings import Findings, Note
 from nvcre.controller.admission.survey import Survey
+from nvcre.controller.certification.pulls import Pulls
 from nvcre.controller.certification.workflows import NameTaken, Workflows
 from nvcre.controller.certification.writer import CertificationWriter
 from nvcre.controller.model.records import Assessment, Batch, Exclusion, Ledger, Round
 from nvcre.controller.node_marks.reconciler import Marks
 from nvcre.controller.report.build import proceedings
 from nvcre.controller.results import blame, verdict
-from nvcre.controller.rounds import fitness
+from nvcre.controller.rounds import estimate, fitness
 from nvcre.controller.rounds.batches import Builder, SentinelLeft
 from nvcre.controller.rounds.next_round import departures, failed_earlier, lost, next_round, stuck
 from nvcre.controller.supervision.actions import BatchActions, Stop
@@ -44,10 +46,17 @@ class Run:
     def ledger(self) -> Ledger:
         return self.workflows.ledger
 
+    @cached_property
+    def _pulls(self) -> Pulls:
+        client, look_up = self.workflows.client, self.workflows.world.node
+        return Pulls(client, self.handle.owner, self.ledger.plan, look_up)
+
     async def step(self, now: datetime) -> datetime | None:
         """Do all that can be done now. Returns when to look again, if no event comes first."""
         stop = verdict.stop_asked(self.handle.object, now) or verdict.recorded_stop(self.ledger)
         begun = False
+        if not self.ledger.batches and (again := await self._pull(stop, now)):
+            return again
         while True:
             try:
                 orders = await self._follow(stop, now, begun)
@@ -81,6 +90,19 @@ class Run:
         await self._finish(
             verdict.last_stop(stop, self.ledger, self._ended) if is_over else stop, now
         )
+
+    async def _pull(self, stop: Stop | None, now: datetime) -> datetime | None:
+        """Returns when to look again, while nodes are still pulling the images."""
+        was_pulling = self.handle.status.reason == Reason.PULLING_IMAGES
+        if not stop and (waiting := await self._pulls.advance(now)):
+            self.detected.clear()
+            phase = verdict.in_progress(Reason.PULLING_IMAGES, waiting.message)
+            nodes = NodeCounts(total=len(self.ledger.plan.nodes))
+            await self._write(phase, await self._categories([]), now, nodes=nodes)
+            return waiting.look_again
+        if was_pulling:  # A controller that has just started does not know of the pods.
+            await self._pulls.clear()
+        return None
 
     async def _follow(self, stop: Stop | None, now: datetime, new: bool) -> list[BatchActions]:
         orders = []
@@ -139,9 +161,9 @@ class Run:
         return verdict.refusal(self._findings, now) if self._findings.refusals else None
 
     async def _taken(self, index: int, absent: Collection[str]) -> dict[str, Exclusion]:
-        """The nodes whose GPUs other pods hold. Before the first round, admission has looked."""
+        """The nodes whose GPUs other pods hold. Admission may have looked a moment ago."""
         world, plan = self.workflows.world, self.ledger.plan
-        if not self.ledger.batches:
+        if not (self.ledger.batches or self.handle.status.reason == Reason.PULLING_IMAGES):
             return {}
         await world.neighbours.known()
         recipe = plan.categories[index].recipe
@@ -169,7 +191,8 @@ class Run:
         index = min(len(self._ended), len(categories) - 1)
         phase = verdict.running(categories, index, blocked, begun)
         nodes = NodeCounts(total=len(self.ledger.plan.nodes))
-        await self._write(phase, categories, now, nodes=nodes)
+        end = estimate.completion(self.ledger.plan, index, self.ledger.batches_of(index))
+        await self._write(phase, categories, now, nodes=nodes, expected_completion_time=end)
 
     async def _finish(self, stop: Stop | None, now: datetime) -> None:
         ledger, total = self.ledger, len(self.ledger.plan.categories)

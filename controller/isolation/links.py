@@ -4,10 +4,10 @@ A pair has a level, which is what its better rails reach. A low level is the doi
 the fabric, on all rails alike. A rail fails by falling behind, so it shows even in a slow pair.
 """
 
-from itertools import filterfalse
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from statistics import median, median_high
 
 from nvcre.api.metrics import RAIL
@@ -123,7 +123,9 @@ class Links:
 
     def _is_masked(self, link: Link) -> bool:
         """A pair that fails as a whole would hide a slow uplink between its nodes."""
-        return bool(link.weak and link.pair and link.pair.level < self._least.get(link.pair.tier, 1))
+        return bool(
+            link.weak and link.pair and link.pair.level < self._least.get(link.pair.tier, 1)
+        )
 
     def outliers(self) -> Iterator[tuple[Group, Shortfall]]:
         """The pairs that their judge passed, and that had a rail too slow beside its peers."""

@@ -43,7 +43,14 @@ def medians(
         if (value := speed(group, rules)) is not None:
             speeds[like].append(value)
     usual = {like: median(values) for like, values in speeds.items() if len(values) >= rules.peers}
-    return [usual.get(like) for like in kinds]
+    pairs = zip(kinds, groups, strict=True)
+    return [usual.get(like) or _of_the_fleet(group, rules) for like, group in pairs]
+
+
+def _of_the_fleet(group: Group, rules: Rules) -> float | None:
+    if not (rules.usual and group.result) or speed(group, rules) is None:
+        return None
+    return rules.usual.get(rules.like(len(group.nodes), group.result.transport))
 
 
 def below_median(groups: Sequence[Group], rules: Rules = _CURRENT) -> dict[int, Shortfall]:

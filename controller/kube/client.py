@@ -103,6 +103,12 @@ class Client:
         path = kind.path(name, namespace, subresource)
         return _parse(await self.request("PATCH", path, {}, change, "application/merge-patch+json"))
 
+    async def patch_condition(self, kind: Kind, name: str, uid: str, condition: Object) -> None:
+        """Of an object without a namespace. The conditions of other writers stay as they are."""
+        change = {"metadata": {"uid": uid}, "status": {"conditions": [condition]}}
+        path, how = kind.path(name, None, "status"), "application/strategic-merge-patch+json"
+        await self.request("PATCH", path, {}, change, how)
+
     async def edit(self, kind: Kind, name: str, namespace: str | None, steps: list[Object]) -> None:
         """A JSON patch. Raises Invalid if one of its tests fails."""
         path = kind.path(name, namespace)

@@ -35,6 +35,8 @@ class Node:
     """Since when and why; None for a Ready node."""
     capacity: tuple[tuple[str, str], ...] = ()
     """Only of the devices of which some are unhealthy, and so not allocatable."""
+    images: tuple[str, ...] = ()
+    """The largest that it has, as its kubelet lists them. Empty if it does not say."""
 
     @classmethod
     def of(cls, node: Object) -> "Node":
@@ -58,6 +60,11 @@ class Node:
                 for name, amount in status.get("capacity", {}).items()
                 if "/" in name and amount != allocatable.get(name)
             ),
+            images=tuple(
+                intern(name)
+                for each in status.get("images") or ()
+                for name in each.get("names") or ()
+            ),
         )
 
     @property
@@ -80,6 +87,13 @@ class Node:
     def driver(self) -> str:
         found = (self.labels.get(key) or dict(self.annotations).get(key) for key in _DRIVERS)
         return next(filter(None, found), "")
+
+    def lacks(self, image: str) -> bool:
+        """A runtime lists an image with its registry, and by its tag or by its digest."""
+        if digest := image.partition("@")[2]:
+            return not any(name.endswith(digest) for name in self.images)
+        tagged = image if ":" in image.rpartition("/")[2] else f"{image}:latest"
+        return not any(name == tagged or name.endswith(f"/{tagged}") for name in self.images)
 
     def number(self, label: str) -> int:
         """0 if the label is missing, or no number."""

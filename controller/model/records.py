@@ -109,6 +109,12 @@ class Rules(Stored):
     blanks: int = 3
     peers: int = 4
     far: int = 20
+    usual: dict[str, float] | None = None
+    """The medians of earlier runs, by `like`."""
+
+    @staticmethod
+    def like(nodes: int, transport: str | None) -> str:
+        return f"{nodes}/{transport or ''}"
 
     def figures(self, result: Result | None) -> dict[str, float]:
         """The peak of a sweep that died at a small size is no speed."""

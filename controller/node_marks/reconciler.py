@@ -1,7 +1,7 @@
 """Puts each node's result on its Node, and puts it back when the Node is recreated."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import structlog
 from tenacity import (
@@ -44,6 +44,25 @@ class Marks:
         self._wake = asyncio.Event()
         self._edits: list[tuple[str | None, Node]] = []
         """Nodes whose marks changed, with the stamp that they had. They may be gone by now."""
+        self.subscribers = self._store.subscribers
+        self.brake: Callable[[str, Mapping[str, Mark]], int | None] = lambda uid, marks: None
+        """How many more nodes a Certification may get tainted, if its policy limits that."""
+
+    async def read(self) -> Mapping[str, Mark]:
+        async with self._lock:
+            return await self._store.read()
+
+    def room(self, marks: Mapping[str, Mark]) -> int:
+        return rules.room(marks, self._nodes.items.values(), self._limit)
+
+    async def taint(self, held: Collection[str]) -> None:
+        """Failed nodes that a limit held back."""
+        async with self._lock:
+            marks = await self._store.read()
+            due = {name: marks[name].but(pending=True) for name in held if marks[name].held}
+            nodes = self._nodes.items.values()
+            await self._store.write(rules.within_limit(due, marks, nodes, self._limit))
+            await self._settle()
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         if old and new and _watched(old) == _watched(new):
@@ -85,8 +104,11 @@ class Marks:
             new = rules.after_run(marks, *run, now, proceedings)
             gone = dict.fromkeys(rules.expired(marks, {node.name for node in nodes}, now))
             self._wake.set()
-            await self._store.write(gone | rules.within_limit(new, marks, nodes, self._limit))
+            most = self.brake(certification_uid, {**marks, **new})
+            await self._store.write(gone | rules.within_limit(new, marks, nodes, self._limit, most))
             await self._settle()
+            if most is not None:
+                return None  # The policy says why.
             return rules.held_back(await self._store.read(), certification_uid, nodes, self._limit)
 
     async def _follow(self) -> None:

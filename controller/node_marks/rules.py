@@ -115,14 +115,24 @@ def allowance(nodes: Collection[Node], percent: int) -> int:
     return max(sum(node.has_gpus for node in nodes) * percent // 100, min(percent, 1))
 
 
+def room(marks: Mapping[str, Mark], nodes: Collection[Node], percent: int) -> int:
+    """How many more nodes may be tainted."""
+    tainted = sum(marks[node.name].taint for node in nodes if node.name in marks)
+    return max(0, allowance(nodes, percent) - tainted)
+
+
 def within_limit(
-    changed: Mapping[str, Mark], marks: Mapping[str, Mark], nodes: Collection[Node], percent: int
+    changed: Mapping[str, Mark],
+    marks: Mapping[str, Mark],
+    nodes: Collection[Node],
+    percent: int,
+    most: int | None = None,
 ) -> dict[str, Mark]:
     """`changed`, with new failures tainted in the order of their names while there is room."""
-    present = {node.name for node in nodes} | changed.keys()
-    tainted = sum(mark.taint for name, mark in {**marks, **changed}.items() if name in present)
-    room = max(0, allowance(nodes, percent) - tainted)
-    chosen = sorted(name for name, mark in changed.items() if mark.held)[:room]
+    absent = changed.keys() - {node.name for node in nodes}
+    free = room({**marks, **changed}, nodes, percent) - sum(changed[n].taint for n in absent)
+    free = max(0, free if most is None else min(free, most))
+    chosen = sorted(name for name, mark in changed.items() if mark.held)[:free]
     return {**changed, **{name: changed[name].but(taint=True, held=False) for name in chosen}}
 
 

@@ -1,4 +1,4 @@
-"""One policy's next steps, as a pure function of its nodes, their records, its runs and the time."""
+"""One policy's next steps, as a pure function of its nodes, records and runs, and the time."""
 
 from dataclasses import dataclass
 from datetime import datetime

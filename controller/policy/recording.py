@@ -61,7 +61,9 @@ def noticed(scene: Scene) -> dict[str, NodeRecord]:
     return changed
 
 
-def expired(records: Mapping[str, NodeRecord], present: Collection[str], now: datetime) -> list[str]:
+def expired(
+    records: Mapping[str, NodeRecord], present: Collection[str], now: datetime
+) -> list[str]:
     """Of nodes that are gone. Their findings stay in their marks."""
     return [
         name

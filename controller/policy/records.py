@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, FiniteFloat
 from nvcre.api import names
 from nvcre.api.base import Stored
 from nvcre.api.policy import Cause
-from nvcre.controller.results import coverage
+from nvcre.controller.model.machines import is_same
 
 ORDER = f"{names.GROUP}/policy-run"
 RECORDED = f"{names.GROUP}/recorded"
@@ -33,7 +33,7 @@ class Signals(Stored):
             return []
         known = (self.system_uuid and now.system_uuid) or (self.provider_id and now.provider_id)
         found = {
-            Cause.REPLACED: not coverage.is_same(self, now) if known else self.uid != now.uid,
+            Cause.REPLACED: not is_same(self, now) if known else self.uid != now.uid,
             Cause.REBOOTED: now.boot not in ("", self.boot),
             Cause.DRIVER_CHANGED: self.driver and now.driver not in ("", self.driver),
         }

@@ -61,7 +61,9 @@ class Signs(NamedTuple):
         signals = Signals(**digests, driver=node.driver[:63] if "." in node.driver else "")
         own = (
             NodeCondition(
-                *(each.get(key, "") for key in ("status", "reason", "message")),
+                each.get("status", ""),
+                each.get("reason", ""),
+                each.get("message", ""),
                 each.get("lastHeartbeatTime"),
                 each.get("lastTransitionTime"),
             )
@@ -236,6 +238,26 @@ class Scene:
         return max([self.last_number, *(order.number for _, order in self.own)])
 
 
+def unclaimed(policies: Iterable[Policy], nodes: Sequence[Node]) -> list[Node]:
+    selected = (targets.matching(each.spec.template.target, nodes) for each in policies)
+    claimed = {node.name for some in selected for node in some}
+    return [node for node in nodes if node.name not in claimed]
+
+
+def divide(
+    policy: Policy, older: Iterable[Policy], nodes: Iterable[Node]
+) -> tuple[list[Node], dict[str, list[str]]]:
+    """The nodes that are left to a policy, and by each older one, those that it keeps."""
+    mine, overlaps = targets.matching(policy.spec.template.target, nodes), {}
+    for other in older:
+        theirs = targets.matching(other.spec.template.target, mine)
+        if shared := [node.name for node in theirs if node.has_gpus]:
+            overlaps[other.key] = shared
+        taken = {node.name for node in theirs}
+        mine = [node for node in mine if node.name not in taken]
+    return mine, overlaps
+
+
 def members_of(
     policy: Policy,
     nodes: Iterable[Node],
@@ -245,7 +267,7 @@ def members_of(
 ) -> dict[str, Member]:
     """A node that is new, or has rebooted, may not show its GPUs yet."""
     members = {}
-    for node in targets.matching(policy.spec.template.target, nodes):
+    for node in nodes:
         record = records.get(node.name)
         record = record if record and record.policy == policy.key else None
         gated = policy.gates(node)

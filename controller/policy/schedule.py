@@ -78,7 +78,9 @@ def _is_troubled(run: Run) -> bool:
     if run.status.verdict == Verdict.REFUSED:
         return run.status.reason != Reason.TOO_FEW_NODES
     reasons = {each.reason for each in run.status.category_statuses or ()}
-    shared = not reasons.isdisjoint({CategoryReason.CLUSTER_WIDE_FAILURE, GroupReason.START_TIMEOUT})
+    shared = not reasons.isdisjoint(
+        {CategoryReason.CLUSTER_WIDE_FAILURE, GroupReason.START_TIMEOUT}
+    )
     return (shared or run.status.verdict == Verdict.FAILED) and not _has_results(run)
 
 

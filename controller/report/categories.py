@@ -10,6 +10,7 @@ from nvcre.api.base import Object
 from nvcre.api.metrics import METRICS, Figure
 from nvcre.api.options import Options
 from nvcre.api.parts import Part, totals
+from nvcre.api.quantities import size_in_bytes
 from nvcre.api.reasons import CategoryReason, NodeReason
 from nvcre.api.report import Category, FailedGroup, FailureLog, Limit, PassedGroup, Problem, Speed
 from nvcre.api.result import Outcome, Result
@@ -331,7 +332,8 @@ def _criteria(source: Source) -> dict[str, str]:
         oversubscription=recipe.expectation.oversubscription,
         enableMNNVL=recipe.process.env.get("NCCL_MNNVL_ENABLE"),
         repeatCount=planned.repeat_count,
-        maxBytes=recipe.expectation.max_bytes,
+        # Where nvcre chooses the size, it may choose another for a smaller group.
+        maxBytes=size_in_bytes(options.max_bytes or "16G") if sweeps else None,
         numIterations=options.num_iterations if sweeps else None,
         numCycles=options.num_cycles if sweeps else None,
         maxSteps=recipe.expectation.steps,

@@ -186,6 +186,7 @@ def with_phase(
             "notice": (status.category_statuses and clip(phase.notice, 2048)) or None,
             "verdict": phase.verdict,
             "completion_time": now if phase.verdict else None,
+            "expected_completion_time": None if phase.verdict else status.expected_completion_time,
         }
     )
 

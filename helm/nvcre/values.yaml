@@ -33,6 +33,11 @@ nodeMarks:
   # The largest share of GPU nodes that may be tainted.
   limitPercent: 10
 
+policies:
+  # Reconcile CertificationPolicies. Needs nodeMarks.enabled, and grants permission to set a
+  # condition on Nodes and to create Certifications in the run namespaces.
+  enabled: false
+
 # A site's own catalog: from a file's name, without .yaml, to its content as text or as a mapping.
 catalog: {}
 

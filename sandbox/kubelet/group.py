@@ -68,6 +68,7 @@ class Groups:
     def __init__(self) -> None:
         self._groups: WeakValueDictionary[tuple[str, ...], Group] = WeakValueDictionary()
         self._crashed: set[str] = set()
+        self._pulled: set[tuple[str, str]] = set()
         self.checkpoints: dict[tuple[str, str | None], int] = {}
         """The newest step, by namespace and PersistentVolumeClaim."""
 
@@ -88,6 +89,13 @@ class Groups:
                 return Member(replace(host, fault=",".join(others)), node)
             self._crashed.add(node.uid)
         return Member(host, node)
+
+    async def pull(self, pod: Object, node: Node) -> None:
+        """It takes time only if the node has not run one of the pod's images yet."""
+        wanted = {(node.uid, each["image"]) for each in pod["spec"]["containers"]}
+        if node.pull_seconds and any("argoexec" not in image for _, image in wanted - self._pulled):
+            await asyncio.sleep(node.pull_seconds)
+            self._pulled |= wanted
 
     def forget_crash(self, node: Node) -> None:
         self._crashed.discard(node.uid)

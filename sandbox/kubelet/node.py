@@ -31,6 +31,7 @@ class Node:
     workload_seconds: float
     termination_seconds: float
     nic_gbps: int = 400
+    pull_seconds: float = 0
 
 
 def simulated(node: Object) -> Node | None:
@@ -61,6 +62,7 @@ def simulated(node: Object) -> Node | None:
         fault=fault,
         workload_seconds=_seconds(annotations, names.WORKLOAD_SECONDS, 0.3),
         termination_seconds=_seconds(annotations, names.TERMINATION_SECONDS, 0),
+        pull_seconds=_seconds(annotations, names.PULL_SECONDS, 0),
         nic_gbps=(int(rate) if rate.isdecimal() else 0) or Node.nic_gbps,
     )
 

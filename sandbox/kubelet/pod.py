@@ -156,6 +156,7 @@ class Pod:
         if status.unpullable(self._pod):
             await self._fail_to_pull()
             return
+        await self._groups.pull(self._pod, node)
         self._program = Program(self._pod, node, self._groups)
         if self._pod["status"].get("phase") != "Running":
             await self._write(status.started)

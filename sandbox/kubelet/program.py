@@ -41,6 +41,8 @@ class Program:
         except ValueError as error:
             self.log.write(f"the judge refuses its arguments: {error}\n")
             return Judgement(2, "")
+        if spec.command_line(self._pod, spec.container(self._pod, MAIN) or {}) == ["true"]:
+            return Judgement(0, "")
         if expectation is None:
             return await asyncio.Future()
         output = await self._workload(expectation)

@@ -33,6 +33,7 @@ def _rendered():
     chart = Path(__file__).parents[2] / "helm" / "nvcre"
     command = [tools.helm(), "template", "tested", chart, "--namespace", HOME, "--no-hooks"]
     command += ["--set", f"rbac.runNamespaces={{{_RUNS}}}", "--set", "nodeMarks.enabled=true"]
+    command += ["--set", "policies.enabled=true"]
     text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return [item for item in yaml.safe_load_all(text) if item and item["kind"] in _KINDS]
 

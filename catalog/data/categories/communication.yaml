@@ -47,6 +47,7 @@ launch: torchrun
 tool: rails
 tags: [training]
 timeout: 10m
+takes: 45s
 image: nvcr.io/nvidia/pytorch:26.01-py3
 command: [/nvcre/scripts/rails.py]
 capabilities: [IPC_LOCK]

@@ -7,6 +7,7 @@ tool: dcgm
 tags: [dcgm]
 dcgmLevel: 1
 timeout: 10m
+takes: 30s
 image: nvcr.io/nvidia/cloud-native/dcgm:4.5.2-1-ubuntu22.04
 command: [dcgmi, diag]
 hostNetwork: true
@@ -18,13 +19,15 @@ extends: diagnostics/dcgm-level1
 description: DCGM level 1, and GPU memory, PCIe and NVLink
 dcgmLevel: 2
 timeout: 30m
+takes: 10m
 ---
 kind: Category
 name: diagnostics/dcgm-level3
 extends: diagnostics/dcgm-level1
 description: DCGM level 2, and bandwidth, stress and power
 dcgmLevel: 3
-timeout: 1h
+timeout: 90m
+takes: 35m
 args: [-p, nvbandwidth.is_allowed=true]
 ---
 kind: Category
@@ -32,7 +35,9 @@ name: diagnostics/dcgm-level4
 extends: diagnostics/dcgm-level1
 description: DCGM level 3 with longer stress, and memory patterns and power pulses
 dcgmLevel: 4
-timeout: 2h
+# On 8 GPUs plain level 4 takes 80 to 135 minutes, and these settings add 38.
+timeout: 5h
+takes: 2h
 args: [
   -p, targeted_power.test_duration=1200s,
   -p, targeted_stress.test_duration=1200s,

@@ -25,6 +25,7 @@ launch: torchrun
 tool: training
 tags: [training]
 timeout: 24h
+takes: 15m
 minGpus: 4
 image: nvcr.io/nvidia/pytorch:25.08-py3
 setup:

@@ -7,8 +7,3 @@ overlays:
     envSets: [tcp-only]
   - when: {tests: *tcp, architectures: [rtxpro6000], minGpusPerNode: 2}
     env: {NCCL_P2P_DISABLE: 1}
-  - when: {tests: [collective], architectures: [rtxpro6000]}
-    warnings:
-      - >-
-        on Akamai the default sweep takes over an hour;
-        maxBytes: 1G, numIterations: 20 and numCycles: 1 finish in time

@@ -43,6 +43,43 @@ groups:
         annotations:
           summary: Certification {{ $labels.namespace }}/{{ $labels.certification }} has had no verdict for a day
           description: Its InProgress condition says what it waits for.
+  - name: nvcre-policies
+    rules:
+      - alert: NvcrePolicyHalted
+        expr: max by (namespace, policy) (nvcre_policy_halted) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Too many nodes of the policy {{ $labels.namespace }}/{{ $labels.policy }} have failed
+          description: It hands no further node to repair. Look for a common cause in `nvcre fleet`.
+      - alert: NvcrePolicyNotReady
+        expr: max by (namespace, policy) (nvcre_policy_ready) == 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The policy {{ $labels.namespace }}/{{ $labels.policy }} is not ready
+          description: Its Ready condition says what to do.
+      - alert: NvcreNodeStale
+        expr: |
+          time() - max by (namespace, policy, node) (nvcre_policy_node_pass_timestamp_seconds)
+          > on (namespace, policy) group_left
+          3 * max by (namespace, policy) (nvcre_policy_interval_seconds)
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Node {{ $labels.node }} has had no pass for three intervals
+          description: "`nvcre fleet` says why it waits. If it is always busy, drain it once."
+      - alert: NvcreNodeStaysGated
+        expr: max by (namespace, policy, node) (nvcre_policy_node_gated) == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Node {{ $labels.node }} has been kept from work for an hour
+          description: "`nvcre fleet` says whether it failed, or what it waits for."
   - name: nvcre-controller
     rules:
       - alert: NvcreHasNoLeader

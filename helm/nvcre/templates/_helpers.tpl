@@ -72,3 +72,13 @@ subjects:
 {{- end }}
 {{- $mirrored }}
 {{- end }}
+
+{{- /* Empty unless policies are on. `helm upgrade --reuse-values` brings no new defaults. */ -}}
+{{- define "nvcre.policies" -}}
+{{- if (.Values.policies | default dict).enabled -}}
+{{- if not .Values.nodeMarks.enabled -}}
+{{- fail "policies.enabled needs nodeMarks.enabled, where a policy keeps its findings; set both" -}}
+{{- end -}}
+true
+{{- end -}}
+{{- end -}}

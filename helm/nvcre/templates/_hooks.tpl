@@ -6,7 +6,7 @@ install-crd:
   rules:
     - apiGroups: [apiextensions.k8s.io]
       resources: [customresourcedefinitions]
-      resourceNames: [certifications.nvcre.nvidia.com]
+      resourceNames: [certifications.nvcre.nvidia.com, certificationpolicies.nvcre.nvidia.com]
       verbs: [get, create, patch]
 refuse-if-active:
   events: pre-delete

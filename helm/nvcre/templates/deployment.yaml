@@ -54,6 +54,7 @@ spec:
             - --node-marks
             - --node-marks-limit={{ .Values.nodeMarks.limitPercent }}
             {{- end }}
+            - {{ include "nvcre.policies" . | empty | ternary "--no-policies" "--policies" }}
             {{- if $catalog }}
             - --catalog-dir=/etc/nvcre/catalog
             {{- end }}

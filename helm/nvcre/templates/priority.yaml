@@ -5,3 +5,12 @@ metadata: {{- include "nvcre.metadata" (list . "nvcre-test" "") | nindent 2 }}
 description: nvcre's test pods. As high as a pod without a class, but they preempt nobody.
 value: 0
 preemptionPolicy: Never
+{{- if include "nvcre.policies" . }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {{- include "nvcre.metadata" (list . "nvcre-idle" "") | nindent 2 }}
+description: Tests on idle nodes. Any job preempts them, and an autoscaler ignores them.
+value: -1000
+preemptionPolicy: Never
+{{- end }}

@@ -34,6 +34,11 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
     verbs: [get, create, delete]
+  {{- if include "nvcre.policies" $ }}
+  - apiGroups: [nvcre.nvidia.com]
+    resources: [certifications]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

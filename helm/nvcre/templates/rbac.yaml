@@ -55,6 +55,17 @@ rules:
     resources: [nodes]
     verbs: [get, patch]
   {{- end }}
+  {{- if include "nvcre.policies" . }}
+  - apiGroups: [nvcre.nvidia.com]
+    resources: [certificationpolicies]
+    verbs: [list, watch]
+  - apiGroups: [nvcre.nvidia.com]
+    resources: [certificationpolicies/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,55 @@
+"""What `nvcre fleet` says of a policy's nodes. A key may be added, but never renamed or removed."""
+
+from datetime import datetime
+from typing import Literal
+
+from nvcre.api.base import Stored
+from nvcre.api.conditions import Condition
+from nvcre.api.policy import FleetCounts, Waiting
+
+State = Literal["current", "due", "testing", "failed"]
+
+
+class Trend(Stored):
+    """One figure of a node over time."""
+
+    category: str
+    metric: str
+    unit: str
+    group_size: int
+    values: list[float]
+    """The first few on this machine, then the latest."""
+    fleet_median: float | None = None
+    decline_percent: float | None = None
+    """Set if its last two figures are clearly worse than its first."""
+    below_fleet_percent: float | None = None
+    """Set if its last figure is far behind the fleet's."""
+
+
+class FleetNode(Stored):
+    name: str
+    state: State
+    gated: bool = False
+    pass_time: datetime | None = None
+    cause: str | None = None
+    """Why it is due."""
+    waits_for: str | None = None
+    message: str = ""
+    finding: str | None = None
+    run: str | None = None
+    """The Certification that tests it now."""
+    trends: list[Trend] = []
+
+
+class Fleet(Stored):
+    schema_version: Literal[1] = 1
+    name: str
+    namespace: str
+    time: datetime
+    interval: str | None = None
+    conditions: list[Condition] = []
+    counts: FleetCounts = FleetCounts()
+    oldest_pass_time: datetime | None = None
+    active: list[str] = []
+    waiting: list[Waiting] = []
+    nodes: list[FleetNode] = []

@@ -1,0 +1,99 @@
+"""What is wrong with a policy, as far as its spec and its nodes can tell."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from nvcre.api import kinds
+from nvcre.api.base import Object
+from nvcre.api.documents import explain
+from nvcre.api.policy import PolicyReason, PolicySpec
+from nvcre.api.text import clip, count
+from nvcre.catalog.load import Catalog, architecture_of
+from nvcre.catalog.recipe import CatalogError, Installation, Site
+from nvcre.catalog.resolve import resolve
+from nvcre.controller.admission import targets
+from nvcre.controller.admission.findings import Findings
+from nvcre.controller.admission.spec_checks import check_spec
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Owner
+from nvcre.controller.policy.scene import Policy, Problem
+from nvcre.controller.rounds.groups import smallest_size
+
+_SHORTEST_INTERVAL = 1
+MARKS_OFF = Problem(
+    PolicyReason.NODE_MARKS_OFF,
+    "A policy keeps its findings in the node marks, which are off. Set the chart's "
+    "nodeMarks.enabled, or give the controller --node-marks.",
+)
+
+
+def read_policy(obj: Object) -> Policy | Problem:
+    """The CRD cannot express every rule."""
+    metadata = obj["metadata"]
+    owner = Owner(metadata["name"], metadata["namespace"], metadata["uid"], kinds.POLICY.name)
+    try:
+        return Policy(owner, PolicySpec.stored(obj["spec"]))
+    except ValidationError as error:
+        said = (f"spec.{explain(PolicySpec, problem)}" for problem in error.errors()[:10])
+        return Problem(PolicyReason.INVALID_SPEC, "\n".join(said))
+
+
+def of_spec(policy: Policy, catalog: Catalog) -> Problem | None:
+    template, findings = policy.spec.template, Findings()
+    check_spec(template, catalog, findings)
+    if findings.refusals:
+        said = "\n".join(map(str, findings.refusals)).replace("spec.", "spec.template.")
+        return Problem(findings.refusals[0].reason, clip(said, 4096))
+    interval, gate = policy.interval, policy.spec.gate_taint
+    mistakes = {
+        "spec.interval leaves no time. Give 1s or more, or remove it.": interval is not None
+        and interval.total_seconds() < _SHORTEST_INTERVAL,
+        "spec.template.preemptionPolicy: a policy yields to other pods. Remove it.": (
+            template.preemption_policy == "PreemptLowerPriority"
+        ),
+        "spec.template.target.maxNodes has no meaning here. Use spec.maxTesting.": (
+            template.target.max_nodes
+        ),
+        "spec.template.target.taintSelectors has the gateTaint, so a node would leave the policy "
+        "as it passed. Remove it; the pods tolerate the gate.": any(
+            each.key == gate for each in template.target.taint_selectors or ()
+        ),
+        "spec.gateTaint is a taint of Kubernetes or of nvcre, which a pass must not remove. "
+        "Choose a key of your own.": gate
+        and gate.startswith(("node.kubernetes.io/", "nvcre.nvidia.com/failed", "nvidia.com/gpu")),
+    }
+    found = " ".join(message for message, applies in mistakes.items() if applies)
+    return Problem(PolicyReason.INVALID_SPEC, found) if found else None
+
+
+def min_nodes(policy: Policy, node: Node, catalog: Catalog) -> int:
+    """The fewest such nodes on which every category runs in full."""
+    template, least = policy.spec.template, 1
+    site = Site(
+        platform=catalog.platform_of(node.provider_id, node.labels),
+        architecture=architecture_of(node.product),
+        gpus_per_node=node.count("nvidia.com/gpu") or None,
+    )
+    for index in range(len(template.categories)):
+        with suppress(CatalogError):  # The first Certification is refused for it.
+            recipe = resolve(catalog, template, index, site, Installation())
+            options = template.options_for(index)
+            alone = recipe.launch == "pod" or options.test_scale == "intra-node"
+            wanted = 2 if recipe.traits.in_pairs else 1 if alone else options.nodes_per_job or 2
+            least = max(least, smallest_size(recipe, wanted) or 1)
+    return least
+
+
+def of_fleet(policy: Policy, nodes: Collection[object], least: int) -> Problem | None:
+    if not nodes:
+        said = targets.no_match(policy.spec.template.target).replace("spec.", "spec.template.")
+        return Problem(PolicyReason.NO_NODES, said)
+    if (limit := policy.spec.testing_limit(len(nodes))) < min(least, len(nodes)):
+        return Problem(
+            PolicyReason.BUDGET_TOO_SMALL,
+            f"maxTesting allows {count(limit, 'node')} at once, and the template takes {least}. "
+            "Raise it, or lower nodesPerJob.",
+        )
+    return None

@@ -1,0 +1,59 @@
+"""All that a policy writes to Nodes and Certifications. Each write may be repeated."""
+
+from contextlib import suppress
+
+from nvcre.api import kinds, names
+from nvcre.api.base import Object
+from nvcre.api.errors import AlreadyExists, Invalid, NotFound
+from nvcre.api.policy import NODE_CONDITION
+from nvcre.controller.kube.client import Client
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.policy.decide import Decision
+from nvcre.controller.policy.scene import Member, NodeCondition, Run, Signs
+from nvcre.controller.policy.standing import opens_gate
+from nvcre.controller.tasks import in_bulk
+
+_FIELDS = "status", "reason", "message", "lastHeartbeatTime", "lastTransitionTime"
+
+
+async def carry_out(client: Client, decision: Decision) -> None:
+    """A node's condition goes before its gate, so no node takes work while it seems untested."""
+    scene = decision.scene
+    await in_bulk(annotate(client, run, names.CANCEL, "true") for run in decision.schedule.cancel)
+    changed = decision.conditions
+    await in_bulk(set_condition(client, scene.members[n].node, new) for n, new in changed.items())
+    gate = scene.policy.spec.gate_taint
+    await in_bulk(_open_gate(client, scene.members[name], gate) for name in decision.gates)
+    await in_bulk(
+        client.delete(kinds.CERTIFICATION, each.name, each.namespace, uid=each.reference["uid"])
+        for each in (run.owner for run in decision.pruned)
+    )
+    if manifest := decision.start:
+        with suppress(AlreadyExists):  # The cache does not show it yet.
+            await client.create(manifest)
+
+
+async def annotate(client: Client, run: Run, key: str, value: str) -> None:
+    change = {"metadata": {"annotations": {key: value}}}
+    with suppress(NotFound):
+        await client.patch(kinds.CERTIFICATION, run.owner.name, run.owner.namespace, change)
+
+
+async def set_condition(client: Client, node: Node, new: NodeCondition | None) -> None:
+    """None removes it. A Node that was replaced meanwhile refuses the change."""
+    fields: Object = dict(zip(_FIELDS, new, strict=True)) if new else {"$patch": "delete"}
+    with suppress(NotFound, Invalid):
+        condition = {"type": NODE_CONDITION} | fields
+        await client.patch_condition(kinds.NODE, node.name, node.uid, condition)
+
+
+async def _open_gate(client: Client, member: Member, key: str | None) -> None:
+    """The Node is read anew, as it may have rebooted a moment ago."""
+    current = await client.get(kinds.NODE, member.name)
+    if current is None or not opens_gate(member._replace(signs=Signs.of(current))):
+        return
+    taints = current["spec"].get("taints", [])
+    if (others := [taint for taint in taints if taint["key"] != key]) != taints:
+        unchanged = {"resourceVersion": current["metadata"]["resourceVersion"]}
+        change = {"metadata": unchanged, "spec": {"taints": others}}
+        await client.patch(kinds.NODE, member.name, None, change)
