@@ -97,7 +97,7 @@ class FleetMedian(Model):
     """In a group."""
     transport: Annotated[str, Field(max_length=64)] | None = None
     """As a report names it."""
-    value: Annotated[float, Field(gt=0, lt=1e12)]
+    value: Annotated[float, Field(ge=0.001, le=1e12)]
 
 
 class Options(Model):

@@ -6,6 +6,7 @@ from typing import Any
 
 from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
+from nvcre.api.gpus import on_card
 from nvcre.api.options import Options
 from nvcre.api.quantities import seconds
 from nvcre.api.result import Expectation
@@ -19,7 +20,6 @@ from nvcre.catalog.recipe import CatalogError, HostMount, Installation, Process,
 from nvcre.catalog.schema import Architecture, Category, Layer
 from nvcre.catalog.sizing import Hardware
 from nvcre.catalog.tools import invocation, time_limit, with_engine
-from nvcre.judge.path import on_card
 
 _MPIRUN = "/usr/local/mpi/bin/mpirun"
 OTHER_GPU = Architecture.model_construct(

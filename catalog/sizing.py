@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from nvcre.api.gpus import MIN_BYTES, MIN_BYTES_PER_RANK
 from nvcre.api.options import Options
 from nvcre.api.quantities import size_in_bytes
 from nvcre.catalog.schema import Category, Gpu
-from nvcre.judge.floors import MIN_BYTES, MIN_BYTES_PER_RANK
 
 _GIB = 1 << 30
 _USUAL_BYTES, _FEWEST_BYTES = 16 * _GIB, _GIB // 4

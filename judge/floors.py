@@ -3,14 +3,13 @@
 import math
 import re
 
+from nvcre.api.gpus import MIN_BYTES, MIN_BYTES_PER_RANK, on_card
 from nvcre.api.result import Expectation, Floor, GpuLinks, Shares
 from nvcre.api.text import count, figure
 from nvcre.judge.nccl_run import Run
-from nvcre.judge.path import MNNVL, NET, on_card, routes_of
+from nvcre.judge.path import MNNVL, NET, routes_of
 
 METRIC = "largestSizeBusBandwidthGBps"
-MIN_BYTES, MIN_BYTES_PER_RANK = 4 << 30, 32 << 20
-"""Below either, latency hides the links' speed."""
 _ROUNDING = 0.99
 """nccl-tests rounds a size down to a multiple of the ranks."""
 

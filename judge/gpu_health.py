@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from nvcre.api.gpus import on_card
 from nvcre.api.parts import Part, is_short, shortfall, usual
 from nvcre.api.result import Expectation
 from nvcre.judge.floors import ceilings
-from nvcre.judge.path import on_card
 from nvcre.judge.snapshots import Snapshot, Values
 
 _UNKNOWN = ("", "N/A", "[N/A]", "Not Supported", "Insufficient Permissions")

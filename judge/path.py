@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from nvcre.api.gpus import on_card
 from nvcre.api.result import Expectation, HostPath
 from nvcre.api.text import count, listing
 from nvcre.judge.reasons import Finding, first, naming
@@ -11,14 +12,9 @@ from nvcre.judge.reasons import Finding, first, naming
 NET, GDR, P2P, MNNVL, SHM = "NET", "GDRDMA", "P2P", "MNNVL", "SHM"
 """The routes of a channel, as NCCL spells them."""
 
-_CARD = re.compile(r"PCIE|\bNVL\b|\b(?:L\d+S?|A(?:2|10G?|16|30|40)|T4|RTX|GEFORCE)\b", re.I)
+
 _BOARD = re.compile(r"\b(?:[AH][18]00|H200?|G?B[123]00)\b|SXM", re.I)
 _BEFORE_AMPERE = re.compile(r"\b[PV]100", re.I)
-
-
-def on_card(gpu: str) -> bool:
-    """A PCIe card. A bridge may join a pair of them, but NVLink does not join them all."""
-    return bool(_CARD.search(gpu))
 
 
 def on_board(gpu: str) -> bool:

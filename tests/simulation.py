@@ -50,6 +50,9 @@ class Objects:
             self.by_name[obj["metadata"]["name"]] = obj
         return obj
 
+    async def patch(self, *_):
+        pass
+
     def logs(self):
         return {name: c["data"]["log"] for name, c in self.by_name.items() if "data" in c}
 

@@ -67,7 +67,7 @@ def for_test(usual: Medians, test: str) -> list[FleetMedian]:
     return [
         FleetMedian(nodes=nodes, transport=transport or None, value=round(value, 3))
         for (of, metric, nodes, transport), value in sorted(usual.items())
-        if of == test and metric_of(metric).headline and value > 0
+        if of == test and metric_of(metric).headline and value >= 0.001
     ][:16]
 
 

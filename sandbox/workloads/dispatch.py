@@ -21,10 +21,10 @@ def run(job: Job) -> Output:
             return training.run(job)
         if job.crashed:
             return Output(["Segmentation fault (core dumped)"], 139)
-        if job.host_with(Fault.HANG):
-            return Output([], None)
         if "inventory.py" in programs:
             return hardware.inventory(job)
+        if job.host_with(Fault.HANG):
+            return Output([], None)
         if "burn_in.py" in programs:
             return hardware.burn_in(job)
         if "rails.py" in programs:

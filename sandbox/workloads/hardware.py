@@ -12,6 +12,8 @@ _WINDOWS = 12
 
 
 def inventory(job: Job) -> Output:
+    if job.host_with(Fault.HANG):  # The program gives up on nvidia-smi by itself.
+        return Output(["NVCRE_INVENTORY", "NVCRE_HUNG `nvidia-smi -q -x` gave no answer in 90 s"])
     return Output(list(_inventory(job.hosts[job.rank])))
 
 

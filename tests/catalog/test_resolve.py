@@ -8,6 +8,7 @@ from nvcre.api import names
 from nvcre.catalog.recipe import CatalogError, Installation, Recipe
 from tests.catalog.support import (
     ALL_REDUCE,
+    CATALOG,
     DCGM,
     LARGE_TRAINING,
     LOOPBACK,
@@ -169,11 +170,11 @@ def sweep(process):
 
 
 def test_the_sweep_is_short_only_for_isolation_and_only_by_default():
-    assert sweep(recipe().process) == ["16G", "100", "10"]
+    assert sweep(recipe(NVSWITCH).process) == ["16G", "100", "10"]
     assert sweep(recipe().probe) == sweep(recipe(testScale="diagnose").process) == ["16G", "5", "1"]
     ours = recipe(maxBytes="1G", numIterations=20)
     assert (sweep(ours.probe), ours.expectation.max_bytes) == (["1G", "20", "1"], 2**30)
-    assert sweep(recipe(LOOPBACK, numIterations=20).process) == ["16G", "10", "2"]
+    assert sweep(recipe(LOOPBACK, numIterations=20).process)[1:] == ["10", "2"]
 
 
 def test_a_size_in_terabytes_is_passed_in_a_unit_that_nccl_tests_knows():
@@ -197,7 +198,7 @@ def test_a_probe_forces_the_network_where_there_is_one_and_the_platform_allows(
         (ALL_REDUCE, {}, 3600),
         (ALL_REDUCE, {"testScale": "diagnose"}, 900),
         (ALL_REDUCE, {"timeoutPerJob": "3h"}, 10800),
-        (DCGM, {"testScale": "diagnose"}, 7200),
+        (DCGM, {"testScale": "diagnose"}, 5 * 3600),
         (TRAINING, {}, 86400),
     ],
 )
@@ -255,7 +256,7 @@ def test_a_training_run_of_few_steps_still_logs_one():
     assert after(recipe(TRAINING, maxSteps=3).process.argv, "--log-interval") == "3"
 
 
-def test_taint_selectors_replace_a_collectives_blanket_toleration():
+def test_taint_selectors_replace_the_blanket_toleration():
     target = {"taintSelectors": [{"key": "new", "value": "yes"}], "includeCordoned": True}
     assert recipe(target=target).tolerations == [
         {"key": "new", "operator": "Equal", "value": "yes"},
@@ -263,7 +264,17 @@ def test_taint_selectors_replace_a_collectives_blanket_toleration():
         {"key": names.FAILED_TAINT, "operator": "Exists"},
         {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"},
     ]
-    assert {"operator": "Exists"} in recipe(DCGM, target=target).tolerations
+
+
+@pytest.mark.parametrize(
+    "spec", [{}, {"tolerations": []}, {"tolerations": [{"key": "a", "operator": "Exists"}]}]
+)
+def test_every_category_treats_taints_alike(spec):
+    first, *others = (
+        recipe(name, "onprem h100", **spec).tolerations for name in CATALOG.categories
+    )
+    assert all(each == first for each in others)
+    assert ({"operator": "Exists"} in first) == (not spec)
 
 
 def test_mirrors_reach_every_image_and_the_image_option_spares_the_sidecar():

@@ -198,7 +198,7 @@ def test_resolving_does_not_import_hera():
 
 def test_whatever_runs_nccl_may_lock_memory_and_has_a_memory_backed_shm():
     for made in every_recipe().values():
-        if made.expectation.tool == "dcgm":
+        if not made.traits.uses_nccl:
             continue
         found = pods(made)
         pod = found.get("worker") or found["test"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,7 +93,7 @@ def test_a_threshold_for_all_spares_the_loopback_through_one_nic():
 def test_a_threshold_for_one_category_beats_that_for_all():
     own, every = "nccl-loopback:busBandwidthGBps=value > 9", "busBandwidthGBps=value > 300"
     spec = manifest("--profile", "smoke", "--threshold", own, "--threshold", every)["spec"]
-    found = [c["options"]["thresholds"]["busBandwidthGBps"] for c in spec["categories"][1:]]
+    found = [c["options"]["thresholds"]["busBandwidthGBps"] for c in spec["categories"][2:]]
     assert found == ["value > 9", "value > 300"]
 
 
@@ -112,7 +113,7 @@ def test_a_flag_without_effect_is_told(flags, said):
     [
         ([], "give one of FILE, --profile and --category"),
         ([*NCCL, "--profile", "smoke"], "found --profile and --category"),
-        (["--profile", "quick"], "use one of acceptance, smoke"),
+        (["--profile", "quick"], "use one of acceptance, quick, smoke"),
         (["--category", "nccl-allreduce"], "did you mean communication/nccl-all-reduce?"),
         ([*NCCL, "--name", "Bad_Name"], "metadata.name: should be a name of lower-case"),
         ([*NCCL, "--nodes-per-job", -1], "nodesPerJob: should be greater"),
@@ -159,7 +160,8 @@ def test_the_summary_adds_up_the_longest_time():
     flags = [*NCCL, "--nodes-per-job", 2, "--repeat-count", 3, "--nodes", 5, *OCI, "-o", "summary"]
     shown = nvcre("render", *flags).stdout
     # Two pairs and an overflow pair, each with 10m to start and 1h to run, three times over.
-    assert "nccl-all-reduce  2 x 2           6       7h " in shown
+    assert re.search(r"nccl-all-reduce +2 x 2 +6 +\d+m\w* +7h ", shown)
+    assert re.search(r"EXPECTED +\d+m\w* and [\d.]+ GPU-hours, an estimate", shown)
     assert "7.0 hours and 84 GPU-hours" in shown
     assert "DCGMReady not checked" in shown
     assert "2.0 hours and 40 GPU-hours" in nvcre("render", *flags, "--deadline", "2h").stdout
@@ -237,4 +239,4 @@ def test_a_wheel_has_every_file_and_works_outside_the_checkout(tmp_path):
     path = {"PYTHONPATH": f"{site}:{Path(yaml.__file__).parents[1]}"}
     command = [sys.executable, "-S", "-m", "nvcre", "render", "--profile", "acceptance", *OCI]
     done = subprocess.run(command, cwd=tmp_path, env=path, capture_output=True, text=True)
-    assert done.stdout.count("\nkind: Workflow\n") == 8, done.stderr
+    assert done.stdout.count("\nkind: Workflow\n") == 11, done.stderr

@@ -21,6 +21,7 @@ from sandbox import names as sandbox
 from tests.controller import rights
 
 DOMAINS = {"nccl": "communication", "dcgm": "diagnostics", "nemotron5": "training"}
+DOMAINS |= {"inventory": "hardware", "rails": "communication"}
 CATALOG = load_catalog()
 
 

@@ -66,7 +66,8 @@ def test_a_taint_that_is_overridden_is_named_and_the_gpu_taint_is_not():
     (check,) = (c for c in plan(pool).plan.checks if c.type == "GPUsReady")
     assert "team=a:NoSchedule on n-0001" in check.message and names.GPU not in check.message
 
-    made = plan(pool, TRAINING)
+    assert not plan(pool, TRAINING).plan.categories[0].excluded
+    made = plan(pool, TRAINING, tolerations=[])
     assert list(made.plan.categories[0].excluded) == ["n-0001"]
     assert "TaintsOverridden" not in [remark.reason for remark in made.findings.remarks]
 

@@ -74,3 +74,42 @@ async def test_a_pod_that_waits_gets_the_gpus_of_an_ended_test_once_they_are_fre
     (test,) = await lab.all(kinds.POD, names.ROLE)
     assert test["status"]["reason"] == "DeadlineExceeded"
     assert "cancelled" in test["metadata"]["annotations"][names.ENDED_BECAUSE]
+
+
+async def urgent(lab):
+    metadata = {"name": f"urgent-{lab.name}"}
+    kind = {"apiVersion": kinds.PRIORITY_CLASS.api_version, "kind": "PriorityClass"}
+    await lab.create(kind | {"metadata": metadata, "value": 1000})
+    return metadata["name"]
+
+
+async def test_a_high_priority_class_preempts_nobody(lab):
+    nodes = lab.fleet("onprem-h100", 3)
+    customer_comes_before(lab, nodes[1], "/workflows")
+
+    status = await lab.certify("nccl-all-reduce", priorityClassName=await urgent(lab))
+
+    assert await lab.states(status) == ["Passed", "Untested", "Passed"]
+    assert await customer_runs(lab)
+    assert "preemptionPolicy" in (await lab.events("Preemption"))[0]["note"]
+
+
+async def test_a_certification_may_ask_to_preempt(lab):
+    (node,) = lab.fleet("onprem-h100", 1)
+    await customer(lab, node)
+    await eventually(lambda: customer_runs(lab))
+    asked = {"priorityClassName": await urgent(lab), "preemptionPolicy": "PreemptLowerPriority"}
+
+    assert (await lab.certify("nccl-loopback", **asked))["verdict"] == "Passed"
+    assert await lab.admin.get(kinds.POD, "paying", lab.namespace) is None
+
+
+async def test_a_failed_node_whose_device_plugin_is_locked_out_is_told_so(lab):
+    locked, _ = lab.fleet("onprem-h100", 2)
+    taints = [{"key": names.FAILED_TAINT, "effect": "NoSchedule"}]
+    await lab.patch_node(locked, {"spec": {"taints": taints}})
+    await lab.allocate(locked, {names.GPU: "0"})
+
+    results = await lab.results(await lab.certify("dcgm-level1"))
+
+    assert "daemonsets.tolerations" in results[locked].message
