@@ -59,7 +59,7 @@ class Marks:
         """Failed nodes that a limit held back."""
         async with self._lock:
             marks = await self._store.read()
-            due = {name: marks[name].but(pending=True) for name in held if marks[name].held}
+            due = {name: rules.anew(marks[name]) for name in held if marks[name].held}
             nodes = self._nodes.items.values()
             await self._store.write(rules.within_limit(due, marks, nodes, self._limit))
             await self._settle()

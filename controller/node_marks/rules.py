@@ -184,6 +184,11 @@ def placed(mark: Mark, node: Node) -> Mark:
     return mark.but(placed_on=node.uid, pending=False) if _fits(mark, node) else mark
 
 
+def anew(mark: Mark) -> Mark:
+    """To be placed again. Under its old stamp, what the Node lacks would seem to be removed."""
+    return mark.but(tested_at=mark.tested_at + timedelta(seconds=1), pending=True, placed_on="")
+
+
 def receipt(mark: Mark, node: Node) -> str:
     return names.digest(node.uid, mark.stamp, length=12)
 
