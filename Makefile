@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: bench chaos coverage demo gpu-test test unit lint e2e setup lock
 
-demo: setup  ## A refusal and a pass, on simulated GPUs
+demo: setup  ## A refusal, then a run that names a GPU and a NIC, on simulated GPUs
 	$(BIN)/python -m sandbox demo
 
 test: setup lint  ## Linters, then every test that needs no container engine

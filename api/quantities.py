@@ -15,6 +15,7 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 @lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)
 def quantity(value: str | int) -> Decimal:
     """The number that `500m`, `800Gi` or `1e3` stands for."""
     text = str(value)

@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator, Callable
 import click
 import structlog
 
-from bench import fleet, handover, memory, planning, refusal, sizes, startup
+from bench import bundle, fleet, handover, memory, planning, quick, refusal, sizes, startup
 
-NAMES = ["startup", "planning", "judge", "refusal", "handover", "memory", "sizes", "fleet"]
+NAMES = ["startup", "planning", "judge", "bundle", "refusal", "handover", "memory", "sizes"]
+NAMES += ["quick", "fleet"]
 
 
 @click.command()
@@ -24,6 +25,8 @@ def main(names: tuple[str, ...], nodes: int, turns: int) -> None:
     measurements: dict[str, Callable[[], AsyncIterator[object]]] = {
         "startup": startup.measure,
         "planning": planning.measure,
+        "bundle": bundle.measure,
+        "quick": quick.measure,
         "refusal": refusal.measure,
         "handover": handover.measure,
         "memory": memory.measure,

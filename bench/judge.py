@@ -24,6 +24,11 @@ LOOPS = {
 }
 """The baselines. The target is set against the first, which is how Python opens a file."""
 
+PREFIXES = {
+    "mpirun's tags": b"[1,3]<stdout>:",
+    "Open MPI 5's tags": b"[1,3]<stdout>: ",
+    "kubectl's timestamps": b"2026-03-14T09:15:00.123456789Z ",
+}
 _FLOOD = (
     "Channel {channel:02}/0 : {rank}[{gpu}] -> {peer}[{gpu}] [send] via NET/IB/{gpu}/GDRDMA",
     "Channel {channel:02}/0 : {rank}[{gpu}] -> {peer}[{gpu}] via P2P/CUMEM",
@@ -58,6 +63,13 @@ def measure(megabytes: int = 1000) -> Figures:
             for name, loop in LOOPS.items():
                 ratios[name].append(seconds / _run("-c", loop, str(log))[0])
 
+        for name, prefix in PREFIXES.items():
+            with log.open("wb") as file:
+                file.writelines(_behind(prefix, lines) for lines in _log(megabytes))
+            ratios[f"text, with {name}"] = [
+                _judge(log)[0] / _run("-c", LOOPS["text"], str(log))[0] for _ in range(ROUNDS)
+            ]
+
         with log.open("wb") as file:
             file.writelines(b"x" * 10**6 for _ in range(megabytes))
             file.writelines([b"\n", *_log(0)])
@@ -87,6 +99,10 @@ def _log(megabytes: int) -> Iterator[bytes]:
     yield b"# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 337.5 \n#\n"
 
 
+def _behind(prefix: bytes, lines: bytes) -> bytes:
+    return prefix + lines[:-1].replace(b"\n", b"\n" + prefix) + b"\n"
+
+
 def _flood() -> Iterator[bytes]:
     for rank in range(RANKS):
         fields = {"rank": rank, "gpu": rank % 8, "peer": (rank + 8) % RANKS}
@@ -114,7 +130,7 @@ def show(figures: Figures) -> None:
     for name, ratios in figures.ratios.items():
         spread = f"{min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} rounds"
         print(f"  {median(ratios):.2f}x a bare loop over its lines as {name} ({spread})")
-    met = median(figures.ratios["text"]) <= TARGET
+    met = all(median(each) <= TARGET for name, each in figures.ratios.items() if name != "bytes")
     print(f"  The target of {TARGET:g}x the loop over text is {'met' if met else 'missed'}.")
     for name, peak in figures.peak_mib.items():
         print(f"  Peak memory on {name}: {peak:.0f} MiB")

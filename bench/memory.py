@@ -4,6 +4,8 @@ import asyncio
 import subprocess
 import sys
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from time import monotonic
 
 from bench.figures import Figure, outcome
 from bench.rig import (
@@ -20,11 +22,21 @@ from bench.rig import (
 )
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
+from nvcre.api.certification import CertificationSpec
+from nvcre.catalog.load import load_catalog
+from nvcre.catalog.recipe import Installation
+from nvcre.controller.admission import planner
+from nvcre.controller.admission.category import Request
+from nvcre.controller.admission.survey import Survey
+from nvcre.controller.kube.client import Client
+from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.records import Owner
 from nvcre.controller.tasks import in_bulk
 from sandbox import fleets
 from sandbox.rest import manifest
 
 NODES, PODS, RUNS, AT_ONCE = 5000, 50_000, 1000, 50
+_PRESENT = [names.DEFAULT_IMAGE, str(load_catalog().categories["hardware/inventory"].image)]
 _IMPORTED = "import nvcre.cli.controller, sys; print(flush=True); sys.stdin.read()"
 
 
@@ -61,9 +73,28 @@ async def _large_cluster(imported: float) -> AsyncIterator[Figure]:
             await watch.moment("Incomplete", "large")
             await asyncio.sleep(5)
             rest, peak = memory_mib(pid), memory_mib(pid, "VmHWM")
+        yield await _admission(client)
     where = f"with {NODES} Nodes and {PODS} other pods"
     yield Figure(f"Memory at rest after an admission, {where}", [rest], [imported], "MiB", 1.5)
     yield Figure(f"Memory at the peak, {where}", [peak], [imported], "MiB", 2)
+
+
+async def _admission(client: Client) -> Figure:
+    """As the controller does it, with the nodes in its cache."""
+    nodes = [Node.of(node) async for node in client.items(kinds.NODE)]
+    spec = CertificationSpec.model_validate(
+        certification("", NCCL, LOOPBACK, nodesPerJob=2)["spec"]
+    )
+    request = Request(Owner("timed", NAMESPACE, "uid"), spec, load_catalog(), Installation())
+    ours, bare = [], []
+    for _ in range(3):
+        started = monotonic()
+        assert (await planner.admit(request, Survey(client, nodes), datetime.now(UTC))).plan
+        ours.append(monotonic() - started)
+        async for _page in client.pages(kinds.POD):
+            pass
+        bare.append(monotonic() - started - ours[-1])
+    return Figure(f"An admission among {PODS} pods, against their paged list", ours, bare, "s", 1.5)
 
 
 def _started(certification: Object) -> str | None:
@@ -94,7 +125,7 @@ def _node(index: int) -> Object:
     features = (f"feature.node.kubernetes.io/cpu-cpuid.FEATURE{n}" for n in range(100))
     node["metadata"]["labels"] |= dict.fromkeys(features, "true")
     node["metadata"]["annotations"] = {"nfd.node.kubernetes.io/feature-labels": "x" * 2000}
-    node["status"]["images"] = [
+    node["status"]["images"] = [{"names": _PRESENT}] + [
         {"names": [f"example.com/team/image-{n}@sha256:{n:064}", f"example.com/team/image-{n}:v1"]}
         for n in range(40)
     ]

@@ -122,7 +122,7 @@ def down(state: Path) -> None:
 
 @main.command()
 def demo() -> None:
-    """Show a refusal and a pass on a cluster of its own, then end it."""
+    """On a cluster of its own, show a refusal and a run that names a GPU and a NIC."""
     from sandbox.demo import run
 
     run()

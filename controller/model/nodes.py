@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from sys import intern
 
 from nvcre.api import names
@@ -42,6 +44,7 @@ class Node:
     def of(cls, node: Object) -> "Node":
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         allocatable = _shared(status.get("allocatable", {}))
+        images = (each.get("names") or () for each in status.get("images") or ())
         return cls(
             name=metadata["name"],
             uid=metadata.get("uid", ""),
@@ -60,11 +63,7 @@ class Node:
                 for name, amount in status.get("capacity", {}).items()
                 if "/" in name and amount != allocatable.get(name)
             ),
-            images=tuple(
-                intern(name)
-                for each in status.get("images") or ()
-                for name in each.get("names") or ()
-            ),
+            images=_once(tuple(sorted(map(intern, chain.from_iterable(images))))),
         )
 
     @property
@@ -113,6 +112,12 @@ class Node:
 def _shared(mapping: dict[str, str]) -> dict[str, str]:
     """Thousands of nodes repeat the same hundred labels, so each string is kept once."""
     return {intern(key): intern(value) for key, value in mapping.items()}
+
+
+@lru_cache(maxsize=256)
+def _once(images: tuple[str, ...]) -> tuple[str, ...]:
+    """Nodes of one pool have the same."""
+    return images
 
 
 def _not_ready(conditions: Iterable[Object]) -> str | None:

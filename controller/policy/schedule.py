@@ -26,6 +26,7 @@ _SPACING = timedelta(minutes=5)
 _LONGEST_PAUSE = timedelta(hours=1)
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _URGENCY = {cause: position for position, cause in enumerate(Cause)}
+_URGENT = Purpose.GATE, Purpose.CHANGE
 _NEXT = Obstacle(Wait.NEXT_BATCH, "goes into the next run")
 
 
@@ -166,7 +167,7 @@ class _Scheduler:
         found = _NEXT if self.result.pick else self._pick(purpose, queue)
         if isinstance(found, Pick):
             self.result.pick, found = found, _NEXT
-        elif found.reason == Wait.BUDGET and self._open:
+        elif (found.reason == Wait.BUDGET and self._open) or (found.until and purpose in _URGENT):
             self._room = 0  # Or less urgent runs would take each place as it came free.
         self.result.waits |= dict.fromkeys((each.member.name for each in queue), found)
 

@@ -47,7 +47,12 @@ def installed(kind: Kind) -> Iterator[None]:
         yield
     finally:
         for node in kind.nodes:
-            kind.on_node(node, "rm", "--force", _CONFIG)
+            kind.on_node(node, "sh", "-c", f"rm --force {_CONFIG} /etc/cni/mbit-*")
+
+
+def limit(kind: Kind, node: str, interface: str, mbit: int) -> None:
+    """With `tc`, what the node's later pods can send on one rail."""
+    _write(kind, node, f"/etc/cni/mbit-{interface}", mbit)
 
 
 def _write(kind: Kind, node: str, path: str, value: object) -> None:

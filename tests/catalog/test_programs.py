@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 from sandbox import tools
 from sandbox.real.stand_ins import nvidia_smi
+from tests.cli.support import nvcre
 from tests.judge import hardware
 from tests.judge.hardware import judged, named
 
@@ -138,3 +140,32 @@ def test_the_inventory_outlasts_a_hung_or_missing_nvidia_smi(tmp_path):
     assert judged(take_inventory(tmp_path)).reason == "CommandNotFound"
     install(tmp_path, "import time; time.sleep(60)")
     assert judged(take_inventory(tmp_path, "--patience=0.2")).reason == "DriverHung"
+
+
+def send_over(tmp_path, *interfaces):
+    """Both ends of the test of rails, on this machine's loopback interface."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
+    command = [tools.pytorch() / "bin/python", PROGRAMS / "rails.py", "--device=cpu"]
+    command += ["--seconds=0.05", "--bytes=65536", *(f"--interface={each}" for each in interfaces)]
+    with (tmp_path / "log").open("wb") as log:
+        ends = [
+            subprocess.Popen(command, env=meeting | {"RANK": rank}, stdout=output)
+            for rank, output in (("0", log), ("1", subprocess.DEVNULL))
+        ]
+        assert [end.wait(120) for end in ends] == [0, 0]
+    return json.loads(nvcre("judge", "rails", tmp_path / "log", "-o", "json").stdout)
+
+
+def test_a_rail_is_measured_both_ways_with_its_data_checked(tmp_path):
+    result = send_over(tmp_path, "lo")
+    assert (result["verdict"], result["unused"]) == ("Passed", "the GPUs")
+    assert len(result["devices"]["railGbps"]) == 2 and result["metrics"]["railGbps"] > 0
+
+
+def test_a_dead_rail_is_a_figure_and_the_others_are_still_measured(tmp_path):
+    result = send_over(tmp_path, "lo", "absent0")
+    assert result["reason"] == "LinkDown"
+    assert {part["id"] for part in result["parts"] if "reason" in part} == {"absent0"}
+    assert sorted(map(bool, result["devices"]["railGbps"])) == [False, False, True, True]

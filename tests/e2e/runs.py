@@ -19,7 +19,7 @@ SIZES = {
     },
 }
 _DOMAINS = {"nccl": "communication", "dcgm": "diagnostics", "nemotron5": "training"}
-_DOMAINS["inventory"] = "hardware"
+_DOMAINS |= {"inventory": "hardware", "rails": "communication"}
 
 
 def wait_for(what, check, seconds=240):

@@ -1,12 +1,13 @@
 """The NAD path on real Multus: detection, the workers' interfaces, and an attachment that fails."""
 
+import itertools
 import json
 
 import pytest
 
 from nvcre.api import names
 from sandbox import fleets
-from sandbox.real import engines, multus, release
+from sandbox.real import engines, multus, release, torch_image
 from tests.e2e.runs import Run, category, get, remove_runs, wait_for
 
 NAD = ("network-attachment-definitions", "rdma-net", "--namespace", fleets.NETWORK_NAMESPACE)
@@ -83,3 +84,42 @@ def test_an_attachment_that_fails_puts_its_cause_in_the_condition(kind, network)
 
     assert (run.finish()["verdict"], "Link not found" in run.message()) == ("Incomplete", True)
     assert all("Link not found" in node["message"] for node in run.report()["nodes"])
+
+
+CPU_RAILS = f"""
+kind: Category
+name: communication/rails
+extends: communication/rails
+image: {torch_image.NAME}
+args: [--device, cpu, --seconds, "0.5"]
+tcpOnly: true
+"""
+
+
+@pytest.fixture
+def with_pytorch(kind, network):
+    kind.load([torch_image.build(kind.engine)])
+    release.install(kind, catalog={"cpu-rails": CPU_RAILS})
+    network(json.dumps(multus.RAIL))
+    yield
+    remove_runs(kind)
+    release.install(kind)
+
+
+def test_a_rail_that_is_really_throttled_is_named(kind, with_pytorch):
+    """Unlimited, the rails would run at the speed of a busy CPU."""
+    for node, rail in itertools.product(kind.nodes, range(1, 5)):
+        multus.limit(kind, node, f"net{rail}", 200)
+    slow, *others = kind.nodes
+    multus.limit(kind, slow, "net3", 80)
+
+    run = Run(kind, "throttled", category("rails"))
+
+    assert run.finish(600)["verdict"] == "Failed", run.message()
+    assert run.node_results() == {slow: "Failed"} | dict.fromkeys(others, "Passed")
+    (part,) = run.report()["parts"]
+    assert (part["node"], part["index"], part["id"]) == (slow, 2, "net3")
+    assert part["measuredGbps"] == pytest.approx(0.08, rel=0.2)
+
+    multus.limit(kind, slow, "net3", 200)
+    assert Run(kind, "mended", category("rails")).finish(600)["verdict"] == "Passed"

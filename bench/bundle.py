@@ -1,0 +1,61 @@
+"""How the time of `--bundle` grows with the number of failed nodes."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from time import process_time
+
+from bench.figures import Figure
+from bench.rig import DCGM, certification
+from nvcre.api.report import Category, FailedGroup, FailureLog, Node, Problem, Report
+from nvcre.api.status import NodeState, Verdict
+from nvcre.cli.report import bundle
+from nvcre.controller.report.build import about_nodes
+
+FEW, TURNS = 400, 5
+
+
+async def measure() -> AsyncIterator[object]:
+    times: dict[int, list[float]] = {10 * FEW: [], FEW: []}
+    reports = {nodes: _all_failed(nodes) for nodes in times}
+    for _ in range(TURNS):
+        for nodes, report in reports.items():
+            started = process_time()
+            bundle.render([report])
+            times[nodes].append(process_time() - started)
+    what = f"The bundle of {10 * FEW} failed nodes, against that of {FEW}"
+    yield Figure(what, times[10 * FEW], times[FEW], "s", 10)
+
+
+def _all_failed(count: int) -> Report:
+    said = {"result": NodeState.FAILED, "reason": "WorkloadFailed"}
+    nodes = [Node(name=f"gpu-{n:05}", message=f"Xid 79 on GPU-{n}", **said) for n in range(count)]
+    category = Category(
+        **DCGM,
+        label=DCGM["variant"],
+        status="Failed",
+        test_scale="intra-node",
+        problems=[Problem(nodes=[node.name], message=node.message, **said) for node in nodes],
+        failed_groups=[
+            FailedGroup(
+                name=node.name,
+                node_count=1,
+                nodes=[node.name],
+                reason="GPUError",
+                failure_log=FailureLog(node_name=node.name, reason="GPUError", tail=node.message),
+            )
+            for node in nodes
+        ],
+    )
+    now = datetime.now(UTC)
+    return Report(
+        schema_version=1,
+        name="all",
+        verdict=Verdict.FAILED,
+        result="FAILED",
+        notice="",
+        start_time=now,
+        report_time=now,
+        categories=[category],
+        manifest=certification("all", DCGM),
+        **about_nodes(nodes),
+    )

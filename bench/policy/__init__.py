@@ -1,0 +1,1 @@
+"""A CertificationPolicy over simulated weeks: the real reconciler, with the clock injected."""
