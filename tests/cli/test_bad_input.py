@@ -76,7 +76,8 @@ def test_a_catalog_file_that_is_skipped_is_named(tmp_path):
 
     done = nvcre("categories", "--catalog-dir", tmp_path / "site")
 
-    assert "a/b" in done.stdout and done.stderr.count("is skipped") == 2
+    assert ["a", "b"] in [line.split()[:2] for line in done.stdout.splitlines()]
+    assert done.stderr.count("is skipped") == 2
 
 
 def test_the_flags_for_taints():
