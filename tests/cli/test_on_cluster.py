@@ -214,6 +214,21 @@ def test_a_wait_outlives_a_dropped_watch_and_cleans_up(cluster, kubeconfig, node
     cluster.wait_for("deletion", lambda: not cluster.api.get("Certification", "long", NAMESPACE))
 
 
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_cleanup_saves_the_results_first(cluster, nodes, start, ending):
+    cluster.annotate(nodes(2)[0], sandbox.FAULT, "hang")
+    waiting = start("run", *DCGM, "--name", "a", "--wait", "--cleanup", "--results-file", "a.json")
+    read_until(waiting.stderr.fileno(), "1 of 2 groups done\n")
+
+    waiting.send_signal(ending)
+
+    _, said = waiting.communicate()
+    assert waiting.returncode == 130, said
+    results = [node["result"] for node in json.loads(Path("a.json").read_text())["nodes"]]
+    assert sorted(results) == ["Passed", "Untested"]
+    cluster.wait_for("deletion", lambda: not cluster.api.get("Certification", "a", NAMESPACE))
+
+
 def test_cluster_info_names_the_odd_nodes(cluster, nodes):
     assert nvcre("cluster", "info").exit_code == 1
     names = nodes(4)

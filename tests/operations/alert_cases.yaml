@@ -85,3 +85,30 @@ tests:
         eval_time: 50m
         exp_samples:
           - {labels: '{alertname="NvcreHasNoLeader"}', value: 1}
+
+  - name: policies, beside one that is well and has no interval
+    interval: 1m
+    input_series:
+      - {series: nvcre_leader, values: 1x90}
+      - {series: 'nvcre_policy_ready{namespace="s", policy="well"}', values: 1x90}
+      - {series: 'nvcre_policy_halted{namespace="s", policy="well"}', values: 0x90}
+      - {series: 'nvcre_policy_node_pass_timestamp_seconds{namespace="s", policy="well", node="old"}', values: -900000x90}
+      - {series: 'nvcre_policy_node_gated{namespace="s", policy="well", node="new"}', values: 1x10 stale}
+      - {series: 'nvcre_policy_ready{namespace="s", policy="p"}', values: 0x90}
+      - {series: 'nvcre_policy_halted{namespace="s", policy="p"}', values: 1x90}
+      - {series: 'nvcre_policy_interval_seconds{namespace="s", policy="p"}', values: 86400x90}
+      - {series: 'nvcre_policy_node_pass_timestamp_seconds{namespace="s", policy="p", node="busy"}', values: -300000x90}
+      - {series: 'nvcre_policy_node_pass_timestamp_seconds{namespace="s", policy="p", node="due"}', values: -100000x90}
+      - {series: 'nvcre_policy_node_gated{namespace="s", policy="p", node="bad"}', values: 1x90}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="NvcrePolicyHalted", namespace="s", policy="p"}', value: 1}
+      - expr: *firing
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="NvcrePolicyHalted", namespace="s", policy="p"}', value: 1}
+          - {labels: '{alertname="NvcrePolicyNotReady", namespace="s", policy="p"}', value: 1}
+          - {labels: '{alertname="NvcreNodeStale", namespace="s", policy="p", node="busy"}', value: 1}
+          - {labels: '{alertname="NvcreNodeStaysGated", namespace="s", policy="p", node="bad"}', value: 1}
