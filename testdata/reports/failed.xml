@@ -72,7 +72,7 @@
       "stage": "test",
       "startTime": "2026-03-02T08:00:00Z",
       "completionTime": "2026-03-02T08:12:00Z",
-      "command": "dcgmi diag --host nvidia-dcgm.gpu-operator.svc:5555 --run 4 --json --verbose -p targeted_power.test_duration=1200s -p targeted_stress.test_duration=1200s -p nvbandwidth.is_allowed=true",
+      "command": "dcgmi diag --host nvidia-dcgm.gpu-operator.svc:5555 --run 4 --json --verbose --enable-heartbeat -p targeted_power.test_duration=1200s -p targeted_stress.test_duration=1200s -p nvbandwidth.is_allowed=true",
       "curve": [],
       "failureLog": {
         "nodeName": "gpu-0001",
@@ -223,8 +223,8 @@
       "transport": "IB",
       "limits": [
         {
-          "kind": "median",
           "metric": "busBandwidthGBps",
+          "kind": "median",
           "value": 302.936,
           "probe": true,
           "required": true
@@ -286,8 +286,8 @@
       "transport": "IB",
       "limits": [
         {
-          "kind": "median",
           "metric": "busBandwidthGBps",
+          "kind": "median",
           "value": 302.936,
           "probe": true,
           "required": true
@@ -349,8 +349,8 @@
       "transport": "IB",
       "limits": [
         {
-          "kind": "median",
           "metric": "busBandwidthGBps",
+          "kind": "median",
           "value": 302.936,
           "probe": true,
           "required": true

@@ -156,6 +156,7 @@ spec:
       - "4"
       - --json
       - --verbose
+      - --enable-heartbeat
       - -p
       - targeted_power.test_duration=1200s
       - -p
@@ -187,6 +188,8 @@ spec:
         name: shm
     tolerations:
     - operator: Exists
+    - key: nvidia.com/gpu
+      operator: Exists
     - key: nvcre.nvidia.com/failed
       operator: Exists
     volumes:

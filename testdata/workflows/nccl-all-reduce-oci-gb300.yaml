@@ -43,7 +43,6 @@ metadata:
 spec:
   numNodes: 2
   channel:
-    allocationMode: Single
     resourceClaimTemplate:
       name: run-g0
 ---
@@ -61,7 +60,6 @@ metadata:
 spec:
   numNodes: 2
   channel:
-    allocationMode: Single
     resourceClaimTemplate:
       name: run-g1
 ---
@@ -225,6 +223,8 @@ spec:
       limit: "0"
     tolerations:
     - operator: Exists
+    - key: nvidia.com/gpu
+      operator: Exists
     - key: nvcre.nvidia.com/failed
       operator: Exists
     volumes:
@@ -415,6 +415,10 @@ spec:
       - NCCL_TOPO_FILE=/etc/nccl/topo.xml
       - -x
       - NCCL_IB_ADAPTIVE_ROUTING=1
+      - -x
+      - PATH
+      - -x
+      - LD_LIBRARY_PATH
       - /usr/local/bin/all_reduce_perf_mpi
       - -b
       - "8"
@@ -425,7 +429,7 @@ spec:
       - -n
       - "100"
       - -N
-      - "10"
+      - "1"
       command:
       - /bin/bash
       - /nvcre/scripts/run.sh
@@ -461,6 +465,8 @@ spec:
         readOnly: true
     tolerations:
     - operator: Exists
+    - key: nvidia.com/gpu
+      operator: Exists
     - key: nvcre.nvidia.com/failed
       operator: Exists
     volumes:

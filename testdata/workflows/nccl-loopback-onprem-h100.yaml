@@ -57,7 +57,7 @@ spec:
       - -m
       - nvcre.judge
       - --expect
-      - '{"tool":"nccl","thresholds":{},"speedFloors":true,"waivers":{},"collective":"all-reduce","shares":{"all-reduce":{"domain":0.6,"network":0.65}},"gpuLinks":{"h100":{"link":450.0,"mesh":false,"hostLink":63.0,"perNode":8}},"ranksPerNode":8,"requireRdma":true,"requireNvlink":false,"requireChannels":true,"multiNodeNvlink":false,"loopback":true,"withoutGpuDirect":false,"maxBytes":17179869184}'
+      - '{"tool":"nccl","thresholds":{},"speedFloors":true,"waivers":{},"collective":"all-reduce","shares":{"all-reduce":{"domain":0.6,"network":0.65}},"gpuLinks":{"h100":{"link":450.0,"mesh":false,"hostLink":63.0,"perNode":8}},"ranksPerNode":8,"requireRdma":true,"requireNvlink":false,"requireChannels":true,"multiNodeNvlink":false,"loopback":true,"withoutGpuDirect":false,"maxBytes":8589934592}'
       - --nodes
       - '{{inputs.parameters.nodes}}'
       - --pipe
@@ -153,7 +153,7 @@ spec:
       - -b
       - "8"
       - -e
-      - 16G
+      - 8G
       - -f
       - "2"
       - -g
@@ -201,6 +201,8 @@ spec:
         name: shm
     tolerations:
     - operator: Exists
+    - key: nvidia.com/gpu
+      operator: Exists
     - key: nvcre.nvidia.com/failed
       operator: Exists
     volumes:

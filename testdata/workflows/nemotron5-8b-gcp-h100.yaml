@@ -533,10 +533,9 @@ spec:
       - mountPath: /mnt/workspace
         name: workspace
     tolerations:
-    - effect: NoSchedule
-      key: nvidia.com/gpu
-      operator: Equal
-      value: present
+    - operator: Exists
+    - key: nvidia.com/gpu
+      operator: Exists
     - key: nvcre.nvidia.com/failed
       operator: Exists
     volumes:

@@ -113,7 +113,7 @@ def test_a_flag_without_effect_is_told(flags, said):
     [
         ([], "give one of FILE, --profile and --category"),
         ([*NCCL, "--profile", "smoke"], "found --profile and --category"),
-        (["--profile", "quick"], "use one of acceptance, quick, smoke"),
+        (["--profile", "fast"], "use one of acceptance, quick, smoke"),
         (["--category", "nccl-allreduce"], "did you mean communication/nccl-all-reduce?"),
         ([*NCCL, "--name", "Bad_Name"], "metadata.name: should be a name of lower-case"),
         ([*NCCL, "--nodes-per-job", -1], "nodesPerJob: should be greater"),
