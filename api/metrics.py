@@ -142,7 +142,7 @@ _TABLE = (
         tool="rails",
         unit="Gb/s",
         prometheus="nvcre_rail_gbps",
-        meaning="Gb/s one way on a pair's slowest rail; the median over pairs.",
+        meaning="Gb/s one way on a node's slowest rail; the median over nodes.",
         headline=True,
         part="nic",
     ),

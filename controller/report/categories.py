@@ -283,11 +283,12 @@ def _speed(
     for each in shown:
         by_stage[each.batch.stage].append(each.result.metrics[key])
     curves = {"median": _median_curve(counted), "slowest": worst.result.curve}
+    middle = round(median(each.result.metrics[key] for each in counted), 4)
     return Speed(
         metric=key,
         unit=metric.unit,
         better="lower" if metric.better == "lower" else None,
-        median=round(median(each.result.metrics[key] for each in counted), 4),
+        median=source.assessment.metrics[key] if source.planned.recipe.traits.in_pairs else middle,
         worst=worst.result.metrics[key],
         by_stage=by_stage,
         curves={name: points for name, points in curves.items() if points},

@@ -394,6 +394,9 @@ def _measure(into: Assessment, category: PlannedCategory, history: Sequence[Roun
     results = [group.result for round_ in counted for group in round_.groups if group.result]
     expectation = category.recipe.expectation
     measured = [figures for each in results if (figures := category.rules.figures(each))]
+    if category.recipe.traits.in_pairs:
+        # A bad NIC slows its partner too, and its node runs most often.
+        measured = [own for node in into.nodes.values() for own in node.metrics.values()]
     for key in expectation.metrics:
         if values := [figures[key] for figures in measured if key in figures]:
             into.metrics[key] = round(median(values), 4)

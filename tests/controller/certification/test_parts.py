@@ -73,6 +73,8 @@ async def test_rails_name_a_nic_and_a_leaf_and_a_retest_clears_them(lab):
     expected = ["Passed", "Failed", "Passed", "Passed", *["Suspect"] * 4, *["Passed"] * 4]
     assert await lab.states(status) == expected
     assert named(report) == {(nodes[1], "nic", 3)}
+    speed = report.categories[0].speed
+    assert speed.worst < 260 < speed.median
     (leaf,) = report.wire()["fabricFaults"]
     assert (leaf["rail"], leaf["part"], leaf["nodes"]) == (6, "leaf", nodes[4:8])
     walk = [(row["node"], row["port"], row["expected"]) for row in table(report, "links.csv")]
