@@ -18,6 +18,13 @@ def clip(text: str, limit: int) -> str:
     return data[: max(0, limit - len(_CUT))].decode(errors="ignore") + _CUT[:limit]
 
 
+def elide(text: str, limit: int) -> str:
+    """As `clip`, but it keeps the end too, where a chain of wrapped errors has its cause."""
+    data = text.encode(errors="replace")
+    end = data[-(limit // 3) :].decode(errors="ignore")
+    return f"{clip(text, limit - limit // 3 - 1)} {end}" if len(data) > limit else data.decode()
+
+
 def listing(items: Iterable[str], limit: int = 10, separator: str = ", ") -> str:
     """The first few items in sorted order, then how many more there are."""
     ordered = sorted(items)

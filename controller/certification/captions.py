@@ -7,7 +7,7 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.result import Outcome
-from nvcre.api.text import clip, count, hostlist
+from nvcre.api.text import clip, count, elide, hostlist
 from nvcre.controller.kube.cache import Cache, Key
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Workflow
@@ -48,7 +48,7 @@ def _troubles(batch: Batch, outliers: Mapping[str, Shortfall]) -> list[str]:
         result = group.result
         if result and result.verdict != Outcome.PASSED:
             how = "failed" if result.verdict == Outcome.FAILED else "did not finish"
-            why = f"{how}: {result.reason}: {clip(result.message, 240)}"
+            why = f"{how}: {result.reason}: {elide(result.message, 240)}"
         elif name in outliers:
             why = f"was too slow: {outliers[name].message}"
         else:

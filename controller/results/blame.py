@@ -9,7 +9,7 @@ from nvcre.api.conditions import Reason
 from nvcre.api.reasons import SLOW, CategoryReason, ExclusionReason, GroupReason, NodeReason
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.api.status import NodeCounts, NodeResult, NodeState
-from nvcre.api.text import clip, count, listing
+from nvcre.api.text import count, elide, listing
 from nvcre.controller.model.records import Assessment as Assessment
 from nvcre.controller.model.records import (
     Exclusion,
@@ -182,7 +182,7 @@ def _by_evidence(node: NodeResult, failures: Failures, category: str) -> NodeRes
     """Blame goes to the node that the evidence names, and comes off those that it does not."""
 
     def said(state: NodeState, reason: str, message: str) -> NodeResult:
-        change = {"result": state, "reason": reason, "message": clip(message, 512)}
+        change = {"result": state, "reason": reason, "message": elide(message, 512)}
         return node.model_copy(update=change | {"category": category})
 
     if result := failures.blamed.get(node.name):
@@ -274,7 +274,7 @@ def _members(group: Group, result: Result, category: str) -> Iterator[NodeResult
     if state == NodeState.FAILED:
         reason = THRESHOLD_VIOLATION if reason in SLOW else WORKLOAD_FAILED
     plain = state == NodeState.PASSED and reason != NodeReason.BELOW_MEDIAN
-    message = "" if plain else clip(result.message, 512)
+    message = "" if plain else elide(result.message, 512)
     for name in group.nodes:
         yield NodeResult(
             name=name,

@@ -7,8 +7,8 @@ from math import ceil
 from nvcre.api.quantities import after
 from nvcre.controller.model.records import Batch, Plan, PlannedCategory
 
-HAND_OVER = {"pod": 10, "torchrun": 12, "mpi": 20}
-"""Seconds from one round's results to the next one's tests, as measured on kind."""
+HAND_OVER = {"pod": 9, "torchrun": 16, "mpi": 15}
+"""Seconds that a round takes on kind, around a test that does next to no work."""
 _PER_POD = 0.05
 """Argo and the scheduler make and place about 20 pods a second."""
 

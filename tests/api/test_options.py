@@ -5,7 +5,7 @@ from nvcre.api import names
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.options import Options
 from nvcre.api.quantities import format_duration, quantity, seconds, size_in_bytes
-from nvcre.api.text import clip
+from nvcre.api.text import clip, elide
 
 RAILS = [{"network": "a/b", "resourceName": "a.b/c"}]
 
@@ -80,6 +80,12 @@ def test_quantities_durations_and_sizes():
     assert [seconds(d) for d in ("1h30m", "1m500ms")] == [5400, 60.5]
     assert [format_duration(s) for s in (0.2, 60, 245, 11529)] == ["0s", "1m", "4m5s", "3h12m"]
     assert [size_in_bytes(s) for s in ("8", "16G")] == [8, 2**34]
+
+
+def test_eliding_keeps_the_cause_at_the_end():
+    said = elide("failed: " + "é" * 400 + ": Link not found", 100)
+    assert said.startswith("failed: é") and said.endswith("é: Link not found")
+    assert len(said.encode()) <= 100 and elide("é" * 50, 100) == "é" * 50
 
 
 def test_clipping_keeps_whole_characters():
