@@ -333,7 +333,7 @@ class Assessment:
 
     @property
     def message(self) -> str:
-        problems = [message for _, message in [*self.failures, *self.gaps]]
+        problems = [message for _, message in [*self.failures, *self.gaps] if message]
         more = [f"And {len(problems) - 3} more."] if len(problems) > 3 else []
         return " ".join([*problems[:3], *more, *self.remarks])
 

@@ -214,7 +214,9 @@ def _retold(
     ]
     if failures.common_cause:
         faults = [each for each in told if each[0] == CategoryReason.FABRIC_FAULT]
-        return [(CategoryReason.CLUSTER_WIDE_FAILURE, failures.common_cause), *named, *faults]
+        # Outside a search the category keeps its groups' own reason, which says more.
+        own = [] if one.search else [(reason, "") for reason, _ in told[:1]]
+        return [*own, (CategoryReason.CLUSTER_WIDE_FAILURE, failures.common_cause), *named, *faults]
     if all(
         searched[name].result == NodeState.FAILED for name in failures.blamed if name in searched
     ):

@@ -18,7 +18,12 @@ from tests.chart.helm import CHART, EVERYTHING
 HOME, RUNS = "chart-home", "chart-runs"
 CRD = crd()["metadata"]["name"]
 VALUES = EVERYTHING | {"rbac": {"runNamespaces": [RUNS]}, "nodeSelector": {"no": "node"}}
-CLUSTER_WIDE = ("ClusterRole", "ClusterRoleBinding")
+CLUSTER_WIDE = [
+    ("ClusterRole", "nvcre"),
+    ("ClusterRoleBinding", "nvcre"),
+    ("PriorityClass", "nvcre-test"),
+    ("PriorityClass", "nvcre-idle"),
+]
 
 
 class Release:
@@ -92,10 +97,10 @@ def release(cluster, tmp_path):
         cluster.create_namespace(namespace)
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     api.patch("Namespace", HOME, {"metadata": {"labels": restricted}})
-    # Other tests apply the chart's roles without helm, which would refuse to take them over.
-    borrowed = [item for kind in CLUSTER_WIDE if (item := api.get(kind, "nvcre"))]
-    for kind in CLUSTER_WIDE:
-        api.delete(kind, "nvcre")
+    # Other tests apply the chart's objects without helm, which would refuse to take them over.
+    borrowed = [item for each in CLUSTER_WIDE if (item := api.get(*each))]
+    for each in CLUSTER_WIDE:
+        api.delete(*each)
 
     yield Release(cluster, tmp_path)
 
@@ -103,10 +108,10 @@ def release(cluster, tmp_path):
         api.patch("Certification", item["metadata"]["name"], {"metadata": {"finalizers": []}}, RUNS)
     api.delete_all("Certification", RUNS)
     api.apply(crd())
-    for kind in CLUSTER_WIDE:
-        api.delete(kind, "nvcre")
+    for each in CLUSTER_WIDE:
+        api.delete(*each)
     for item in borrowed:
-        api.create(item | {"metadata": {"name": "nvcre"}})
+        api.create(item | {"metadata": {"name": item["metadata"]["name"]}})
     for namespace in HOME, RUNS:
         api.delete("Namespace", namespace)
 
@@ -145,7 +150,7 @@ def test_a_release_from_install_to_uninstall(release, cluster):
     (kept,) = api.items("Certification", RUNS)
     assert kept["status"]["verdict"] == "Passed"
     assert kept["metadata"]["finalizers"] == ["example.com/other"]
-    for kind in (*CLUSTER_WIDE, "Deployment", "Job", "ServiceAccount", "Role", "RoleBinding"):
+    for kind in (*dict(CLUSTER_WIDE), "Deployment", "Job", "ServiceAccount", "Role", "RoleBinding"):
         left = api.items(kind, labels="app.kubernetes.io/instance=nvcre")
         ours = [item for item in left if item["metadata"].get("namespace", HOME) in (HOME, RUNS)]
         assert [item["metadata"]["name"] for item in ours] == []

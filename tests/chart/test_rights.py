@@ -74,4 +74,6 @@ def test_a_test_pod_may_only_report_to_argo():
 def test_the_hook_may_change_no_other_crd():
     (rule,) = only(render(), "ClusterRole", "nvcre-install-crd")["rules"]
 
-    assert rule["resourceNames"] == [f"certifications.{names.GROUP}"]
+    assert rule["resourceNames"] == [
+        f"{plural}.{names.GROUP}" for plural in ("certifications", "certificationpolicies")
+    ]

@@ -201,7 +201,7 @@ def test_a_wait_outlives_a_dropped_watch_and_cleans_up(cluster, kubeconfig, node
         Path("relayed").write_text(relayed)
         flags = ["--name", "long", "--wait", "--cleanup", "--html", "r.html"]
         waiting = start("run", *DCGM, *flags, "--kubeconfig", "relayed")
-        seen = read_until(waiting.stderr.fileno(), "round 1, 0 of 1 group done\n")
+        seen = read_until(waiting.stderr.fileno(), "round 1, 0 of 1 group done;")
         cut.set()
         seen += read_until(waiting.stderr.fileno(), "Lost the watch")
         nvcre("cancel", "long")
@@ -218,7 +218,13 @@ def test_a_wait_outlives_a_dropped_watch_and_cleans_up(cluster, kubeconfig, node
 def test_an_interrupted_cleanup_saves_the_results_first(cluster, nodes, start, ending):
     cluster.annotate(nodes(2)[0], sandbox.FAULT, "hang")
     waiting = start("run", *DCGM, "--name", "a", "--wait", "--cleanup", "--results-file", "a.json")
-    read_until(waiting.stderr.fileno(), "1 of 2 groups done\n")
+    read_until(waiting.stderr.fileno(), "round 1")
+
+    def done():
+        status = cluster.api.get("Certification", "a", NAMESPACE)["status"]
+        return status["categoryStatuses"][0].get("groupsDone")
+
+    cluster.wait_for("the healthy node's result", done)
 
     waiting.send_signal(ending)
 

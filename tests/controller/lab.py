@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from nvcre.api import kinds, names
 from nvcre.api.conditions import PHASES
+from nvcre.api.errors import NotFound
 from nvcre.catalog.load import load_catalog
 from nvcre.catalog.recipe import Installation
 from nvcre.controller.kube.client import connect
@@ -238,7 +239,8 @@ class Lab:
         for item in await self.all(kinds.CERTIFICATION):
             name = item["metadata"]["name"]
             change = {"metadata": {"finalizers": None}}
-            await self.admin.patch(kinds.CERTIFICATION, name, self.namespace, change)
+            with suppress(NotFound):  # It went with its policy.
+                await self.admin.patch(kinds.CERTIFICATION, name, self.namespace, change)
             await self.admin.delete(kinds.CERTIFICATION, name, self.namespace)
         for pod in await self.live_pods():
             await self.admin.delete(

@@ -1,6 +1,7 @@
 """Applies Certifications to kind, and looks at them as a user of kubectl and nvcre would."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -53,7 +54,8 @@ def assert_gpus_are_free(kind):
     """By the API server's account, and by the processes on the nodes."""
     assert [p["metadata"]["name"] for p in get(kind, "pods")["items"] if holds_gpus(p)] == []
     for node in kind.nodes:
-        programs = kind.on_node(node, "sh", "-c", "cat /proc/[0-9]*/comm 2>/dev/null; true").split()
+        stats = kind.on_node(node, "sh", "-c", "cat /proc/[0-9]*/stat 2>/dev/null; true")
+        programs = re.findall(r"\((.*)\) [^Z]", stats)
         assert "kubelet" in programs
         assert [p for p in programs if p in ("sshd", "orted") or "_perf" in p] == []
 

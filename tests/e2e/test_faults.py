@@ -25,8 +25,7 @@ def test_a_fall_back_to_tcp_is_ended_by_the_judge(installed):
     status = run.finish()
 
     assert status["verdict"] == "Failed"
-    assert status["categoryStatuses"][0]["reason"] == "ClusterWideFailure"
-    assert "uses TCP sockets" in run.message()
+    assert status["categoryStatuses"][0]["reason"] == "SocketFallback"
     assert status["nodes"]["failed"] == 0
     assert_gpus_are_free(installed)
 

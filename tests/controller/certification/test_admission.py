@@ -249,7 +249,9 @@ async def test_each_unusable_node_is_left_out_with_its_reason(lab):
     await lab.allocate(nodes[5], {"memory": "64Gi"})
     await lab.patch_node(nodes[6], {"metadata": {"labels": {names.GPU_PRODUCT: "NVIDIA-L40S"}}})
 
-    status = await lab.certify("nemotron5-8b", target={"nodeNames": [*nodes, "typo"]})
+    status = await lab.certify(
+        "nemotron5-8b", target={"nodeNames": [*nodes, "typo"]}, tolerations=[]
+    )
 
     assert (status["verdict"], condition(status, "Complete")["status"]) == ("Incomplete", "False")
     results = await lab.results(status)
