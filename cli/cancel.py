@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nvcre.api import kinds, names
 from nvcre.api.conditions import is_finished
 from nvcre.cli import runs
 from nvcre.cli.common import Connection, connection_options, note
@@ -30,8 +29,7 @@ def command(name: str, **flags: Any) -> None:
             verdict = found["status"].get("verdict")
             how = f"with the verdict {verdict}" if verdict else "under another controller"
             return f"{name} has ended already, {how}."
-        change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
-        await client.patch(kinds.CERTIFICATION, name, client.namespace, change)
+        await runs.cancel(client, name)
         return f"Cancelling {name}. For its results: nvcre report {where.naming(name)} --watch"
 
     note(where.use(cancel))

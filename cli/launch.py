@@ -9,6 +9,7 @@ import click
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
+from nvcre.api.conditions import is_finished
 from nvcre.api.quantities import seconds
 from nvcre.api.report import Report
 from nvcre.cli import runs
@@ -18,6 +19,8 @@ from nvcre.cli.report.output import Output
 
 if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client
+
+_STOP_SECONDS = 45
 
 wait_options = options(
     click.option("--wait", is_flag=True, help="Show progress, report, and exit by the verdict."),
@@ -79,17 +82,30 @@ class Launch:
 
     async def _wait(self, client: "Client", created: Object) -> Report:
         limit = seconds(self.timeout) if self.timeout else None
-        report = await runs.read_report(client, await Progress(created).follow(client, limit))
-        going = f"No verdict after {self.timeout}." + ("" if self.cleanup else " The run goes on.")
-        note("" if report.verdict else f"{going}\n")
+        latest = await Progress(created).follow(client, limit)
+        report = await runs.read_report(
+            client, await _stopped(client, latest) if self.cleanup else latest
+        )
+        if self.cleanup and not is_finished(latest):
+            note(f"No verdict after {self.timeout}, so it was cancelled.\n")
+            return report
+        note("" if report.verdict else f"No verdict after {self.timeout}. The run goes on.\n")
         return report
+
+
+async def _stopped(client: "Client", certification: Object) -> Object:
+    """The results of a round count once it is closed, which a cancel brings about."""
+    if is_finished(certification):
+        return certification
+    await runs.cancel(client, certification["metadata"]["name"])
+    return await Progress(certification).follow(client, _STOP_SECONDS)
 
 
 def _saved(name: str, where: Connection, output: Output) -> bool:
     """What an interrupted run has found so far goes into the files, before it is deleted."""
 
     async def read(client: "Client") -> Report:
-        return await runs.read_report(client, await runs.find(client, name))
+        return await runs.read_report(client, await _stopped(client, await runs.find(client, name)))
 
     try:
         output.deliver([where.use(read)], [""])

@@ -88,3 +88,8 @@ async def _require_crd(client: "Client") -> None:
             f"the cluster has no CRD {kinds.CERTIFICATION.resource}; "
             "install nvcre: helm install nvcre helm/nvcre"
         )
+
+
+async def cancel(client: "Client", name: str) -> None:
+    change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
+    await client.patch(kinds.CERTIFICATION, name, client.namespace, change)

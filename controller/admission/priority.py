@@ -41,7 +41,9 @@ async def of_pods(
             "one with preemptionPolicy: Never, or set spec.preemptionPolicy: PreemptLowerPriority."
         )
         findings.note(message, "Preemption", warning=True)
-    return {"priority_class_name": names.PRIORITY if await _read(names.PRIORITY, survey) else None}
+    own = await _read(names.PRIORITY, survey)
+    exists = survey.preview if own is _NOT_READ else own is not None
+    return {"priority_class_name": names.PRIORITY if exists else None}
 
 
 async def _read(name: str, survey: Survey) -> Object | None:

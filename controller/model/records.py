@@ -118,10 +118,12 @@ class Rules(Stored):
 
     def figures(self, result: Result | None) -> dict[str, float]:
         """The peak of a sweep that died at a small size is no speed."""
-        ended = result and (result.verdict == Outcome.PASSED or result.reason in SLOW)
+        ended = result and (result.verdict == Outcome.PASSED or result.reason in _MEASURED)
         return result.metrics if result and (ended or self.version < 2) else {}
 
 
+_MEASURED = SLOW | {"SlowGPU", "SpeedFell"}
+"""The failures of a test that ran to its end."""
 _FIRST_RULES = {"version": 1, "witnesses": 2, "blanks": 3, "peers": 4, "far": 20}
 
 

@@ -129,9 +129,9 @@ def test_the_acceptance_works_as_written(cluster, nodes):
     assert "GPU-hours" in shell(preview)
     shown = shell(accept, 1)
     assert "4 passed | 2 failed | 3 suspect | 0 untested" in shown
-    assert re.search(r"FABRIC .* gpu-switch-2 \(gpu-\[0000-0002\]\): \d+ GB/s inside", shown)
+    assert "gpu-switch-2 (gpu-[0000-0002]): the uplinks fail" in shown
     assert shell(evidence, 1) == shown
-    assert "double-bit" in shell("tar -xzOf evidence.tgz accept/failures/gpu-0003.dcgm-level4.log")
+    assert "ECC errors" in shell("tar -xzOf evidence.tgz accept/failures/gpu-0003.inventory.log")
 
     shell(f"{repair} && kubectl cordon gpu-0003")
     assert "repaired  PASSED" in shell(rerun)
