@@ -152,6 +152,8 @@ class Reconciler:
             try:
                 run = await self._resume(handle)
             except _Unreadable as error:
+                # Said first, as the Workflows may be all that shows a record to be missing.
+                await handle.write_status(verdict.in_progress(*error.args[0]), [], now)
                 return await self._abandon(handle, error.args[0], now)
         if run is None:
             admitted = await self._admit(handle, woken, now)
@@ -190,6 +192,8 @@ class Reconciler:
         return min(filter(None, moments), default=None)
 
     async def _resume(self, handle: CertificationWriter) -> Run | None:
+        if handle.status.reason == Reason.LEDGER_LOST:
+            raise _Unreadable(_LEDGER_LOST)
         store = LedgerStore(self._client, handle.owner)
         try:
             ledger = await store.load()

@@ -154,6 +154,20 @@ async def test_a_damaged_record_ends_the_run_and_its_pods(lab):
     assert (await runs.read_report(lab.admin, await lab.get())).verdict == "Incomplete"
 
 
+async def test_a_run_that_lost_its_only_batch_before_any_status_does_not_begin_again(lab):
+    await hanging(lab)
+    await lab.stop()
+    (batch,) = await lab.all(kinds.CONFIG_MAP, f"{names.RECORD}=batch")
+    await lab.admin.delete(kinds.CONFIG_MAP, batch["metadata"]["name"], lab.namespace)
+    name = (await lab.get())["metadata"]["name"]
+    await lab.admin.patch(kinds.CERTIFICATION, name, lab.namespace, {"status": None}, "status")
+
+    await lab.start()
+
+    assert (await lab.finished())["reason"] == "LedgerLost"
+    assert await lab.all(kinds.WORKFLOW) == []
+
+
 async def test_a_run_whose_plan_was_deleted_does_not_pass(lab):
     (node,) = lab.fleet("onprem-h100", 1)
     lab.cluster.annotate(node, sandbox.WORKLOAD_SECONDS, 2)
