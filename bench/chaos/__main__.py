@@ -7,7 +7,7 @@ from time import monotonic
 
 import click
 
-from bench.chaos.faults import Fault, deck
+from bench.chaos.faults import Card, Fault, deck
 from bench.chaos.run import Outcome, run
 from sandbox.errors import SandboxError
 
@@ -30,8 +30,11 @@ def main(seed: int, faults: int, without: str | None) -> None:
     """
     folder, started = Path(tempfile.mkdtemp(prefix="nvcre-chaos-")), monotonic()
     click.echo(f"Faults are listed as they come in {folder}/logs/faults.log", err=True)
+    cards = deck(seed, faults)
+    if without == "record-checks":  # Few cards damage a record, and fewer do so in time.
+        cards += (Card(Fault.RECORD_DAMAGED, skip) for skip in range(6))
     try:
-        outcome = run(folder, seed, deck(seed, faults), without)
+        outcome = run(folder, seed, cards, without)
     except SandboxError as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"Seed {seed}, {monotonic() - started:.0f} s")

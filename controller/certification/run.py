@@ -274,5 +274,6 @@ class Run:
         }
         if phase.verdict:
             final = self.handle.next_status(phase, list(checks.values()), now, **more)
+            await self.handle.confirm()
             await self.workflows.store.write_verdict(final)
         await self.handle.write_status(phase, list(checks.values()), now, **more)

@@ -9,8 +9,8 @@ import structlog
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.api.conditions import Condition, ConditionType, Reason
-from nvcre.api.errors import ApiError
+from nvcre.api.conditions import Condition, ConditionType, Reason, is_finished
+from nvcre.api.errors import ApiError, Conflict
 from nvcre.api.status import CertificationStatus
 from nvcre.api.text import clip
 from nvcre.controller.admission.findings import Note
@@ -73,6 +73,12 @@ class CertificationWriter:
     ) -> CertificationStatus:
         generation = self.metadata.get("generation", 1)
         return with_phase(self.status.model_copy(update=fields), phase, checks, generation, now)
+
+    async def confirm(self) -> None:
+        """Raises Conflict if it has a verdict that the cache has not brought yet."""
+        latest = await self._client.get(kinds.CERTIFICATION, self.owner.name, self.owner.namespace)
+        if latest and is_finished(latest):
+            raise Conflict("the Certification has ended already")
 
     async def put_status(self, status: CertificationStatus) -> None:
         self.object = await self._client.replace(self.object | {"status": status.wire()}, "status")
