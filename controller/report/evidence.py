@@ -1,6 +1,6 @@
 """A category of a report, as the findings and the passes that the covering rule compares."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
@@ -75,7 +75,7 @@ class Findings:
                 self._failed[name].append(group)
         own = (category.diagnose and category.diagnose.infrastructure_faults) or ()
         self._faults = [fault for fault in faults if fault.name in own]
-        self._demands: dict[tuple[int, ...], list[Demand]] = {}
+        self._demands: dict[tuple[object, ...], list[Demand]] = {}
         self._open: dict[int, bool] = {}
 
     @cached_property
@@ -153,16 +153,31 @@ class Findings:
     def _own(self, result: NodeResult) -> list[Demand]:
         """A failure that nothing explains may need all of its group, or the paths between them."""
         groups, blamed = self.groups_of(result.name), result.result == NodeState.FAILED
-        key = (blamed, *map(id, groups))
+        across = self._lone_switch(result.name) if blamed else None
+        key = (blamed, across, *map(id, groups))
         if key not in self._demands:
             unexplained = [group for group in groups if self._is_unexplained(group)]
             whole = [group for group in unexplained if not group.probe]
             held = _smallest(whole or ([] if blamed else unexplained[-1:]))
             network = bool(groups and groups[0].nodes[1:] and over_network(groups[0].transport))
             self._demands[key] = [
-                self._demand(groups, together=nodes, over_network=network) for nodes in held or [[]]
+                self._demand(groups, together=nodes, across=across, over_network=network)
+                for nodes in held or [[]]
             ]
         return self._demands[key]
+
+    def _lone_switch(self, name: str) -> str | None:
+        """Where a search had no other node of its switch, that may be what failed."""
+        if not any(group.probe for group in self.groups_of(name)):
+            return None
+        switches = self._topology.get(name, {}).items()
+        return next((key for key, value in switches if self._ran_behind[key, value] == 1), None)
+
+    @cached_property
+    def _ran_behind(self) -> Counter[tuple[str, str]]:
+        passed = {name for group in self._category.passed_groups or () for name in group.nodes}
+        ran = passed | self._failed.keys()
+        return Counter(switch for name in ran for switch in self._topology.get(name, {}).items())
 
     def _is_unexplained(self, group: FailedGroup) -> bool:
         """A node that is only slow does not explain a crash."""

@@ -75,7 +75,9 @@ def gap(demand: Demand, machine: Machine, passed: Pass) -> Gap | None:
         return Gap(Lack.PATH, "with no group across the faulty switch")
     if demand.over_network and not (path := [group for group in path if group.over_network]):
         return Gap(Lack.PATH, "only over NVLink, and the failure was on the network")
-    return _too_slow(demand, full, path, passed)
+    # A fast group on one side of a switch says nothing of the way across.
+    crossing = [group for group in path if not group.probe] if demand.across else []
+    return _too_slow(demand, crossing or full, path, passed)
 
 
 def limit_below(metric: Metric, usual: float, percent: float, probe: bool) -> Limit:
