@@ -33,7 +33,9 @@ class Objects:
     async def get(self, kind, name, namespace):
         return self.by_name.get(name)
 
-    async def items(self, kind, namespace, labels):
+    async def items(self, kind, namespace, labels="", fields=""):
+        if kind == kinds.CERTIFICATION:
+            return
         for item in (
             [network("nvidia.com/mlnxnics")] if kind == kinds.NAD else self.by_name.values()
         ):

@@ -76,8 +76,9 @@ class CertificationWriter:
 
     async def confirm(self) -> None:
         """Raises Conflict if it has a verdict that the cache has not brought yet."""
-        latest = await self._client.get(kinds.CERTIFICATION, self.owner.name, self.owner.namespace)
-        if latest and is_finished(latest):
+        where, own = self.owner.namespace, f"metadata.name={self.owner.name}"
+        found = [each async for each in self._client.items(kinds.CERTIFICATION, where, fields=own)]
+        if any(map(is_finished, found)):
             raise Conflict("the Certification has ended already")
 
     async def put_status(self, status: CertificationStatus) -> None:
