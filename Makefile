@@ -9,7 +9,7 @@ demo: setup  ## A refusal, then a run that names a GPU and a NIC, on simulated G
 test: setup lint  ## Linters, then every test that needs no container engine
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-unit: .venv/ready  ## The tests that need only Python, in under a minute
+unit: .venv/ready  ## The tests that need only Python
 	$(BIN)/pytest --numprocesses 2 -m "not programs"
 
 lint: .venv/ready
