@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from nvcre.api.base import Object, Stored
 
@@ -107,3 +109,11 @@ def is_finished(certification: Object) -> bool:
     conditions = (certification.get("status") or {}).get("conditions") or ()
     ends = ConditionType.SUCCEEDED, ConditionType.FAILED
     return any(c["type"] in ends and c["status"] == "True" for c in conditions)
+
+
+Conditions = Annotated[
+    list[Condition],
+    Field(
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    ),
+]

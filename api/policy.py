@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from nvcre.api.base import Model, Stored
 from nvcre.api.certification import CertificationSpec
-from nvcre.api.conditions import Condition, with_conditions
+from nvcre.api.conditions import Condition, Conditions, with_conditions
 from nvcre.api.fields import Duration, LabelKey
 from nvcre.api.names import GROUP
 
@@ -151,15 +151,7 @@ class PolicyStatus(Stored):
     """The fewest nodes on which the template runs in full."""
     record_namespace: str | None = None
     """Where the controller keeps each node's record."""
-    conditions: Annotated[
-        list[Condition],
-        Field(
-            json_schema_extra={
-                "x-kubernetes-list-type": "map",
-                "x-kubernetes-list-map-keys": ["type"],
-            }
-        ),
-    ] = []
+    conditions: Conditions = []
 
     def with_condition(self, new: Condition) -> "PolicyStatus":
         return self.model_copy(update={"conditions": with_conditions(self.conditions, [new])})

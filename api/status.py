@@ -2,12 +2,10 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from nvcre.api.base import Stored
-from nvcre.api.conditions import PHASES, Condition
+from nvcre.api.conditions import PHASES, Condition, Conditions
 from nvcre.api.parts import Part
 
 
@@ -133,15 +131,7 @@ class CertificationStatus(Stored):
     nodes: NodeCounts | None = None
     node_results_ref: ConfigMapRef | None = None
     """Holds `node-results.json.gz`: a result for every target node."""
-    conditions: Annotated[
-        list[Condition],
-        Field(
-            json_schema_extra={
-                "x-kubernetes-list-type": "map",
-                "x-kubernetes-list-map-keys": ["type"],
-            }
-        ),
-    ] = []
+    conditions: Conditions = []
     category_statuses: list[CategoryStatus] | None = None
     """One for each of `spec.categories`; absent if the run was refused before it began."""
 
