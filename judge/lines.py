@@ -18,10 +18,11 @@ _MARK = (
     rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected|NET/IB : Using"
     rb"|MNNVL 1|NVLS comm )"
 )
-_FLOOD = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?" + _MARK
-_USUAL_FLOOD = rb"[!-~]++ \[.\] " + _MARK  # Its most common form, which this finds twice as fast.
-_BEFORE_KEPT = re.compile(rb"\n(?!%b)(?!\n|%b)" % (_USUAL_FLOOD, _FLOOD))
-_BEFORE_ANY = re.compile(rb"\n(?!\n)")
+_WORDS = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?"
+_FLOOD = re.compile(rb"\n++(%b)%b" % (_WORDS, _MARK))
+_SPREAD = 24
+"""Fewer columns than any piece of a row that nccl-tests prints."""
+_LINE = re.compile(rb"\n++(.*+)")
 _CHANNEL = re.compile(
     rb" via (?:(?:COLL)?NET/([^/\n]*+)[^G\n]*+(GDRDMA)?|P2P/(MNNVL)?|SHM/|direct shared)"
 )
@@ -72,7 +73,7 @@ class Lines:
     """Cuts chunks into lines. A carriage return ends one too, as progress bars use it."""
 
     def __init__(self, skip_flood: bool) -> None:
-        self._before_line = _BEFORE_KEPT if skip_flood else _BEFORE_ANY
+        self._flood = _Flood() if skip_flood else None
         self._rest = b"\n"
         self._channels = _Channels()
 
@@ -94,16 +95,39 @@ class Lines:
 
     def _kept(self, block: bytes, start: int, end: int) -> Iterator[str]:
         """Each line of the block begins with its newline."""
-        for newline in self._before_line.finditer(block, start, end):
-            if newline.start() > start + 1:
-                yield from self._channels.of(block, start, newline.start())
-            start = _line_end(block, newline.end(), end)
-            if start > newline.end():
-                line = _text(block[newline.end() : start])
+        while start < end:
+            kept = self._flood.end(block, start, end) if self._flood else start
+            if kept > start:
+                yield from self._channels.of(block, start, kept)
+            found = _LINE.match(block, kept, end)
+            start = found.end() if found else end
+            if found and found[1]:
+                line = _text(found[1])
                 if "Using network" in line:
                     self._channels.patience = _PATIENCE
                 yield line
-        yield from self._channels.of(block, start, end)
+
+
+class _Flood:
+    """Learns the columns in which a log has the marker. A line that has it there is flood too, as
+    no row fits before it, and so its words need not be read."""
+
+    def __init__(self) -> None:
+        self._columns: set[int] = set()
+        self._stretch = re.compile(b"")
+
+    def end(self, block: bytes, start: int, end: int) -> int:
+        """Where the flood that begins at `start` ends."""
+        while True:
+            stretch = self._stretch.match(block, start, end)
+            start = stretch.end() if stretch else start
+            if not (line := _FLOOD.match(block, start, end)):
+                return start
+            self._columns.add(len(line[1]))
+            least, most = min(self._columns), max(self._columns)
+            head = rb".{%d,%d}" % (least, most) if most - least <= _SPREAD else _WORDS
+            self._stretch = re.compile(rb"(?:\n++%b%b.*+)*+" % (head, _MARK))
+            start = _line_end(block, line.end(), end)
 
 
 class _Channels:
@@ -116,7 +140,7 @@ class _Channels:
     def of(self, block: bytes, start: int, end: int) -> Iterator[str]:
         picked: dict[int, str] = {}
         if self.patience <= 0:
-            for found in (block.find(needle, start, end) for needle in _SAMPLES):
+            for found in (block.rfind(needle, start, end) for needle in _SAMPLES):
                 if found < 0:
                     break
                 if channel := _CHANNEL.match(block, found, end):
