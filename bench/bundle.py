@@ -1,5 +1,6 @@
 """How the time of `--bundle` grows with the number of failed nodes."""
 
+import gc
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from time import process_time
@@ -11,14 +12,16 @@ from nvcre.api.status import NodeState, Verdict
 from nvcre.cli.report import bundle
 from nvcre.controller.report.build import about_nodes
 
-FEW, TURNS = 400, 5
+FEW, TURNS = 400, 9
 
 
 async def measure() -> AsyncIterator[object]:
     times: dict[int, list[float]] = {10 * FEW: [], FEW: []}
     reports = {nodes: _all_failed(nodes) for nodes in times}
+    gc.freeze()  # As the command does after its imports.
     for _ in range(TURNS):
         for nodes, report in reports.items():
+            gc.collect()
             started = process_time()
             bundle.render([report])
             times[nodes].append(process_time() - started)

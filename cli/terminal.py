@@ -16,7 +16,7 @@ MAX_NAMES = 10_000
 
 def plain(text: str) -> str:
     """Control and direction characters spelt out, so that no terminal or parser obeys them."""
-    if text.isprintable():
+    if text.isprintable() or text.replace("\n", "").isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
