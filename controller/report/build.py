@@ -164,13 +164,14 @@ def notes(categories: Sequence[Category], verdict: Verdict | None) -> list[str]:
             unjudged[category.unjudged].append(category.label)
         for hardware in category.unused or ():
             unused[hardware].append(category.label)
-    for why, labels in unjudged.items() if verdict in (Verdict.PASSED, Verdict.INCOMPLETE) else ():
+    for why, labels in unjudged.items():
         where = listing(labels, 3)
-        found.append(
-            f"Speed was not judged in {where}: {why.rstrip('.')}."
-            if why
-            else f"No threshold is set for {where}: a fleet that is evenly slow would pass."
-        )
+        if why and verdict:
+            found.append(f"Speed was not judged in {where}: {why.rstrip('.')}.")
+        elif verdict in (Verdict.PASSED, Verdict.INCOMPLETE):
+            found.append(
+                f"No threshold is set for {where}: a fleet that is evenly slow would pass."
+            )
     return found + [f"Not used by {listing(where, 3)}: {what}." for what, where in unused.items()]
 
 

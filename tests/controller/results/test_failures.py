@@ -159,6 +159,16 @@ def test_a_report_names_no_fabric_that_was_not_measured_and_says_how_to_judge_sp
     assert "Not used by nccl-all-reduce: the NICs." in shown
 
 
+def test_a_failed_report_too_says_where_speed_was_not_judged():
+    crash = Result(verdict=Outcome.FAILED, reason="GPUError", fault=Fault.NODE)
+    fine = ok(4, unjudged="set a threshold")
+
+    report, _ = certify(lambda _, nodes: crash if nodes[0].endswith("1") else fine, LOOPBACK)
+
+    assert (report.verdict, report.counts.passed) == ("Failed", 7)
+    assert "Speed was not judged in nccl-loopback: set a threshold." in report.notes
+
+
 def test_a_later_common_cause_is_not_signed_off_by_an_earlier_pass():
     first = simulate(spec_of(LOOPBACK), 4)
     crash = Result(verdict=Outcome.FAILED, reason="WorkloadFailed", fault=Fault.TOOL)
