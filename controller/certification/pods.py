@@ -12,6 +12,7 @@ import structlog
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.errors import ApiError, Forbidden
+from nvcre.api.text import elide
 from nvcre.controller.certification.removal import Removal
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Pod, read_pod
@@ -19,7 +20,7 @@ from nvcre.controller.model.records import Owner
 
 LOG_LINES, LOG_BYTES = 2000, 32 * 1024
 WARNINGS_EVERY = timedelta(seconds=3)
-_ENDS = 200
+_EVENT_BYTES = 400
 _LOG_SECONDS = 5
 _WARNINGS = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"
 
@@ -77,8 +78,6 @@ class Pods:
 
 
 def _words(event: Object) -> str:
-    """Each layer puts its own words first, so the cause is last, but for the config that the
-    Multus daemon appends."""
+    """Without the config that the Multus daemon appends to the cause."""
     text = " ".join(event.get("message", "").partition(": StdinData: ")[0].split())
-    text = text if len(text) <= 2 * _ENDS else f"{text[: _ENDS // 2]} ... {text[-_ENDS:]}"
-    return f"{event.get('reason')}: {text}"
+    return f"{event.get('reason')}: {elide(text, _EVENT_BYTES)}"
