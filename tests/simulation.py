@@ -29,16 +29,14 @@ class Objects:
 
     def __init__(self, config_maps=()):
         self.by_name = {item["metadata"]["name"]: item for item in config_maps}
+        self.ended = []
 
     async def get(self, kind, name, namespace):
         return self.by_name.get(name)
 
     async def items(self, kind, namespace, labels="", fields=""):
-        if kind == kinds.CERTIFICATION:
-            return
-        for item in (
-            [network("nvidia.com/mlnxnics")] if kind == kinds.NAD else self.by_name.values()
-        ):
+        others = {kinds.CERTIFICATION: self.ended, kinds.NAD: [network("nvidia.com/mlnxnics")]}
+        for item in others.get(kind, self.by_name.values()):
             yield item
 
     async def create(self, obj):
