@@ -166,7 +166,7 @@ def test_a_failed_report_too_says_where_speed_was_not_judged():
     report, _ = certify(lambda _, nodes: crash if nodes[0].endswith("1") else fine, LOOPBACK)
 
     assert (report.verdict, report.counts.passed) == ("Failed", 7)
-    assert "Speed was not judged in nccl-loopback: set a threshold." in report.notes
+    assert "Speed was not judged in nccl-loopback-nvswitch: set a threshold." in report.notes
 
 
 def test_a_later_common_cause_is_not_signed_off_by_an_earlier_pass():
