@@ -7,8 +7,6 @@ from math import comb
 
 ALIKE = 0.88
 """Two speeds are alike if the lower is this share of the higher."""
-_MANY = 8
-"""So many like faults on one rail are no longer taken for faults of their own."""
 _BY_CHANCE = 0.01
 
 
@@ -22,7 +20,7 @@ def cohorts(
 ) -> list[list[str]]:
     """Sets of `fewest` or more, equally slow, that are neighbours in `order` or else are many.
 
-    `scattered` is how many faults of their own are to be expected. With None, any number is.
+    `scattered` is how many more may be faults of their own. With None, any number may.
     """
     places = {name: place for place, name in enumerate(order) if name in speeds}
     runs = [
@@ -32,12 +30,12 @@ def cohorts(
     found = []
     for alike in _by_speed(speeds):
         rows = [row for run in runs if len(row := [n for n in run if n in alike]) >= fewest]
-        longest = max(map(len, rows), default=0)
-        if rows and _chance_of_a_row(longest, len(alike), len(order)) < _BY_CHANCE:
+        longest, in_rows = max(map(len, rows), default=0), sum(map(len, rows))
+        most = 2 * in_rows > len(alike)
+        if most and _chance_of_a_row(longest, len(alike), len(order)) < _BY_CHANCE:
             found += rows
             alike = alike.difference(*rows)
-        many = max(fewest, min(_MANY, len(order) / 4))
-        if scattered is not None and len(alike) >= max(many, scattered + 1):
+        if scattered is not None and len(alike) >= fewest + scattered:
             found.append(sorted(alike, key=places.__getitem__))
         elif rows and rows[0][0] in alike:
             found += rows

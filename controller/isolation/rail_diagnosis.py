@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import median, median_high, median_low
+from statistics import median, median_high
 
 from nvcre.api.metrics import RAIL
 from nvcre.api.parts import Part
@@ -106,7 +106,8 @@ class RailDiagnosis:
 
     def _read(self, lane: Lane, labelled: bool, unfit: set[str]) -> None:
         bad = [len(other.evidence.guilty) for other in self._lanes[1:] if other is not lane]
-        faults = Faults(lane, labelled, unfit, median_low(bad or [0]))
+        # The lower quartile, as other rails may have bad switches too.
+        faults = Faults(lane, labelled, unfit, sorted(bad or [0])[len(bad) // 4])
         # Until the pairs stop, they may still show that several nodes share a fault.
         shared, own = (faults.shared, faults.own) if self._over else ([], {})
         for name, proof in own.items():

@@ -126,7 +126,7 @@ class Faults:
                 speed = sorted(link.gbps for link in ways_out)[len(ways_out) // 2]
                 speeds |= dict.fromkeys(island, speed)
         # Several nodes crash or run slow for one mistake in their set-up, wherever they stand.
-        scattered = None if lane.rail is None else 3 * usual
+        scattered = None if lane.rail is None else 2 * usual
         left = lane.cut_off & speeds.keys()
         tested = [name for name in order if name in speeds or name not in self._unfit]
         for cohort in cohorts(speeds, tested, lane.rules.peers, scattered):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.rail_fleets import CATEGORY, IN_ORDER, LABELLED, NAMINGS, RailFleet
+from bench.rail_fleets import CATEGORY, IN_ORDER, LABELLED, NAMINGS, SHUFFLED, RailFleet
 from bench.rails import Score, fleets, run
 
 
@@ -33,6 +33,20 @@ def test_three_nics_a_leaf_and_an_uplink_are_each_named_with_their_rail(naming):
     }
     assert in_state(found, "Suspect") == (fleet.members(1) | fleet.members(3)) - failed
     assert len(rounds) <= 5
+
+
+@pytest.mark.parametrize("left", [0, 0.5])
+@pytest.mark.parametrize("size", [36, 53, 103])
+def test_a_part_filled_units_leaf_fails_none_of_its_nodes_though_nothing_groups_them(size, left):
+    unit = size // 16
+    fleet = RailFleet(size, naming=SHUFFLED, leaves={(unit, 2): left})
+
+    found, _ = run(fleet)
+
+    assert not in_state(found, "Failed")
+    assert [(each.part, set(each.nodes)) for each in found.fabric_faults] == [
+        ("leaf", fleet.members(unit))
+    ]
 
 
 def test_a_slow_node_does_not_hide_an_uplink_that_is_as_slow():
