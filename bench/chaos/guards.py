@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from nvcre.api import kinds
+from nvcre.controller.admission import priority
 from nvcre.controller.admission.findings import Findings
 from nvcre.controller.certification import reconciler
 from nvcre.controller.certification.removal import Removal
@@ -49,6 +50,11 @@ def deadlines() -> None:
 def yielding() -> None:
     """Other pods are looked at only at admission, and a priority class is used as it is."""
     _swap(fitness, "taken", lambda *_: None)
+
+    async def unchanged(*_: object) -> dict[str, object]:
+        return {}
+
+    _swap(priority, "of_pods", unchanged)
 
 
 def restores() -> None:
