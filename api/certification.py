@@ -13,6 +13,8 @@ from nvcre.api.target import Target, Toleration
 from nvcre.api.text import listing
 
 Fabric = Literal["efa", "ib", "roce", "tcpxo"]
+FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
+"""How people write each."""
 
 
 class Category(Model):

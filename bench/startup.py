@@ -1,11 +1,13 @@
 """What `nvcre render` and `nvcre --help` cost beyond the library that each must import."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from time import monotonic
 
+import nvcre
 from bench.figures import Figure
 from sandbox.fleets import EXAMPLE
 
@@ -14,6 +16,9 @@ _NVCRE = str(Path(sys.executable).with_name("nvcre"))
 
 
 async def measure() -> AsyncIterator[object]:
+    # As pip does for the baselines. Python does not, where PYTHONDONTWRITEBYTECODE is set.
+    for folder in Path(nvcre.__file__).parent.glob("*/"):
+        compileall.compile_dir(folder, quiet=1)
     render = ["render", str(EXAMPLE), "--platform", "oci", "--gpu-arch", "gb300"]
     for arguments, library, target in (render, "hera.workflows", 1.3), (["--help"], "click", 2):
         commands = [_NVCRE, *arguments], [sys.executable, "-c", f"import {library}"]

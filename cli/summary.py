@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import ceil
 
-from nvcre.api.certification import Certification, CertificationSpec
+from nvcre.api.certification import FABRICS, Certification, CertificationSpec
 from nvcre.api.conditions import CHECKS, Reason
 from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.result import Outcome, Result
 from nvcre.api.text import count, figure, hostlist, listing
-from nvcre.cli.report.words import FABRICS
 from nvcre.cli.terminal import paint, section, table
 from nvcre.controller.isolation.outliers import PEERS
 from nvcre.controller.model.records import Plan, PlannedCategory, Round

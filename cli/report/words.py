@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from nvcre.api.certification import FABRICS
 from nvcre.api.parts import Part
 from nvcre.api.quantities import format_duration
 from nvcre.api.reasons import ExclusionReason, NodeReason
@@ -13,7 +14,6 @@ from nvcre.api.text import count, figure, listing
 from nvcre.controller.report import format1
 from nvcre.judge.transport import is_rdma
 
-FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 COLUMNS = ["CATEGORY", "PASSED", "MEDIAN", "WORST", "FLOOR"]
 _WAITING = (ExclusionReason.NOT_RUN, NodeReason.UNFINISHED)
 

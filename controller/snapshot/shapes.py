@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from nvcre.api import kinds
 from nvcre.api.base import Stored
@@ -13,6 +13,9 @@ Amounts = dict[str, Annotated[str, matching(QUANTITY, "a quantity such as 8 or 8
 
 
 class Part(Stored):
+    # No schema is published, and finding each class's source is most of this module's import.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     @model_validator(mode="before")
     @classmethod
     def _null_is_unset(cls, data: Any) -> Any:
