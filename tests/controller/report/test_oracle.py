@@ -8,8 +8,9 @@ from nvcre.controller.report import history
 from nvcre.controller.results import coverage
 from tests.controller.report.oracle import play
 
-SEEDS = [*range(300), 6388, 6903]
-"""The last two have a fast group beside a slow switch, and a node that is alone on its switch."""
+SEEDS = [243, *range(243), *range(244, 300), 6388, 6903]
+"""The first needs the rule about criteria. The last two have a fast group beside a slow switch,
+and a node that is alone on its switch."""
 
 
 def test_a_sign_off_comes_when_the_faults_are_gone_and_no_sooner():
