@@ -43,14 +43,14 @@ class Node:
     @classmethod
     def of(cls, node: Object) -> "Node":
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
-        allocatable = _shared(status.get("allocatable", {}))
+        allocatable = _alike(*status.get("allocatable", {}).items())
         images = (each.get("names") or () for each in status.get("images") or ())
         return cls(
             name=metadata["name"],
             uid=metadata.get("uid", ""),
             labels=_shared(metadata.get("labels", {})),
             allocatable=allocatable,
-            taints=tuple(spec.get("taints", ())),
+            taints=tuple(_alike(*taint.items()) for taint in spec.get("taints", ())),
             annotations=tuple(
                 item for item in metadata.get("annotations", {}).items() if item[0] in ANNOTATIONS
             ),
@@ -112,6 +112,12 @@ class Node:
 def _shared(mapping: dict[str, str]) -> dict[str, str]:
     """Thousands of nodes repeat the same hundred labels, so each string is kept once."""
     return {intern(key): intern(value) for key, value in mapping.items()}
+
+
+@lru_cache(maxsize=256)
+def _alike(*items: tuple[str, str]) -> dict[str, str]:
+    """One mapping for all the nodes that have these items. It must not be changed."""
+    return _shared(dict(items))
 
 
 @lru_cache(maxsize=256)
