@@ -55,7 +55,7 @@ _NOT_RUN = re.compile(
 _SOURCES = 4096
 _SLOW = 0.8
 """A GPU under this share of its node's median is slow."""
-_LEAD = re.compile(r'(?:\[[^][{}"|]++\]|\+(?!-)|(?!null,?$)[^][{}"|+])*+')
+_LEAD = re.compile(r'(?>\[[^][{}"|]++\]|\+(?!-)|(?!null,?$)[^][{}"|+])*+')
 """Whatever precedes a line of a table or of JSON."""
 _TABLE_LINE = re.compile(r"[|+].*[|+]")
 _OPENING = re.compile(r'\{\s*+(?:$|")')

@@ -5,7 +5,7 @@ import re
 JSON_BYTES = 1 << 24
 """The most that is held of unfinished documents."""
 
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"?')
 _JSON_LINE = re.compile(r'\s*+(?:[]{}"]|\[\s*+(?:$|[]{"])|null)')
 
 

@@ -126,7 +126,7 @@ class _Flood:
             self._columns.add(len(line[1]))
             least, most = min(self._columns), max(self._columns)
             head = rb".{%d,%d}" % (least, most) if most - least <= _SPREAD else _WORDS
-            self._stretch = re.compile(rb"(?:\n++%b%b.*+)*+" % (head, _MARK))
+            self._stretch = re.compile(rb"(?>\n++%b%b.*+)*+" % (head, _MARK))
             start = _line_end(block, line.end(), end)
 
 

@@ -10,10 +10,10 @@ from nvcre.judge.lines import MPI_TAG
 _CELL = r"(?:N/A|-?nan|-?inf|-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"
 _TYPE = r"(?:u?int\d*+|char|half|float|double|bfloat16|fp?8_?e\dm\d)"
 _ROW = re.compile(
-    rf"(?<![\w.])(\d{{1,20}})\s++\d++\s++{_TYPE}(?:\s++(?!nan|inf)[a-z]++)?((?:\s++{_CELL})*+)",
+    rf"(?<![\w.])(\d{{1,20}})\s++\d++\s++{_TYPE}(?:\s++(?!nan|inf)[a-z]++)?((?>\s++{_CELL})*+)",
     re.A,
 )
-_REST = re.compile(rf"(?:(?:^\s*+|(?<!\s)\s++){_CELL}){{4,}}+", re.A)
+_REST = re.compile(rf"(?>(?:^\s*+|(?<!\s)\s++){_CELL}){{4,}}+", re.A)
 _HEADER = re.compile(r"#\s++(size)\s++count\s.*busbw")
 _DEBUG = re.compile(r":\d++:\d++ \[\d++\] ")
 _TIMESTAMP = re.compile(r"\s\d{4}-\d\d-\d\d[ T]\d\d:")
