@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,6 +58,8 @@ class Enclosure:
                 raise SandboxError(f"This host refused kind's namespaces:\n{log.read_text()}")
             time.sleep(0.1)
         (self.folder / "pid").write_text(str(holder.pid))
+        # It may outlive this process. If it ends first, it must not stay a zombie.
+        threading.Thread(target=holder.wait, daemon=True).start()
 
     def entered(self) -> list[Word]:
         """The words that make the command after them run inside."""
