@@ -19,7 +19,8 @@ _CONFIGURATION = {
     "health": {"healthProbeBindAddress": ":8081"},
     "webhook": {"port": 9443},
     "leaderElection": {"leaderElect": False},
-    "integrations": {"frameworks": ["pod"]},
+    # Without batch/job its webhook for Jobs panics, and denies the chart's hooks.
+    "integrations": {"frameworks": ["batch/job", "pod"]},
 }
 
 

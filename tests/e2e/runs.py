@@ -42,7 +42,10 @@ def category(variant, fault=None, **options):
 
 
 def remove_runs(kind):
+    """And wait for the garbage collector, so that the next test sees nothing of them."""
     kind.kubectl("delete", "certifications", "--all", "--timeout=240s")
+    left = ("workflows,pods", "--selector", names.CERTIFICATION)
+    wait_for("their Workflows and pods to go", lambda: not get(kind, *left)["items"])
 
 
 def holds_gpus(pod):
