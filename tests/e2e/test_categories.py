@@ -73,7 +73,7 @@ def test_mpirun_starts_a_rank_for_each_gpu_of_three_nodes(run, kind, variant):
     workers = {
         pod["spec"]["hostname"]: pod["spec"].get("nodeName")
         for pod in (event["object"] for event in run.history)
-        if pod["metadata"]["labels"][names.VARIANT] == variant and holds_gpus(pod)
+        if holds_gpus(pod) and pod["metadata"]["labels"][names.VARIANT] == variant
     }
 
     assert f"Collective test concluded: {COLLECTIVES[variant]}" in log
@@ -108,6 +108,9 @@ def test_gpus_are_free_before_the_next_category_has_a_pod(run, kind):
     holders, begun = {}, []
     for event in run.history:
         pod = event["object"]
+        if names.PULL in pod["metadata"]["labels"]:
+            assert not holds_gpus(pod)
+            continue
         name, variant = pod["metadata"]["name"], pod["metadata"]["labels"][names.VARIANT]
         if variant not in begun:
             assert holders == {}, f"{variant} began too early"
