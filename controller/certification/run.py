@@ -60,6 +60,9 @@ class Run:
         if not self.ledger.batches and (again := await self._pull(stop, now)):
             return again
         while True:
+            if not stop and self._has_uncounted_round():
+                # If the round's record and Workflow are both deleted, only the status shows it.
+                await self._report([], True, now)
             try:
                 actions = await self._follow(stop, now, begun)
             except NameTaken as error:
@@ -117,6 +120,14 @@ class Run:
         if was_pulling:  # After a restart, the earlier pods are not in memory.
             await self._pulls.clear()
         return None
+
+    def _has_uncounted_round(self) -> bool:
+        """Returns whether a round is about to start that the status does not count yet."""
+        if all(batch.created_at for batch in self.ledger.open_batches):
+            return False
+        index, shown = self._course.current() or 0, self.writer.status.category_statuses
+        rounds = verdict.open_category(self.writer.owner, self.ledger, index).rounds
+        return not shown or shown[index].rounds != rounds
 
     async def _follow(self, stop: Stop | None, now: datetime, new: bool) -> list[BatchActions]:
         actions = []

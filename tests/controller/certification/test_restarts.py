@@ -6,6 +6,8 @@ import gzip
 import json
 from collections import Counter
 
+import pytest
+
 from nvcre.api import kinds, names
 from nvcre.api.errors import error_for
 from nvcre.api.recipe import Installation
@@ -148,6 +150,38 @@ async def test_a_deleted_ledger_ends_the_run_instead_of_repeating_it(lab):
     status = await lab.finished()
     assert (status["verdict"], status["reason"]) == ("Incomplete", "LedgerLost")
     assert await lab.all(kinds.POD) == []
+
+
+@pytest.mark.parametrize("first_death", [None, "configmaps"])
+async def test_a_round_whose_record_and_workflow_are_deleted_at_once_is_not_repeated(
+    lab, first_death
+):
+    lab.fault(lab.fleet("onprem-h100", 1)[0], "hang")
+    deaths, died = [*filter(None, [first_death]), "workflows"], asyncio.Queue()
+    batches = f"{names.RECORD}=batch"
+
+    async def die(method, path, query):
+        is_due = deaths and method == "POST" and is_write(method, query)
+        if is_due and path.endswith(deaths[0]) and await lab.all(kinds.CONFIG_MAP, batches):
+            died.put_nowait(deaths.pop(0))
+            await asyncio.Event().wait()
+
+    lab.after_request = die
+    await lab.submit("nccl-loopback")
+    while await died.get() != "workflows":
+        await lab.stop()
+        await lab.start()
+    await lab.stop()
+    (record,) = await lab.all(kinds.CONFIG_MAP, batches)
+    (name,) = (each["metadata"]["name"] for each in await lab.all(kinds.WORKFLOW))
+    await lab.admin.delete(kinds.CONFIG_MAP, record["metadata"]["name"], lab.namespace)
+    await lab.admin.patch(kinds.WORKFLOW, name, lab.namespace, {"metadata": {"finalizers": None}})
+    await lab.admin.delete(kinds.WORKFLOW, name, lab.namespace)
+
+    await lab.start()
+
+    status = await lab.until(lambda it: it.get("verdict") or it["reason"] == "WorkflowRunning")
+    assert (status.get("verdict"), status["reason"]) == ("Incomplete", "LedgerLost")
 
 
 async def test_a_workflow_of_another_owner_is_never_adopted(lab):
