@@ -76,6 +76,8 @@ class Entry:
         """Returns the same test as one that the node has yet to pass."""
         gap = Finding(nodes=[name], result=NodeState.UNTESTED, reason=reason, message=message)
         requirement = self.requirement
+        if self.finding is None:  # A harder test may have stood in, and need not be passed again.
+            requirement = requirement.model_copy(update={"criteria": dict(sorted(self.test[1]))})
         if requirement.longer:  # The machine that gave the wrong values is gone.
             requirement = requirement.model_copy(update={"longer": None, "gpu": None})
         return replace(self, finding=gap, requirement=requirement)

@@ -9,7 +9,7 @@ from nvcre.report import history, merge
 from tests.report import oracle
 from tests.report.oracle import play
 
-SEEDS = [5, 6, 7, 18, 36, 59, 92, 99, 157, 321, 356, *range(400, 690)]
+SEEDS = [5, 6, 7, 18, 36, 59, 92, 99, 157, 321, 356, 1043, *range(400, 690)]
 """Each weakened rule below shows in one of the first eleven, which keeps those tests short."""
 
 
