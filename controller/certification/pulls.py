@@ -1,6 +1,6 @@
-"""Has every node pull its missing images before the first round, without holding a GPU."""
+"""Has nodes pull an image before the first category that uses it, without holding a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -15,82 +15,102 @@ from nvcre.catalog.pods import puller
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.tasks import in_bulk
+from nvcre.engine.estimate import first_used
 
 LIMIT = timedelta(hours=1)
 _PULLING = ("ContainerCreating", "PodInitializing")
 
 
 @dataclass
+class _Wait:
+    asked: dict[str, str]
+    """The node of each pod that pulls images, by the pod's name. Empty once the wait is over."""
+    half_done: datetime | None = None
+
+
+@dataclass
 class Pulls:
-    """Only saves time. If a pull fails here, the test's own pod fails too and reports why."""
+    """Only saves time. If a pull fails here, the test's own pod fails too and reports why.
+
+    Nothing is pulled during a test. A kubelet pulls one image at a time by default, so a test's
+    pod could wait behind that pull, and the pull would load the disk and network that it measures.
+    """
 
     client: Client
     owner: Owner
     plan: Plan
     look_up: Callable[[str], Node | None]
-    asked: dict[str, str] = field(default_factory=dict)
-    """The node of each pod that pulls images, by the pod's name."""
-    _half_done: datetime | None = None
-    _cleared: bool = False
+    _waits: dict[int, _Wait] = field(default_factory=dict)
+    """By the index of the category."""
 
-    async def advance(self, now: datetime) -> tuple[str, datetime] | None:
-        """Returns a progress message and when to look again, or None once the wait is over."""
-        if self._cleared or not (self.asked or await self._begin()):
+    async def advance(
+        self, index: int, nodes: Collection[str], since: datetime, now: datetime
+    ) -> tuple[str, datetime] | None:
+        """Returns a progress message and when to look again, or None once the category may begin.
+
+        `nodes` are about to run the category, whose turn came at `since`.
+        """
+        if index not in self._waits:
+            self._waits[index] = _Wait(await self._begin(index, nodes))
+        wait = self._waits[index]
+        if not wait.asked:
             return None
         pulling = {
             node
             async for pod in self.client.items(kinds.POD, self.owner.namespace, labels=self._labels)
-            if (node := self.asked.get(pod["metadata"]["name"])) and self._is_pulling(pod, node)
+            if (node := wait.asked.get(pod["metadata"]["name"])) and self._is_pulling(pod, node)
         }
-        done = len(self.asked) - len(pulling)
-        if 2 * done >= len(self.asked):
-            self._half_done = self._half_done or now
-        if not pulling or now >= self._deadline:
-            await self.clear()
+        done, deadline = len(wait.asked) - len(pulling), since + LIMIT
+        if 2 * done >= len(wait.asked):
+            # Once half of the nodes have their images, the rest get one more startTimeout.
+            wait.half_done = wait.half_done or now
+            patience = self.plan.categories[index].start_timeout_seconds
+            deadline = min(deadline, after(wait.half_done, patience))
+        if not pulling or now >= deadline:
+            await self._delete(wait.asked)
+            wait.asked = {}
             return None
-        message = f"Pulling images: {done} of {count(len(self.asked), 'node')} done."
-        pause = timedelta(seconds=1 + len(self.asked) / 200)
+        message = f"Pulling images: {done} of {count(len(wait.asked), 'node')} done."
+        pause = timedelta(seconds=1 + len(wait.asked) / 200)
         return f"{message} Waiting for {hostlist(pulling, 80)}.", now + pause
 
     async def clear(self) -> None:
-        where = self.owner.namespace
-        pods = [pod async for pod in self.client.items(kinds.POD, where, labels=self._labels)]
-        await in_bulk(self.client.delete(kinds.POD, p["metadata"]["name"], where) for p in pods)
-        self._cleared = True
+        """Deletes the pods that no category waits for, such as those from before a restart."""
+        awaited = {name for wait in self._waits.values() for name in wait.asked}
+        pods = self.client.items(kinds.POD, self.owner.namespace, labels=self._labels)
+        await self._delete({pod["metadata"]["name"] async for pod in pods} - awaited)
+
+    async def stop(self) -> None:
+        """Deletes every pod that pulls."""
+        self._waits.clear()
+        await self.clear()
+
+    async def _delete(self, pods: Collection[str]) -> None:
+        await in_bulk(self.client.delete(kinds.POD, name, self.owner.namespace) for name in pods)
 
     @property
     def _labels(self) -> str:
         return f"{self.owner.selector},{names.PULL}"
 
-    @property
-    def _deadline(self) -> datetime:
-        """Once half of the nodes have their images, the rest get one more startTimeout."""
-        patience = self.plan.categories[0].start_timeout_seconds
-        limit = self.plan.admitted_at + LIMIT
-        return min(limit, after(self._half_done, patience)) if self._half_done else limit
-
-    async def _begin(self) -> bool:
-        pods = []
-        for planned in self.plan.nodes:
-            node = self.look_up(planned.name)
-            recipes = [c.recipe for c in self.plan.categories if planned.name not in c.excluded]
+    async def _begin(self, index: int, nodes: Collection[str]) -> dict[str, str]:
+        """Creates a pod on each node that lacks an image, and returns the pods' nodes."""
+        pods, recipe = [], self.plan.categories[index].recipe
+        for node in filter(None, map(self.look_up, nodes)):
+            new = first_used(self.plan.categories, index, node.name)
             # A node whose kubelet lists no images would always seem to lack them.
-            if node and node.images and recipes:
-                images = sorted(filter(node.lacks, {i for each in recipes for i in each.images}))
-                if images:
-                    pods.append(self._pod(node.name, puller(recipes, images)))
+            if node.images and (images := list(filter(node.lacks, new))):
+                pods.append(self._pod(index, node.name, puller([recipe], images)))
 
         async def create(pod: Object) -> None:
             with suppress(AlreadyExists, Forbidden, Invalid):
                 await self.client.create(pod)
 
         await in_bulk(map(create, pods))
-        self.asked = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
-        return bool(pods)
+        return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
 
-    def _pod(self, node: str, spec: Object) -> Object:
+    def _pod(self, index: int, node: str, spec: Object) -> Object:
         metadata = {
-            "name": f"{self.owner.stem}-pull-{names.digest(node, length=12)}",
+            "name": f"{self.owner.stem}-pull-{names.digest(index, node, length=12)}",
             "namespace": self.owner.namespace,
             "labels": self.owner.labels | {names.PULL: "true"},
         }

@@ -43,6 +43,13 @@ def completion(plan: Plan, index: int, batches: Sequence[Batch]) -> datetime | N
     return after(end, later).replace(microsecond=0)
 
 
+def first_used(categories: Sequence[PlannedCategory], index: int, node: str) -> list[str]:
+    """Returns the images of a category that no earlier one brings to a node."""
+    earlier = (each.recipe for each in categories[:index] if node not in each.excluded)
+    brought = {image for recipe in earlier for image in recipe.images}
+    return [image for image in categories[index].recipe.images if image not in brought]
+
+
 def _rounds(category: PlannedCategory, nodes: int) -> int:
     if check_of(category.recipe).per_rail:
         return 0 if nodes < 2 else 1 if nodes == 2 else 2 + nodes % 2
