@@ -10,9 +10,7 @@ spec:
   numIterations: 5
   numCycles: 1
   categories:
-    - domain: hardware
-      variant: inventory
-      options: {timeoutPerJob: 4m}
+    # The burn-in takes an inventory before, during and after its load.
     - {domain: compute, variant: burn-in}
     - domain: communication
       variant: nccl-loopback-nvswitch

@@ -21,6 +21,8 @@ from nvcre.checks.check import (
 )
 from nvcre.judge.hardware import GEMM
 
+_START = Path(__file__).with_name("start.sh")
+
 
 def _invoke(setup: Setup) -> Invocation:
     category, options = setup.category, setup.options
@@ -32,8 +34,10 @@ def _invoke(setup: Setup) -> Invocation:
             f"timeoutPerJob is {options.timeout_per_job}, and burn-in needs 2m more than its "
             f"burnInDuration of {asked}; change either"
         )
+    is_nvidias = "nvidia/pytorch" in (options.image or setup.settings.image or "")
     return Invocation(
         as_args({"--gpus": setup.hardware.gpus, "--seconds": length}),
+        env={"BASH_ENV": f"/nvcre/scripts/{_START.name}"} if is_nvidias else {},
         expects=inventory.expected_of_node(setup) | {"time_limit_seconds": length},
         warnings=setup.warnings_if_unknown(GEMM),
         recipe={"expected_seconds": length + round(seconds(category.takes or "0s"))},
@@ -51,11 +55,12 @@ CHECK = Check(
     reader=BurnInReader,
     invoke=_invoke,
     metrics=tuple(METRICS.values()),
-    files=(Path(__file__).with_name("burn_in.py"), inventory.PROGRAM),
+    files=(Path(__file__).with_name("burn_in.py"), _START, inventory.PROGRAM),
     options=("burnInDuration",),
     launch="pod",
     uses_network=False,
-    examines=frozenset({"gpu"}),
+    examines=inventory.CHECK.examines,
+    includes=lambda category, other: (category, other) == ("compute/burn-in", "hardware/inventory"),
     has_floor=has_data_sheet,
     criteria=lambda recipe, options: {"burnInSeconds": recipe.expectation.time_limit_seconds},
     more_is_harder={"burnInSeconds": 0},

@@ -86,7 +86,10 @@ _WHERE = {
     "memory": "its memory",
     "host": "a copy to the host",
 }
+_OF_A_DEVICE = "CUDA error", "CUBLAS", "HIP error", "HIPBLAS"
 _MAX_WINDOWS = 100_000
+_REST_OF_INVENTORY = 2
+"""Seconds for the lines of the NICs and the kernel log, which follow those of nvidia-smi."""
 _Index = Annotated[int, Field(ge=0, lt=MAX_DEVICES)]
 _Amount = Annotated[float, Field(ge=0, lt=1e15)]
 _Name = Annotated[str, Field(max_length=80)]
@@ -170,6 +173,16 @@ class BurnInReader(InventoryReader):
         self._unreadable = False
         self._before_end = 0
         """How many inventories had begun when the last GPU ended."""
+        self._hung_at: float | None = None
+
+    def early_failure(self) -> Judgement | None:
+        """Ends the test once the driver has hung, as each later step would only wait for it."""
+        hung = next(filter(None, (now.hung for now in self.snapshots.taken)), None)
+        if not (hung and self.clock):
+            return None
+        self._hung_at = self._hung_at or self.clock()
+        is_read = self.clock() - self._hung_at >= _REST_OF_INVENTORY
+        return Judgement("DriverHung", f"{hung}.") if is_read else None
 
     def is_followed_by(self, text: str) -> bool:
         return '"plan"' in text and bool(self._node.last or self._gpus)
@@ -220,12 +233,7 @@ class BurnInReader(InventoryReader):
         for index, fault in faults:
             readings[index] = readings[index].failing(fault.reason, fault.message)
         readings = [self._with_load(_with_inventory(each, inventory)) for each in readings]
-        # These are only some of the ports, so they must not be compared with other nodes' ports.
-        readings += (
-            nic.model_copy(update={"facts": _place(nic)})
-            for nic in inventory
-            if nic.kind == "nic" and (nic.reason or nic.warnings)
-        )
+        readings += (each for each in inventory if each.kind != "gpu" or each.index >= size)
 
         metrics = worst_of(speeds, METRICS)
         unjudged = self._unjudged(metrics, limits)
@@ -471,7 +479,7 @@ def _deaths(gpus: list[_Gpu]) -> Iterator[tuple[int, Judgement]]:
         if "hung" in gpu.last and survivors:
             yield index, Judgement("GPUError", "it stopped answering, and its siblings did not")
         if error := gpu["error"].error:
-            on_device = survivors and ("CUDA error" in error or "CUBLAS" in error)
+            on_device = survivors and any(word in error for word in _OF_A_DEVICE)
             cause = judge_error(error, "GPUError" if on_device else "WorkloadFailed")
             is_its_own = survivors and cause.reason in ("KernelFailed", "GPUUnavailable")
             if is_its_own or cause.reason in ("GPUError", "GPULost"):
@@ -482,12 +490,8 @@ def _are_alike(gpus: list[_Gpu]) -> bool:
     return len({gpu.kind for gpu in gpus if "start" in gpu.last}) == 1
 
 
-def _place(device: Reading) -> dict[str, str]:
-    return {key: value for key, value in device.facts.items() if key in ("busId", "slot", "guid")}
-
-
 def _with_inventory(gpu: Reading, inventory: list[Reading]) -> Reading:
-    """Returns the GPU with its identity and warnings from the inventory, and the worse fault."""
+    """Returns the GPU with all that the inventory read of it, and the worse fault."""
     gpus = [each for each in inventory if each.kind == "gpu"]
     same_id = [each for each in gpus if gpu.id and each.id == gpu.id]
     same_index = [each for each in gpus if each.index == gpu.index]
@@ -498,7 +502,7 @@ def _with_inventory(gpu: Reading, inventory: list[Reading]) -> Reading:
         "serial": listed.serial,
         "warnings": listed.warnings,
     }
-    update["facts"] = gpu.facts | _place(listed)
+    update["facts"] = listed.facts | gpu.facts
     if fault := first(Judgement(r.reason, r.message) for r in (gpu, listed) if r.reason):
         update |= {"reason": fault.reason, "message": fault.message}
     return gpu.model_copy(update=update)
