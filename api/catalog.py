@@ -1,7 +1,9 @@
 """The kinds of document that a catalog is made of."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -24,7 +26,7 @@ from nvcre.api.fields import (
 )
 from nvcre.api.metrics import StoredMetric
 from nvcre.api.options import HostPath
-from nvcre.api.recipe import Launch, Mount, Sidecar
+from nvcre.api.recipe import Allocation, Launch, Mount, Sidecar
 
 _WORD = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 Name = NamespaceName
@@ -49,6 +51,16 @@ class LayerToleration(Model):
 class LayerClaim(Model):
     device_class: Text
     count: Positive | Literal["gpusPerNode", "mlnxPerNode"]
+
+
+class Devices(Model):
+    """Some of the devices that a DRA driver publishes."""
+
+    driver: Text
+    device_class: Text | None = None
+    """The class to claim them from. Without it, any class of the driver that covers them."""
+    attributes: dict[Text, Text] = {}
+    """What each device must have. A value that ends in `*` is a prefix."""
 
 
 class LayerMount(Mount):
@@ -93,6 +105,8 @@ class Layer(Model):
     limits: dict[Text, Quantity] = {}
     claims: dict[Name, LayerClaim] = {}
     """DRA claims. One named `gpu` replaces the request for GPUs; any other is for NICs."""
+    nic_devices: Devices = Devices.model_construct(driver="dra.net", attributes={"rdma": "true"})
+    """The fabric's NICs in ResourceSlices. They are claimed if no device plugin offers NICs."""
     compute_domain: bool = False
 
     nic_resource: ResourceName | Literal["detect"] | None = None
@@ -142,6 +156,9 @@ class When(Model):
     tests: list[Name] = []
     """Variants, or tags of categories."""
     except_tests: list[Name] = []
+    vendors: list[Name] = []
+    allocation: Allocation | None = None
+    """Whether the pod gets its GPUs as a resource or through a claim."""
     architectures: list[Name] = []
     except_architectures: list[Name] = []
     fabric: Fabric | None = None
@@ -234,6 +251,74 @@ class Architecture(Counts):
     overlays: list[Overlay] = []
 
 
+class Sharing(Model):
+    """The signs that a pod would get only parts of GPUs. Any one of them is enough."""
+
+    message: str
+    """What the node does, and the remedy. `{value}` is the value of the label that matched."""
+    labels: dict[str, str] = {}
+    """A regular expression for the whole value of each label."""
+    resources: tuple[str, ...] = ()
+    """How the names of allocatable resources start."""
+    device_types: list[str] = []
+    more_than: Positive | None = None
+    """The node offers more GPUs than this, and than its `countLabel` says."""
+
+
+class Vendor(Model):
+    """How one maker's GPUs show in Kubernetes. An empty label is one that the maker lacks."""
+
+    kind: Literal["Vendor"]
+    name: Name
+    title: str
+    architecture_pattern: str = ""
+    """A regular expression for the names of its architectures."""
+    resource: ResourceName
+    taint: LabelKey
+    """The key of the taint that keeps pods without GPUs off its nodes."""
+    dra: Devices
+    present_labels: list[LabelKey]
+    """Labels that decide, by being `true` or not, whether a node is a GPU node."""
+    hardware_labels: list[LabelKey] = []
+    """Labels that show a GPU on the PCI bus, even without a driver."""
+    product_label: LabelKey
+    device_id_label: str = ""
+    device_ids: dict[str, str] = {}
+    """The product of each PCI device ID."""
+    gke_accelerator: str = ""
+    """How the value of GKE's accelerator label starts."""
+    count_label: str = ""
+    memory_label: str = ""
+    driver_labels: list[LabelKey] = []
+    unhealthy_label: str = ""
+    """The label that is `unhealthy` for a faulty GPU, with `{index}` for the GPU's number."""
+    labeller: str
+    """The program that sets the product's label."""
+    sharing: list[Sharing] = []
+    env_without_gpus: dict[EnvName, Text] = {}
+    env_to_look: dict[EnvName, Text] = {}
+    """The variables that let a pod read GPUs that it does not hold. Empty if none can."""
+    overlays: list[Overlay] = []
+    """They come before a category's own settings."""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @cached_property
+    def signs(self) -> list[str]:
+        """The labels that only a machine with these GPUs has."""
+        own = self.product_label, self.device_id_label, self.count_label
+        return [*self.present_labels, *self.hardware_labels, *filter(None, own)]
+
+    @cached_property
+    def _resources(self) -> tuple[str, ...]:
+        return self.resource, *(name for sign in self.sharing for name in sign.resources)
+
+    def has_resource(self, name: str) -> bool:
+        """Returns whether a resource stands for its GPUs, or for parts of them."""
+        return name.startswith(self._resources)
+
+
 class Gpu(Model):
     """The data sheet of a GPU. Links are in GB/s one way."""
 
@@ -250,6 +335,16 @@ class Gpu(Model):
     """The most that one GPU can do by itself. `floorScale` multiplies the floors of its speeds."""
     variants: dict[Name, _Sheet] = {}
     """The ceilings that differ, by another word of the name."""
+
+
+class Image(Model):
+    """An image's size, for the estimate of a pull where no node lists that image."""
+
+    kind: Literal["Image"]
+    name: Text
+    """A repository, with or without a tag."""
+    gigabytes: Annotated[float, Field(gt=0, le=1000)]
+    """Compressed, as a registry sends it."""
 
 
 class Collective(Model):
@@ -326,7 +421,7 @@ class Profile(Model):
 
 
 _MODELS = Category, Platform, Architecture, Environment, Topology, Profile, Gpu, Collective
-KINDS = {model.__name__: model for model in _MODELS}
+KINDS = {model.__name__: model for model in (*_MODELS, Vendor, Image)}
 """The model of each kind of document, in the order of the fields of Catalog."""
 
 
@@ -340,6 +435,14 @@ class Catalog:
     profiles: Mapping[str, Profile]
     gpus: Mapping[str, Gpu] = field(default_factory=dict)
     collectives: Mapping[str, Collective] = field(default_factory=dict)
+    vendors: Mapping[str, Vendor] = field(default_factory=dict)
+    images: Mapping[str, Image] = field(default_factory=dict)
+
+    def vendor_of(self, architecture: str) -> Vendor:
+        """Returns the maker of an architecture. One that nobody claims is the first vendor's."""
+        every = list(self.vendors.values())
+        own = (each for each in every if re.fullmatch(each.architecture_pattern, architecture))
+        return next(own, every[0]) if architecture else every[0]
 
     def platform_of(self, provider_id: str | None, labels: Mapping[str, str]) -> str:
         """Returns a node's platform. A site's platforms are tried before the built-in ones."""

@@ -8,6 +8,8 @@ from nvcre.api.names import DEFAULT_IMAGE
 from nvcre.api.result import Expectation
 
 Launch = Literal["mpi", "pod", "torchrun"]
+Allocation = Literal["resource", "claim"]
+"""How a pod gets its GPUs: from a device plugin, or from a DRA driver."""
 Ask = Literal["nic_resource", "efa_devices", "gke_networks", "tcpxo_plugin"]
 
 
@@ -18,6 +20,10 @@ class CatalogError(Exception):
 class Claim(Stored):
     device_class: str
     count: int
+    driver: str | None = None
+    """The DRA driver, where it is known. Each node's devices are then counted before a pod is."""
+    attributes: dict[str, str] | None = None
+    """What each device must have. A value that ends in `*` is a prefix."""
 
 
 class Nics(Stored):
@@ -42,6 +48,9 @@ class Site(Stored):
 
     platform: str
     architecture: str
+    vendor: str = ""
+    """The GPUs' maker. If it is empty, `resolve` takes it from the architecture."""
+    allocation: Allocation = "resource"
     fabric: str | None = None
     nic_resource: str | None = None
     efa_devices: int | None = None
@@ -124,6 +133,8 @@ class Recipe(Stored):
     """What a pod may fetch while it runs, in words."""
     asks: list[str] = []
     """The fields of the Site that this recipe needs detected. Until then it uses defaults."""
+
+    vendor: str = "nvidia"
 
     # Groups
     gpus_per_node: int

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from nvcre.api.catalog import KINDS, Catalog, Category, Layer
+from nvcre.api.catalog import KINDS, Catalog, Category, Layer, Vendor
 from nvcre.api.documents import MAX_BYTES, Document, DocumentError, read_documents
 from nvcre.api.text import listing
 from nvcre.checks import CHECKS, METRICS
@@ -15,10 +15,26 @@ _BUILT_IN = Path(__file__).parent / "data"
 _SUFFIXES = ".yaml", ".yml"
 
 
+@cache
+def vendors() -> Mapping[str, Vendor]:
+    """Returns the makers of GPUs. They are built in, as Nodes are read without a catalog."""
+    path = _BUILT_IN / "vendors.yaml"
+    found = (document.parse(Vendor) for document in read_documents(path.read_bytes(), str(path)))
+    return {vendor.name: vendor for vendor in found}
+
+
+def is_gpu_resource(name: str) -> bool:
+    return any(vendor.has_resource(name) for vendor in vendors().values())
+
+
 @lru_cache(maxsize=64)
 def architecture_of(product: str | None) -> str:
     """Returns the architecture in a product's name, such as `h100` for `NVIDIA-H100-80GB-HBM3`."""
     name = re.sub(r"^NVIDIA-", "", (product or "").replace(" ", "-")).lower()
+    for vendor in vendors().values():
+        for word in re.split("[-_]", name) if vendor.architecture_pattern else ():
+            if re.fullmatch(vendor.architecture_pattern, word):
+                return word
     return "rtxpro6000" if name.startswith("rtx-pro-6000") else name.split("-")[0] or "unknown"
 
 
@@ -38,6 +54,11 @@ def load_catalog(site_dir: Path | None = None) -> Catalog:
         for document in _documents(folder):
             document = _extended(document, sources | seen)
             entry: Any = document.parse(KINDS[document.data["kind"]])
+            if isinstance(entry, Vendor) and folder != _BUILT_IN:
+                raise DocumentError(
+                    f"{document.where('kind')}: kind: a site cannot add or change a Vendor; give "
+                    "its pods' settings in an overlay with `when: {vendors: [NAME]}`"
+                )
             if isinstance(entry, Category) and (mistake := next(_mistakes(entry), None)):
                 raise DocumentError(f"{document.where(mistake.partition(':')[0])}: {mistake}")
             if first := seen.get((entry.kind, entry.name)):
@@ -90,7 +111,8 @@ def _documents(folder: Path) -> Iterator[Document]:
             raise DocumentError(f"{path} cannot be read: {error.strerror}") from None
         for document in read_documents(data, str(path)):
             if not isinstance(document.data, dict) or str(document.data.get("kind")) not in KINDS:
-                raise DocumentError(f"{document.where('kind')}: kind: must be {_one_of(KINDS)}")
+                known = _one_of({kind: None for kind in KINDS if kind != "Vendor"})
+                raise DocumentError(f"{document.where('kind')}: kind: must be {known}")
             yield document
 
 

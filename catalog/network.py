@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from nvcre.api import names
-from nvcre.api.catalog import Layer
+from nvcre.api.catalog import Layer, Vendor
 from nvcre.api.options import Options
 from nvcre.api.recipe import Ask, CatalogError, Claim, Nics, Site
 
@@ -75,7 +75,7 @@ def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics:
         _add_devices(network, settings, options, site, gpus)
         _add_gke_interfaces(network, settings, site)
     for name, claim in settings.claims.items():
-        if not (wanted or name == GPU_CLAIM):
+        if not (wanted or name == GPU_CLAIM) or name in network.claims:
             continue
         counts: dict[int | str, int] = {"gpusPerNode": gpus, "mlnxPerNode": nics}
         if count := int(counts.get(claim.count, claim.count)):
@@ -84,6 +84,14 @@ def plan_network(settings: Layer, options: Options, site: Site, gpus: int, nics:
         network.resources.update(attachment.resource_name for attachment in attachments)
         network.annotations[names.NETWORKS] = ",".join(a.network for a in attachments)
     return network
+
+
+def claim_gpus(network: Network, vendor: Vendor, gpus: int) -> None:
+    """Adds the claim for GPUs. If the catalog has such a claim, its class and count are kept."""
+    dra = vendor.dra
+    claim = network.claims.get(GPU_CLAIM) or Claim(device_class=str(dra.device_class), count=gpus)
+    devices = {"driver": dra.driver, "attributes": dra.attributes}
+    network.claims[GPU_CLAIM] = claim.model_copy(update=devices)
 
 
 def nic_warnings(

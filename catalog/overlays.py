@@ -34,12 +34,16 @@ class Case:
     nodes_per_job: int | None
     tcpxo_plugin: str | None
     nics: str
+    vendor: str
+    allocation: str
 
     def meets(self, when: When) -> bool:
         tests = {self.category.name.partition("/")[2], *self.category.tags}
         return (
             (not when.tests or not tests.isdisjoint(when.tests))
             and tests.isdisjoint(when.except_tests)
+            and (not when.vendors or self.vendor in when.vendors)
+            and when.allocation in (None, self.allocation)
             and (not when.architectures or self.architecture in when.architectures)
             and self.architecture not in when.except_architectures
             and when.nics in (None, self.nics)

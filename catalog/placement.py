@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from nvcre.api import names
 from nvcre.api.base import Object
-from nvcre.api.catalog import Category, Layer, LayerToleration
+from nvcre.api.catalog import Category, Layer, LayerToleration, Vendor
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.options import Options
 from nvcre.api.quantities import quantity
-from nvcre.api.recipe import CatalogError, Launch
+from nvcre.api.recipe import CatalogError, Claim, Launch
 from nvcre.api.target import CORDON_TAINT
 from nvcre.catalog.network import GPU_CLAIM, Network
 from nvcre.checks import CHECKS
@@ -18,15 +18,22 @@ LAUNCHER = {"requests": {"cpu": "100m", "memory": "128Mi"}}
 """The launcher has no limits, since mpirun needs more for a larger group."""
 _KUEUE = "kueue.x-k8s.io"
 KUEUE_QUEUE = f"{_KUEUE}/queue-name"
+_MOST_TOLERATIONS = 16
+"""The API's limit for one request of a claim."""
 _ANY_VALUE = {"operator": "Exists"}
 
 
 def resources(
-    category: Category, settings: Layer, options: Options, network: Network, gpus: int
+    category: Category,
+    settings: Layer,
+    options: Options,
+    network: Network,
+    vendor: Vendor,
+    gpus: int,
 ) -> dict[str, dict[str, str]]:
     """Returns the requests and limits of the container that runs the test and holds `gpus`."""
     is_requested = gpus and GPU_CLAIM not in network.claims
-    devices = ({names.GPU: gpus} if is_requested else {}) | network.resources
+    devices = ({vendor.resource: gpus} if is_requested else {}) | network.resources
     is_adjustable = "resources" in CHECKS[category.tool].options
     chosen = options.resources.wire() if options.resources and is_adjustable else {}
     requests = devices | settings.requests | chosen.get("requests", {})
@@ -54,7 +61,9 @@ def pod_requests(container: dict[str, dict[str, str]], launch: Launch) -> dict[s
     }
 
 
-def tolerations(spec: CertificationSpec, catalogs: Sequence[LayerToleration] = ()) -> list[Object]:
+def tolerations(
+    spec: CertificationSpec, catalogs: Sequence[LayerToleration], vendor: Vendor
+) -> list[Object]:
     """Returns the tolerations that do not depend on the nodes. Admission adds those that do."""
     found = [toleration.wire() for toleration in spec.tolerations or ()]
     found += (toleration.wire() for toleration in catalogs if toleration.key)
@@ -63,11 +72,17 @@ def tolerations(spec: CertificationSpec, catalogs: Sequence[LayerToleration] = (
         found.append(
             {"key": taint.key, **match} | ({"effect": taint.effect} if taint.effect else {})
         )
-    found.append({"key": names.GPU, "operator": "Exists", "effect": "NoSchedule"})
+    found.append({"key": vendor.taint, "operator": "Exists", "effect": "NoSchedule"})
     found.append({"key": names.FAILED_TAINT, "operator": "Exists"})
     if spec.target.include_cordoned:
         found.append({"key": CORDON_TAINT, "operator": "Exists"})
     return [toleration for i, toleration in enumerate(found) if toleration not in found[:i]]
+
+
+def device_tolerations(claim: Claim, pods: Sequence[Object]) -> list[Object]:
+    """Returns the pods' tolerations of the taints that the claim's driver puts on devices."""
+    own = (each for each in pods if each.get("key", "").startswith(f"{claim.driver}/"))
+    return [each for each in own if each.get("effect") != "PreferNoSchedule"][:_MOST_TOLERATIONS]
 
 
 def is_for_kueue(spec: CertificationSpec) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from nvcre.api.base import Object
-from nvcre.api.catalog import Architecture, Catalog, Layer
+from nvcre.api.catalog import Architecture, Catalog, Layer, Vendor
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.quantities import seconds
 from nvcre.api.recipe import CatalogError, Installation, Mount, Process, Recipe, Sidecar, Site
@@ -15,6 +15,7 @@ from nvcre.catalog import placement
 from nvcre.catalog.network import (
     GPU_CLAIM,
     Network,
+    claim_gpus,
     nic_count,
     nic_source,
     nic_warnings,
@@ -51,22 +52,13 @@ _PATHS = "PATH", "LD_LIBRARY_PATH"
 _PATH_SETTINGS = "NCCL_DEBUG", "NCCL_IB_HCA", "NCCL_NET_GDR_LEVEL", "NCCL_MNNVL_ENABLE"
 """The variables that `_expected_path` reads."""
 _SOURCE_REPO = "NVCRE_SOURCE_REPO"
-_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
-_NO_GPUS = {_VISIBLE: "void"}
-"""NVIDIA's images ask the runtime for every GPU, which a pod that requests none would get."""
-_LOOK = {
-    _VISIBLE: "all",
-    "NVIDIA_DRIVER_CAPABILITIES": "utility",
-    "NVIDIA_DISABLE_REQUIRE": "true",
-    "CUDA_VISIBLE_DEVICES": "",
-}
-"""Asks NVIDIA's runtime for nvidia-smi on every GPU, as dcgm-exporter does, and keeps CUDA out."""
 
 
 @dataclass(frozen=True)
 class _Choice(Setup):
     """A check's Setup, with what only the pods need."""
 
+    vendor: Vendor
     network: Network
     nics: int
     env: Variables
@@ -87,7 +79,7 @@ def resolve(
     category, settings, options = chosen.category, chosen.settings, chosen.options
     network, gpus = chosen.network, chosen.hardware.gpus
     held = gpus if chosen.holds_gpus else 0
-    resources = placement.resources(category, settings, options, network, held)
+    resources = placement.resources(category, settings, options, network, chosen.vendor, held)
     mounts = {path: Mount.stored(mount.wire()) for path, mount in settings.mounts.items()}
     if network.host_devices:
         mounts["/dev/infiniband"] = Mount(host_path="/dev/infiniband")
@@ -97,6 +89,7 @@ def resolve(
     recipe = Recipe(
         **test,
         asks=network.asks,
+        vendor=chosen.vendor.name,
         gpus_per_node=gpus,
         rack_key=settings.rack_key,
         packing_key=settings.rack_key if settings.pack_by_rack else None,
@@ -123,7 +116,7 @@ def resolve(
         privileged=settings.privileged or network.host_devices,
         capabilities=sorted(set(settings.capabilities)),
         labels=placement.labels(spec, options),
-        tolerations=placement.tolerations(spec, settings.tolerations),
+        tolerations=placement.tolerations(spec, settings.tolerations, chosen.vendor),
         pull_secrets=list(dict.fromkeys(secrets + installation.pull_secrets)),
         scheduler_name=spec.gang_scheduler.scheduler_name if spec.gang_scheduler else None,
         pod_groups=placement.is_for_kueue(spec),
@@ -136,7 +129,8 @@ def resolve(
 
 def _runtime_class(chosen: _Choice) -> str | None:
     """Returns the RuntimeClass that gives a container its GPUs, unless the pod is to see none."""
-    if chosen.env.values.get(_VISIBLE) == "void":
+    blind = chosen.vendor.env_without_gpus
+    if blind and blind.items() <= chosen.env.values.items():
         return None
     asked = chosen.options.runtime_class_name
     return (chosen.site.runtime_class if asked is None else asked) or None
@@ -153,6 +147,8 @@ def _choose(
     options = spec.options_for(index)
     category = _find("category", spec.categories[index].name, catalog.categories)
     platform = _find("platform", site.platform, catalog.platforms)
+    vendor = catalog.vendors.get(site.vendor) or catalog.vendor_of(site.architecture)
+    site = site.model_copy(update={"vendor": vendor.name})
     gpu = catalog.architectures.get(site.architecture, OTHER_GPU)
     defaults = platform.defaults.get(site.architecture, gpu)
     gpus = options.gpus_per_node or site.gpus_per_node or defaults.gpus_per_node
@@ -160,10 +156,12 @@ def _choose(
 
     fabric = _fabric(catalog, site, site.fabric or spec.fabric)
     source = nic_source(options, site, defaults.mlnx_per_node)
-    case = Case(category, site.architecture, fabric, gpus, nodes_per_job, site.tcpxo_plugin, source)
+    facts = category, site.architecture, fabric, gpus, nodes_per_job, site.tcpxo_plugin
+    case = Case(*facts, source, vendor.name, site.allocation)
     overlays = [*category.overlays, *gpu.overlays, *platform.overlays]
     uses_nccl = CHECKS[category.tool].uses_nccl
     layers = [_DETECTED] if uses_nccl else []
+    layers += [overlay for overlay in vendor.overlays if case.meets(overlay.when)]
     layers += [category, *(overlay for overlay in overlays if case.meets(overlay.when))]
     if merged(layers).host_access and reads_host(CHECKS[category.tool]):
         layers.insert(0, _HOST_ACCESS)
@@ -173,6 +171,8 @@ def _choose(
 
     nics = nic_count(settings, options, site, defaults.mlnx_per_node)
     network = plan_network(settings, options, site, gpus, nics)
+    if site.allocation == "claim":
+        claim_gpus(network, vendor, gpus)
     hardware = Hardware(
         gpus,
         1 if category.launch == "pod" else nodes_per_job or 2,
@@ -202,13 +202,13 @@ def _choose(
 
     # The judge learns the transport from NCCL's debug lines.
     base = {"NCCL_DEBUG": "INFO", "NCCL_MNNVL_ENABLE": "1" if mnnvl else "0"} if uses_nccl else {}
-    looks = bool(options.beside_jobs) and CHECKS[category.tool].can_look
-    base |= _LOOK if looks else {} if category.holds_gpus else _NO_GPUS
+    looks = bool(options.beside_jobs and vendor.env_to_look) and CHECKS[category.tool].can_look
+    base |= vendor.env_to_look if looks else {} if category.holds_gpus else vendor.env_without_gpus
     env = variables(base | environment(catalog, layers), options, category.launch, settings)
     replaced = {f: env.values[name] for f, name in category.env_flags.items() if name in env.values}
     flags = settings.flags | replaced
     setup = catalog, category, settings, options, site, hardware, flags
-    return _Choice(*setup, network, nics, env, warnings, category.holds_gpus and not looks)
+    return _Choice(*setup, vendor, network, nics, env, warnings, category.holds_gpus and not looks)
 
 
 def _test(chosen: _Choice) -> Object:

@@ -1,5 +1,6 @@
 """The objects that a Workflow's pods rely on, and that Argo does not make."""
 
+import json
 from base64 import b64encode
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,8 @@ from cryptography.hazmat.primitives.serialization import (
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.kinds import Kind
-from nvcre.api.recipe import Recipe
+from nvcre.api.recipe import Claim, Recipe
+from nvcre.catalog import placement
 from nvcre.catalog.batch import WorkflowInput
 from nvcre.checks import check_of
 
@@ -40,8 +42,12 @@ def supporting_objects(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
         found.append((kinds.SECRET, batch.name, {"immutable": True, "type": "Opaque"}))
 
     for name, claim in recipe.claims.items():
-        exactly = {"deviceClassName": claim.device_class, "count": claim.count}
-        spec: Object = {"spec": {"devices": {"requests": [{"name": name, "exactly": exactly}]}}}
+        requests = [{"name": name, "exactly": _request(claim, recipe)}]
+        # By these labels, nvcre tells the claims of its own pods from those of other people.
+        spec: Object = {
+            "metadata": {"labels": batch.labels_for(recipe)},
+            "spec": {"devices": {"requests": requests}},
+        }
         found.append((kinds.CLAIM_TEMPLATE, batch.claim_template(name), {"spec": spec}))
 
     for index, group in enumerate(batch.groups):
@@ -57,6 +63,26 @@ def supporting_objects(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
                 spec["storageClassName"] = recipe.storage.class_name
             found.append((kinds.VOLUME_CLAIM, batch.volume_name(index), {"spec": spec}))
     return [new_object(kind, name, recipe, batch, **body) for kind, name, body in found]
+
+
+def _request(claim: Claim, recipe: Recipe) -> Object:
+    """Asks for an exact count, as `allocationMode: All` would run with a device missing."""
+    request: Object = {"deviceClassName": claim.device_class, "count": claim.count}
+    if claim.attributes:
+        terms = (_term(str(claim.driver), *each) for each in claim.attributes.items())
+        request["selectors"] = [{"cel": {"expression": " && ".join(terms)}}]
+    if tolerations := placement.device_tolerations(claim, recipe.tolerations):
+        request["tolerations"] = tolerations
+    return request
+
+
+def _term(driver: str, attribute: str, value: str) -> str:
+    """Returns a test in CEL. It is guarded, as a missing attribute would fail the whole claim."""
+    domain, _, name = attribute.rpartition("/")
+    path = f"device.attributes[{json.dumps(domain or driver)}].{name}"
+    if value.endswith("*"):
+        return f"has({path}) && {path}.startsWith({json.dumps(value[:-1])})"
+    return f"has({path}) && {path} == {value if value in ('true', 'false') else json.dumps(value)}"
 
 
 def with_ssh_key(secret: Object) -> Object:

@@ -2,25 +2,31 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
+
+from tenacity import RetryCallState
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.conditions import is_finished
-from nvcre.api.errors import Unavailable
+from nvcre.api.errors import Forbidden, Unavailable
 from nvcre.api.records import Owner
 from nvcre.controller.admission.usage import PLACED, Holding, Usage, holding_of
 from nvcre.controller.kube.cache import Cache, Key, key_of
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Pod, Workflow, read_pod, read_workflow
+from nvcre.controller.model.claims import ResourceClaim, WaitingPod
 from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.slices import Slice
 from nvcre.controller.settings import Clock, utc_now
 from nvcre.engine.verdict import results_name
 
 _OURS = f"{names.MANAGED_BY}=nvcre,{names.CERTIFICATION_UID}"
+_OTHERS = f"!{names.CERTIFICATION_UID}"
 _LIST_SECONDS = 10
+_T = TypeVar("_T")
 
 
 def has_finalizer(certification: Object) -> bool:
@@ -47,6 +53,45 @@ def _results(certification: Object) -> str | None:
     return name
 
 
+class _DraCache(Cache[_T]):
+    """A cluster may lack DRA, or deny it to the controller. Admission says so where it matters."""
+
+    def _failed(self, state: RetryCallState) -> None:
+        if state.outcome and isinstance(state.outcome.exception(), Forbidden):
+            self._version = None  # With the right to list but not to watch, it lists again.
+            self.synced.set()
+        else:
+            super()._failed(state)
+
+
+class NodeCache(Cache[Node]):
+    """Keeps each Node with the devices of its ResourceSlices. A slice's change is its Node's."""
+
+    def __init__(
+        self, client: Client, on_change: Callable[[Node | None, Node | None], None]
+    ) -> None:
+        super().__init__(client, kinds.NODE, Node.of, on_change)
+        self.slices = _DraCache(
+            client, kinds.RESOURCE_SLICE, Slice.of, self._slice_changed, optional=True
+        )
+        self.has_devices = asyncio.Event()
+        """Set once any node has had a slice."""
+        self._published: dict[str, tuple[Slice, ...]] = {}
+
+    def _store(self, key: Key, new: Node | None) -> None:
+        super()._store(key, new and new.with_slices(self._published.get(new.name, ())))
+
+    def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
+        self.has_devices.set()
+        if old:
+            rest = tuple(s for s in self._published.pop(old.node, ()) if s.name != old.name)
+            self._published |= {old.node: rest} if rest else {}
+        if new:
+            self._published[new.node] = (*self._published.get(new.node, ()), new)
+        for key in {("", each.node) for each in (old, new) if each} & self.items.keys():
+            self._store(key, self.items[key])
+
+
 class ClusterCache:
     """Calls `wake` with the key of each Certification that a change concerns."""
 
@@ -54,23 +99,30 @@ class ClusterCache:
         self._wake, self._clock = wake, clock
         self._keys: dict[str, Key] = {}
         """The keys of unfinished Certifications, by UID."""
+        self._followed: dict[str, Collection[str]] = {}
+        """The nodes of each Certification that has a plan, by UID."""
         self._pods: dict[str, dict[str, dict[str, Pod]]] = {}
         """By Certification, Workflow and UID. A deleted pod stays, as Argo may reuse its name."""
         self.release_subscribers: list[Callable[[str], None]] = []
         """Each is called with the UID of a Certification that has finished or is gone."""
         self.certifications = Cache(client, kinds.CERTIFICATION, _trim, self._certification_changed)
-        self.nodes = Cache(client, kinds.NODE, Node.of, self._node_changed)
+        self.nodes = NodeCache(client, self._node_changed)
         self.pods = Cache(client, kinds.POD, self._trim_pod, self._pod_changed, labels=_OURS)
         self.workflows = Cache(
             client, kinds.WORKFLOW, self._trim_workflow, self._changed, labels=_OURS, optional=True
         )
-        self.neighbours = Neighbours(client, self._wake_unplaced)
+        self.neighbours = Neighbours(client, self._wake_unplaced, self.nodes.has_devices)
         self.release_subscribers.append(self.neighbours.release)
 
     @property
     def caches(self) -> list[Cache[Any]]:
         """Certifications come first, because a child is kept only once its owner is known."""
-        return [self.certifications, self.nodes, self.pods, self.workflows]
+        return [self.certifications, self.nodes.slices, self.nodes, self.pods, self.workflows]
+
+    def follow(self, uid: str, nodes: Collection[str]) -> None:
+        """From now on, only a change to one of these nodes wakes the Certification."""
+        if uid in self._keys:
+            self._followed[uid] = nodes
 
     def node(self, name: str) -> Node | None:
         return self.nodes.items.get(("", name))
@@ -103,6 +155,7 @@ class ClusterCache:
     def _forget(self, uid: str) -> None:
         if (key := self._keys.pop(uid, None)) is None:
             return
+        self._followed.pop(uid, None)
         for subscriber in self.release_subscribers:
             subscriber(uid)
         for pods in self._pods.pop(uid, {}).values():
@@ -112,8 +165,11 @@ class ClusterCache:
             del self.workflows.items[old]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if (old and old.has_gpus) or (new and new.has_gpus):
-            for key in self._keys.values():
+        if (node := new or old) is None:
+            return
+        has_gpus = node.has_gpus or (old is not None and old.has_gpus)
+        for uid, key in self._keys.items():
+            if node.name in self._followed[uid] if uid in self._followed else has_gpus:
                 self._wake(key)
 
     def _wake_unplaced(self) -> None:
@@ -162,14 +218,35 @@ def _trim(certification: Object) -> Object | None:
 
 
 class Neighbours:
-    """Watches other people's pods that hold GPUs, but only while a run or policy needs them."""
+    """Watches other people's pods and claims, but only while a run or policy needs them."""
 
-    def __init__(self, client: Client, on_change: Callable[[], None]) -> None:
-        self._client, self.subscribers = client, [on_change]
+    def __init__(
+        self, client: Client, on_change: Callable[[], None], has_devices: asyncio.Event
+    ) -> None:
+        self._client, self.subscribers, self._has_devices = client, [on_change], has_devices
         self._users: set[str] = set()
         self._users_changed = asyncio.Event()
-        self._cache = self._new_cache()
+        self._reset()
+
+    def _reset(self) -> None:
+        client, pod = self._client, kinds.POD
         self._by_node: dict[str, dict[str, Holding]] = defaultdict(dict)
+        self._claims_by_node: dict[str, dict[str, ResourceClaim]] = defaultdict(dict)
+        self._node_of_claim: dict[str, str] = {}
+        self._cache = Cache(
+            client, pod, _trim_neighbour, self._changed, labels=_OTHERS, fields=PLACED
+        )
+        self._claims = _DraCache(
+            client,
+            kinds.RESOURCE_CLAIM,
+            ResourceClaim.of,
+            self._claim_changed,
+            labels=_OTHERS,
+            optional=True,
+        )
+        self._unplaced = Cache(
+            client, pod, WaitingPod.of, self._notify, labels=_OTHERS, fields="spec.nodeName="
+        )
 
     def want(self, user: str) -> None:
         self._users.add(user)
@@ -182,7 +259,10 @@ class Neighbours:
     async def known(self) -> None:
         """Waits for the first list, before which every node would seem to be free."""
         try:
-            await asyncio.wait_for(self._cache.synced.wait(), _LIST_SECONDS)
+            async with asyncio.timeout(_LIST_SECONDS):
+                await self._cache.synced.wait()
+                if self._has_devices.is_set():
+                    await self._claims.synced.wait()
         except TimeoutError:
             raise Unavailable("it is not known yet which GPUs other pods hold") from None
 
@@ -190,38 +270,63 @@ class Neighbours:
         usage = Usage()
         for pod in self._by_node.get(node, {}).values():
             usage.add(pod)
+        for claim in self._claims_by_node.get(node, {}).values():
+            usage.add_claim(claim)
         return usage
 
     def holder(self, node: str) -> str | None:
         """Returns the name of one pod that holds GPUs on the node."""
+        if self._claims_by_node.get(node):
+            return min(self.usage(node).gpu_holders, default=None)
         return min(self._by_node.get(node, ()), default=None)
+
+    def waiting(self) -> list[WaitingPod]:
+        """Returns other people's unschedulable pods that ask for GPUs, on a cluster with DRA."""
+        wants = {claim.name: claim.wants for claim in self._claims.items.values() if claim.wants}
+        return [
+            pod._replace(vendor=vendor)
+            for pod in self._unplaced.items.values()
+            if (vendor := next(filter(None, map(wants.get, pod.claims)), pod.vendor))
+        ]
 
     async def run(self) -> None:
         while True:
             await self._until(wanted=True)
             async with asyncio.TaskGroup() as tasks:
-                watch = tasks.create_task(self._cache.run())
+                watches = [tasks.create_task(self._cache.run())]
+                watches += (tasks.create_task(self._dra(c)) for c in (self._claims, self._unplaced))
                 await self._until(wanted=False)
-                watch.cancel()
-                self._cache = self._new_cache()
-                self._by_node.clear()
+                for watch in watches:
+                    watch.cancel()
+                self._reset()
+
+    async def _dra(self, cache: Cache[Any]) -> None:
+        await self._has_devices.wait()
+        await cache.run()
 
     async def _until(self, *, wanted: bool) -> None:
         while bool(self._users) != wanted:
             self._users_changed.clear()
             await self._users_changed.wait()
 
-    def _new_cache(self) -> Cache[Holding]:
-        others = f"!{names.CERTIFICATION_UID}"
-        return Cache(
-            self._client, kinds.POD, _trim_neighbour, self._changed, labels=others, fields=PLACED
-        )
-
     def _changed(self, old: Holding | None, new: Holding | None) -> None:
         if old:
             self._by_node[old.node].pop(old.name, None)
         if new:
             self._by_node[new.node][new.name] = new
+        self._notify()
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if old:
+            # A deletion reports the claim's last state, which may no longer name its node.
+            node = self._node_of_claim.pop(old.name, "")
+            self._claims_by_node[node].pop(old.name, None)
+        if new and new.devices:
+            self._claims_by_node[new.node][new.name] = new
+            self._node_of_claim[new.name] = new.node
+        self._notify()
+
+    def _notify(self, *_: object) -> None:
         for subscriber in self.subscribers:
             subscriber()
 

@@ -18,6 +18,11 @@ from nvcre.controller.tasks import in_bulk, together
 CHECK = ConditionType.CLUSTER_READY
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NOT_READ: Object = {}
+_DRA_READS = (
+    (kinds.RESOURCE_SLICE, None, "whether a DRA driver offers the GPUs"),
+    (kinds.RESOURCE_CLAIM, "claim", "whether other pods' claims hold the GPUs"),
+)
+"""What must be listed if a GPU node has such an allocation, and what the list would show."""
 
 
 async def check_installation(namespace: str, reader: ClusterReader, preflight: Preflight) -> bool:
@@ -37,7 +42,14 @@ async def check_installation(namespace: str, reader: ClusterReader, preflight: P
                 advice = "Install Argo Workflows 3.7 or newer."
                 preflight.refuse(CHECK, Reason.ARGO_NOT_INSTALLED, f"{message} {advice}")
 
-    _, is_enabled = await together(argo(), enabled())
+    async def dra() -> None:
+        allocations = {node.gpus.allocation for node in reader.nodes if node.has_gpus}
+        for kind, allocation, what in _DRA_READS:
+            if allocation in allocations:
+                with preflight.checking(ConditionType.GPUS_READY, what):
+                    await reader.may_list(kind)
+
+    _, is_enabled, _ = await together(argo(), enabled(), dra())
     return bool(is_enabled)
 
 

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
+from nvcre.api import kinds
 from nvcre.api.base import Object
-from nvcre.api.errors import Forbidden
+from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.kinds import Kind
 from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.slices import Slice
 
 T = TypeVar("T")
 
@@ -30,6 +34,20 @@ class ClusterSource(Protocol):
     ) -> AsyncIterator[Object]: ...
 
     async def create(self, obj: Object, *, dry_run: bool = False) -> Object: ...
+
+
+async def with_devices(source: ClusterSource, nodes: Iterable[Node]) -> list[Node]:
+    """Returns the nodes with their DRA devices, or as they are if slices cannot be listed."""
+    by_node = defaultdict(list)
+    with suppress(Forbidden, NotFound):
+        async for item in source.items(kinds.RESOURCE_SLICE):
+            if found := Slice.of(item):
+                by_node[found.node].append(found)
+    return [node.with_slices(by_node.get(node.name, ())) for node in nodes]
+
+
+async def read_nodes(source: ClusterSource) -> list[Node]:
+    return await with_devices(source, [Node.of(each) async for each in source.items(kinds.NODE)])
 
 
 class ClusterReader:
@@ -69,6 +87,16 @@ class ClusterReader:
     ) -> AsyncIterator[Object]:
         """Lists objects without keeping them, for lists that are too long to cache."""
         return self._source.items(kind, namespace, labels=labels, fields=fields)
+
+    async def may_list(self, kind: Kind) -> None:
+        """Raises Forbidden if the kind is served, and may not be listed."""
+
+        async def ask() -> None:
+            with suppress(NotFound):
+                async for _ in self.scan(kind, fields="metadata.name=nvcre"):
+                    pass
+
+        await self.once(("may list", kind), ask)
 
     async def dry_run(self, obj: Object) -> None:
         async def ask() -> None:

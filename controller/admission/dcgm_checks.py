@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
@@ -18,6 +19,8 @@ from nvcre.controller.admission.preflight import Preflight
 CHECK = ConditionType.DCGM_READY
 _SERVICE = re.compile(r"([a-z][-a-z0-9]*)(?:\.([-a-z0-9]+)(\.svc(?:\..+)?)?)?")
 _DEFAULT_PORT = 5555
+_OPERATORS = "nvidia-dcgm", "nvidia-dcgm-dra"
+"""The names of the GPU Operator's Service, beside its device plugin and beside its DRA driver."""
 SERVICE_NAME = "kubernetes.io/service-name"
 _RESPONSE_12 = 4, 2, 3
 """From this release on, dcgmi asks for a response format that earlier engines lack."""
@@ -30,17 +33,20 @@ async def find_engine(default: str, reader: ClusterReader, preflight: Preflight)
         return default
     name, usual = match[1], match[2]
 
-    async def namespaces() -> list[str]:
+    async def namespaces(name: str) -> list[str]:
         found = [s async for s in reader.scan(kinds.SERVICE, fields=f"metadata.name={name}")]
         found.sort(key=lambda service: bool(_problem(service, int(port or _DEFAULT_PORT))))
         return [service["metadata"]["namespace"] for service in found]
 
-    try:
-        found = await reader.once(("engine", default), namespaces)
-    except Forbidden:
-        return default
-    if found:
-        return default if usual in found else f"{name}.{found[0]}.svc{colon}{port}"
+    for each in dict.fromkeys((name, *_OPERATORS)) if name in _OPERATORS else [name]:
+        try:
+            found = await reader.once(("engine", each, port), partial(namespaces, each))
+        except Forbidden:
+            return default
+        if each == name and usual in found:
+            return default
+        if found:
+            return f"{each}.{found[0]}.svc{colon}{port}"
     preflight.made.add(CHECK)
     preflight.note(f"There is no Service {name}, so DCGM's engine runs in each test's own pod.")
     return ""

@@ -7,24 +7,30 @@ from dataclasses import dataclass, field, replace
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
-from nvcre.api.catalog import Layer
+from nvcre.api.catalog import Devices, Layer
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.options import Options
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.recipe import Claim, Nics, Recipe, Site
 from nvcre.api.records import Exclusion
-from nvcre.api.text import hostlist, listing
+from nvcre.api.text import count, hostlist, listing
 from nvcre.catalog.network import EFA, GPU_CLAIM
-from nvcre.controller.admission import networks
+from nvcre.controller.admission import networks, nic_claims
 from nvcre.controller.admission.cluster_reader import ClusterReader
-from nvcre.controller.admission.offers import GKE, Offer, in_host_order, is_infiniband, stem, usual
+from nvcre.controller.admission.offers import GKE, Offer, in_host_order, is_infiniband, stem
 from nvcre.controller.admission.preflight import Preflight
-from nvcre.controller.admission.targets import dra_devices
 from nvcre.controller.model.nodes import Node
 
 CHECK = ConditionType.NETWORK_READY
 _GKE_CLASS = "mrdma.google.com"
+_GKE_NICS = Devices.model_construct(
+    driver="dra.net", device_class=_GKE_CLASS, attributes={"rdma": "true"}
+)
+_AWS_DEVICES = {
+    "efa": ("dra.net", {"pciDevice": "Elastic Fabric Adapter (EFA)"}),
+    "roce": ("dra.networking.k8s.aws", {"dra.vpc.amazonaws.com/deviceType": "roce"}),
+}
 _TCPXO_IMAGE = re.compile(r"/nccl-plugin-gpudirecttcpx-dev:(v\d+\.\d+\.\d+)")
 
 
@@ -43,6 +49,7 @@ class Discovery:
     """The spec's fabric. A platform's default is not used, since it is often wrong on Metal3."""
     excluded: dict[str, Exclusion] = field(default_factory=dict)
     """The nodes that lack NICs, where pods do not request the NICs as resources."""
+    claimable: nic_claims.Found | None = None
 
     async def complete(self, site: Site) -> Site:
         """Returns the site with this category's NICs, and the TCPXO plugin if they need it."""
@@ -60,8 +67,10 @@ class Discovery:
         """Returns None if the catalog's own NIC settings apply."""
         options, settings, counts = self.options, self.settings, self.offer.counts
         claimed = self.recipe.claims.keys() - {GPU_CLAIM}
-        if options.mlnx_per_node == 0 or settings.tcp_only or claimed:
+        if options.mlnx_per_node == 0 or settings.tcp_only:
             return None
+        if claimed:
+            return await self._counted({name: self.recipe.claims[name] for name in sorted(claimed)})
         if EFA in counts:
             return Nics(resources={EFA: options.mlnx_per_node or counts[EFA]})
         if found := await self._gke_nics():
@@ -80,7 +89,8 @@ class Discovery:
             return Nics()
         if options.rdma_device_access == "hostPath" and not options.nic_resource_name:
             return Nics()
-        return await self._device_plugin_nics()
+        nics = await self._device_plugin_nics()
+        return nics if nics.count else await self._claimed_nics(settings.nic_devices) or nics
 
     async def _gke_nics(self) -> Nics | None:
         expected = len(self.settings.gke_interfaces)
@@ -99,17 +109,42 @@ class Discovery:
         return await self._gke_claims() if expected else None
 
     async def _gke_claims(self) -> Nics | None:
-        counts: dict[str, int] = {}
-        with suppress(Forbidden):
-            devices = await dra_devices(self.reader, "dra.net")
-            for node in self.nodes:
-                found = devices.get(node.name, ())
-                counts[node.name] = sum(each.get("dra.net/rdma") == "true" for each in found)
-        if not (number := usual(counts.values()) or self.settings.gke_claims):
+        found = await self._claimed_nics(_GKE_NICS)
+        if found or not (number := self.settings.gke_claims):
+            return found
+        claim = Claim(device_class=_GKE_CLASS, count=self.options.mlnx_per_node or number)
+        return Nics(claims={"rdma": claim})
+
+    async def _claimed_nics(self, wanted: Devices) -> Nics | None:
+        """Returns a claim for the NICs that a DRA driver publishes, if there are any."""
+        machines = {_machine(node) for node in self.nodes}
+        peers = [node for node in self.reader.nodes if node.devices and _machine(node) in machines]
+        if not (found := nic_claims.find(wanted, self.nodes, peers)):
             return None
-        number = self.options.mlnx_per_node or number
-        self._exclude_short_nodes(number, _GKE_CLASS, counts if any(counts.values()) else {})
-        return Nics(claims={"rdma": Claim(device_class=_GKE_CLASS, count=number)})
+        claim = None
+        with self.preflight.checking(CHECK, f"the DeviceClasses of {wanted.driver}"):
+            asked = self.options.mlnx_per_node
+            claim = await nic_claims.claim_of(found, asked, self.nodes, self.reader)
+        self.claimable = found
+        if claim is None:
+            return None
+        self.preflight.note(f"Detected the NICs: {claim.count} of the class {claim.device_class}.")
+        return Nics(claims={"rdma": claim})
+
+    async def _counted(self, claims: Mapping[str, Claim]) -> Nics | None:
+        """Returns the catalog's claims with what their classes select, if the nodes show it."""
+        known: dict[str | None, Devices] = {}
+        with suppress(Forbidden):
+            known = {each.device_class: each for each in await nic_claims.classes(self.reader)}
+        counted = {
+            name: claim.model_copy(
+                update={"driver": devices.driver, "attributes": devices.attributes or None}
+            )
+            for name, claim in claims.items()
+            if (devices := known.get(claim.device_class))
+            and nic_claims.find(devices, self.nodes, ())
+        }
+        return Nics(claims=counted) if len(counted) == len(claims) else None
 
     def _exclude_short_nodes(self, number: int, what: str, counts: Mapping[str, int]) -> None:
         for name, has in counts.items():
@@ -235,6 +270,10 @@ class Discovery:
             more = [n.name for n in self.nodes if n.count(name) > self.offer.counts[name]]
             if more and not self.offer.is_shared(name):
                 unused.append(f"the further {name} of {hostlist(more, 100)}")
+        if found := self.claimable:
+            claimed = sum(c.count for name, c in recipe.claims.items() if name != GPU_CLAIM)
+            if (rest := found.per_node + found.others - claimed) > 0:
+                unused.append(f"{count(rest, 'RDMA device')} of {found.devices.driver}")
         return unused + self.offer.unused(recipe.nic_resources)
 
     def _offered(self) -> str:
@@ -243,6 +282,15 @@ class Discovery:
         return f"Besides GPUs, the nodes offer {_amounts(listed) or 'no device'}."
 
     def _refuse_tcp(self) -> None:
+        if found := self.claimable:
+            driver = found.devices.driver
+            message = (
+                f"The nodes publish {count(found.per_node, 'RDMA NIC')} through {driver}, and "
+                "nvcre found no DeviceClass to claim them from. Create one with the selector "
+                f'device.driver == "{driver}", and allow the controller to list DeviceClasses.'
+            )
+            self.preflight.refuse(CHECK, Reason.NIC_RESOURCE_UNAVAILABLE, message)
+            return
         expected = listing(self.recipe.nic_resources)
         if self.settings.detect_gke_networks:
             expected = f"the {len(self.settings.gke_interfaces)} GKE networks of TCPXO"
@@ -253,6 +301,10 @@ class Discovery:
             "hostPath. To test TCP, set:\nspec:\n  mlnxPerNode: 0"
         )
         self.preflight.refuse(CHECK, Reason.NIC_RESOURCE_UNAVAILABLE, message, self.recipe.category)
+
+
+def _machine(node: Node) -> tuple[str, str | None, int]:
+    return node.product, node.labels.get("node.kubernetes.io/instance-type"), node.gpus.installed
 
 
 def _spread(total: int, resources: Mapping[str, int]) -> dict[str, int]:
@@ -284,10 +336,11 @@ async def detect_fabric(
     preflight: Preflight,
 ) -> str | None:
     """Returns the fabric. Only EFA, and RoCE where it is the alternative, can be detected."""
-    shown = {"efa": {node.name for node in nodes if node.count(EFA)}}
+    shown = {"efa": {node.name for node in nodes if node.count(EFA) or _shows(node, "efa")}}
     if asked != "efa" and {"efa", "roce"} <= set(accepted):
         try:
-            shown["roce"] = await _roce_nodes(nodes, reader)
+            await reader.may_list(kinds.RESOURCE_SLICE)
+            shown["roce"] = {node.name for node in nodes if _shows(node, "roce")}
         except Forbidden as error:
             message = f"ResourceSlices cannot be listed, so RoCE devices cannot be seen: {error}."
             if asked and not reader.preview:
@@ -314,11 +367,5 @@ async def detect_fabric(
     return accepted[0]
 
 
-async def _roce_nodes(nodes: Sequence[Node], reader: ClusterReader) -> set[str]:
-    devices = await dra_devices(reader, "dra.networking.k8s.aws")
-    return {
-        node.name
-        for node in nodes
-        for device in devices.get(node.name, ())
-        if device.get("dra.vpc.amazonaws.com/deviceType") == "roce"
-    }
+def _shows(node: Node, fabric: str) -> bool:
+    return any(device.matches(*_AWS_DEVICES[fabric]) for device in node.devices)

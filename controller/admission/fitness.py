@@ -5,10 +5,13 @@ from collections.abc import Callable, Collection, Iterable
 from nvcre.api import names
 from nvcre.api.quantities import format_quantity, quantity
 from nvcre.api.reasons import ExclusionReason
-from nvcre.api.recipe import Recipe
+from nvcre.api.recipe import Allocation, Recipe
 from nvcre.api.records import Exclusion, Plan, PlannedNode
 from nvcre.api.target import Target, is_tolerated
-from nvcre.api.text import listing
+from nvcre.api.text import count, listing
+from nvcre.catalog import placement
+from nvcre.catalog.load import vendors
+from nvcre.catalog.network import GPU_CLAIM
 from nvcre.controller.admission import taints
 from nvcre.controller.admission.usage import Usage
 from nvcre.controller.model.children import Pod
@@ -35,18 +38,29 @@ def unfit(
     """Returns why the pod could not be scheduled on the node, ignoring the resources in `skip`."""
     if reserved := _reserved(node, recipe, usage):
         return reserved
-    for resource in sorted(recipe.requests, key=lambda name: name != names.GPU):
+    gpu = vendors()[recipe.vendor].resource
+    if GPU_CLAIM in recipe.claims and (short := _unclaimable(node, GPU_CLAIM, recipe, usage)):
+        return short
+    for resource in sorted(recipe.requests, key=lambda name: name != gpu):
         if resource not in skip and (short := _shortage(node, resource, recipe, usage)):
             return short
-    return None
+    nics = (_unclaimable(node, name, recipe, usage) for name in recipe.claims if name != GPU_CLAIM)
+    return next(filter(None, nics), None)
 
 
 def taken(node: Node | None, recipe: Recipe, usage: Usage) -> Exclusion | None:
-    """Returns an exclusion if others have taken the node, by a taint or by holding its GPUs."""
-    if node and (reserved := _reserved(node, recipe, usage)):
+    """Returns an exclusion if others have taken the node, by a taint or by holding its devices."""
+    if node is None:
+        return None
+    if reserved := _reserved(node, recipe, usage):
         return reserved
-    found = node and names.GPU in recipe.requests and _shortage(node, names.GPU, recipe, usage)
-    return found if found and found.reason == ExclusionReason.GPUS_IN_USE else None
+    if (gpu := vendors()[recipe.vendor].resource) in recipe.requests:
+        found = _shortage(node, gpu, recipe, usage)
+        if found and found.reason == ExclusionReason.GPUS_IN_USE:
+            return found
+    held = {driver for driver, _ in usage.claimed}
+    contested = (name for name, claim in recipe.claims.items() if claim.driver in held)
+    return next(filter(None, (_unclaimable(node, n, recipe, usage) for n in contested)), None)
 
 
 def locked_out(node: Node) -> str:
@@ -60,7 +74,7 @@ def locked_out(node: Node) -> str:
 
 
 def gpu_holders(usage: Usage | None) -> list[str]:
-    return sorted(set(usage.holders.get(names.GPU, ()))) if usage else []
+    return sorted(usage.gpu_holders) if usage else []
 
 
 def _reserved(node: Node, recipe: Recipe, usage: Usage | None) -> Exclusion | None:
@@ -81,10 +95,14 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
     if has - held >= needed:
         return None
 
-    if resource == names.GPU:
+    is_gpu = resource == vendors()[recipe.vendor].resource
+    if is_gpu and (other := _other_allocation(node, "resource")):
+        return other
+    if is_gpu:
         reason, advice = ExclusionReason.INSUFFICIENT_GPUS, "repair it or its device plugin"
         if not has:
             advice = locked_out(node) or advice
+        advice = "; ".join([*node.gpus.faults[:3], advice])
     elif resource in recipe.nic_resources:
         reason = ExclusionReason.INSUFFICIENT_NICS
         advice = "check the NICs' device plugin, or change mlnxPerNode or nicResourceName"
@@ -95,12 +113,63 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
     if usage and has >= needed:
         found = f"has {format_quantity(resource, has - held)} {resource} free"
         if holders := set(usage.holders.get(resource, ())) - usage.slurmds:
-            reason = ExclusionReason.GPUS_IN_USE if resource == names.GPU else reason
+            reason = ExclusionReason.GPUS_IN_USE if is_gpu else reason
             advice = f"end the pods that hold the rest: {listing(sorted(holders), 3)}"
         elif usage.slurmds:
             advice = "a Slurm worker holds the rest, so ask for less, or test it through Slurm"
     need = format_quantity(resource, needed)
     return Exclusion(reason=reason, message=f"{found} and needs {need}; {advice}")
+
+
+def _unclaimable(node: Node, name: str, recipe: Recipe, usage: Usage | None) -> Exclusion | None:
+    """Returns why the scheduler could not allocate one of the recipe's claims on the node."""
+    claim, is_gpu = recipe.claims[name], name == GPU_CLAIM
+    if claim.driver is None:
+        return None
+    if is_gpu and (other := _other_allocation(node, "claim")):
+        return other
+    held = {n: pod for (d, n), pod in usage.claimed.items() if d == claim.driver} if usage else {}
+    devices = [each for each in node.devices if each.matches(claim.driver, claim.attributes)]
+    tolerations = placement.device_tolerations(claim, recipe.tolerations)
+    faults = {
+        each.name: each.describe(taint)
+        for each in devices
+        for taint in each.taints
+        if taint.blocks and not is_tolerated(taint._asdict(), tolerations)
+    }
+    usable = {each.name for each in devices if each.name not in faults}
+    # A claim on a part of a GPU, such as a MIG device, takes a whole one that is not named.
+    held = held if is_gpu else {n: pod for n, pod in held.items() if n in usable}
+    free = max(0, len(usable) - len(held.keys() - faults.keys()))
+    if free >= claim.count:
+        return None
+
+    what, needs = "GPU" if is_gpu else "NIC", f"and needs {claim.count}"
+    reason = ExclusionReason.INSUFFICIENT_GPUS if is_gpu else ExclusionReason.INSUFFICIENT_NICS
+    if len(usable) >= claim.count:
+        reason = ExclusionReason.GPUS_IN_USE if is_gpu else reason
+        message = f"has {count(free, what)} free {needs}; end the pods whose claims hold the "
+        message += f"rest: {listing(set(held.values()), 3)}"
+    elif faults:
+        message = f"has {count(len(usable), f'usable {what}')} {needs}; "
+        message += (
+            f"{'; '.join(list(faults.values())[:3])}. Repair it, or name the node to retest it"
+        )
+    else:
+        advice = ("" if devices else locked_out(node)) or f"check its {what}s and their DRA driver"
+        message = f"has {count(len(usable), what)} in the ResourceSlices of {claim.driver} "
+        message += f"{needs}; {advice}"
+    return Exclusion(reason=reason, message=message)
+
+
+def _other_allocation(node: Node, wanted: Allocation) -> Exclusion | None:
+    """Excludes a sound node that hands out its GPUs in another way than the run asks for them."""
+    if not node.gpus.usable or node.gpus.allocation == wanted:
+        return None
+    ways = {"resource": "a device plugin", "claim": "a DRA driver"}
+    message = f"offers its GPUs through {ways[str(node.gpus.allocation)]}, while the run uses "
+    message += f"{ways[wanted]}; certify it separately"
+    return Exclusion(reason=ExclusionReason.OTHER_ARCHITECTURE, message=message)
 
 
 def departures(

@@ -1,15 +1,16 @@
 """Checks the nodes' GPUs: their number, sharing, driver and memory."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
-from nvcre.api import names
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.options import Options
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.recipe import Recipe
 from nvcre.api.records import Exclusion
-from nvcre.api.text import hostlist
+from nvcre.api.text import hostlist, listing
 from nvcre.catalog.load import cuda_of
 from nvcre.checks import check_of
 from nvcre.controller.admission.offers import usual
@@ -18,9 +19,6 @@ from nvcre.controller.model.nodes import HARDWARE_READY, Node
 from nvcre.engine.groups import MAX_GROUP, allows
 
 CHECK = ConditionType.GPUS_READY
-_COUNT = "nvidia.com/gpu.count"
-_STRATEGIES = "nvidia.com/gpu.sharing-strategy", "cloud.google.com/gke-gpu-sharing-strategy"
-_NONE = None, "", "none"
 _DRIVER_OF_CUDA = {12: 525, 13: 580}
 _FORWARD_FROM = 570
 """From this driver branch on, the image's forward-compatibility libraries are relied on."""
@@ -28,27 +26,20 @@ _CUDA_12 = "nvcr.io/nvidia/pytorch:25.06-py3"
 
 
 def shares_gpus(node: Node) -> Exclusion | None:
-    """Excludes a node with MIG or time-slicing, where a pod gets only parts of GPUs."""
-    labels, product = node.labels, node.labels.get(names.GPU_PRODUCT, "")
-    strategy = next((labels[key] for key in _STRATEGIES if labels.get(key) not in _NONE), None)
-    if (
-        "-MIG-" in product
-        or "cloud.google.com/gke-gpu-partition-size" in labels
-        or any(r.startswith("nvidia.com/mig-") and node.count(r) for r in node.allocatable)
-    ):
-        cause = "has GPUs that are partitioned by MIG; turn MIG off"
-    elif (
-        strategy
-        or product.endswith("-SHARED")
-        or node.number("nvidia.com/gpu.replicas") > 1
-        or node.count(f"{names.GPU}.shared")
-        or (_COUNT in labels and node.count(names.GPU) > max(node.number(_COUNT), 8))
-    ):
-        cause = f"shares its GPUs by {strategy or 'time-slicing'}; turn sharing off"
-    else:
+    """Excludes a node with partitions or time-slicing, where a pod gets only parts of GPUs."""
+    if not node.gpus.sharing:
         return None
-    message = f"{cause} for the run, as only whole GPUs can be certified"
+    message = f"{node.gpus.sharing} for the run, as only whole GPUs can be certified"
     return Exclusion(reason=ExclusionReason.GPUS_SHARED, message=message)
+
+
+def site_fields(nodes: Sequence[Node]) -> dict[str, Any]:
+    """Returns the Site's vendor and allocation, as most of the nodes that offer GPUs have them."""
+    found = Counter((n.gpus.vendor.name, n.gpus.allocation) for n in nodes if n.gpus.allocation)
+    if not found:
+        return {}
+    ((vendor, allocation), _), *_ = found.most_common()
+    return {"vendor": vendor, "allocation": allocation}
 
 
 def note_complaints(nodes: Sequence[Node], preflight: Preflight) -> None:
@@ -61,22 +52,32 @@ def note_complaints(nodes: Sequence[Node], preflight: Preflight) -> None:
             "describe node, as a test may pass in spite of that fault.",
             "HardwareNotReady",
         )
+    tainted = [
+        f"{node.name}: {device.describe(taint)}"
+        for node in nodes
+        for device in node.devices
+        for taint in device.taints
+        if not taint.blocks and not taint.key.endswith("/unmonitored")
+    ]
+    if tainted:
+        message = f"A DRA driver warns of devices that it still hands out. {listing(tainted, 4)}."
+        preflight.state_limit(message, "HardwareNotReady")
 
 
 def per_node(peers: Sequence[Node]) -> int | None:
-    """Returns the usual number of GPUs, or None if no node reports one, as with a DRA driver."""
-    return usual(max(node.installed(names.GPU), node.number(_COUNT)) for node in peers) or None
+    """Returns the usual number of GPUs, or None if no node reports one."""
+    return usual(node.gpus.installed for node in peers) or None
 
 
 def with_more_gpus(nodes: Sequence[Node], gpus: int) -> dict[str, Exclusion]:
     return {
         node.name: Exclusion(
             reason=ExclusionReason.OTHER_ARCHITECTURE,
-            message=f"has {node.count(names.GPU)} GPUs, while its peers have {gpus}; "
+            message=f"has {node.gpus.usable} GPUs, while its peers have {gpus}; "
             "certify it separately",
         )
         for node in nodes
-        if node.count(names.GPU) > gpus
+        if node.gpus.usable > gpus
     }
 
 
@@ -123,8 +124,8 @@ def old_drivers(
 
 
 def memory_of(nodes: Sequence[Node], product: str, typical: int | None) -> float:
-    """Returns one GPU's GiB from a label, the product name or the catalog, or 0 if unknown."""
-    labelled = max((node.number("nvidia.com/gpu.memory") for node in nodes), default=0) / 1024
+    """Returns one GPU's GiB from the nodes, the product name or the catalog, or 0 if unknown."""
+    labelled = max((node.gpus.memory_gib for node in nodes), default=0)
     named = re.search(r"-([0-9]{1,4})GB\b", product)
     return labelled or (int(named[1]) if named else typical or 0)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nvcre.api import names
+from nvcre.catalog.load import is_gpu_resource
 from nvcre.catalog.network import EFA
 from nvcre.controller.model.nodes import Node
 
@@ -30,7 +30,7 @@ class Offer:
         return {
             name: number
             for name, number in self.counts.items()
-            if not name.startswith(names.GPU) and not name.endswith(".IP")
+            if not is_gpu_resource(name) and not name.endswith(".IP")
         }
 
     @property

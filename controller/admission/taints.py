@@ -13,6 +13,7 @@ from nvcre.api.records import Exclusion
 from nvcre.api.target import CORDON_TAINT, is_tolerated
 from nvcre.api.text import hostlist, listing
 from nvcre.catalog import placement
+from nvcre.catalog.load import vendors
 from nvcre.controller.admission import targets
 from nvcre.controller.admission.preflight import Preflight
 from nvcre.controller.model.nodes import Node
@@ -33,7 +34,7 @@ _OUT_OF_SERVICE = re.compile(
 """A taint with such a word is not a pool's own, even while the whole pool has it."""
 _HARMLESS = "kubernetes.io/arch", "nvsentinel.dgxc.nvidia.com/nvcre-cert-failed"
 """NVSentinel sets the second on a node that failed, and removes it only after a pass."""
-_USUAL = names.GPU, names.FAILED_TAINT, *_HARMLESS
+_USUAL = names.FAILED_TAINT, *_HARMLESS
 _POOL_LABELS = (
     "node.kubernetes.io/instance-type",
     "cloud.google.com/gke-nodepool",
@@ -64,7 +65,8 @@ class Tolerance:
     """What the spec tolerates and, if it lists no tolerations, what each node's pool does."""
 
     def __init__(self, spec: CertificationSpec, peers: Sequence[Node]) -> None:
-        self._spec, self._asked = spec, placement.tolerations(spec)
+        self._spec = spec
+        self._asked = {v.name: placement.tolerations(spec, (), v) for v in vendors().values()}
         pools = defaultdict(list)
         for node in peers:
             pools[_pool(node)].append(node)
@@ -102,7 +104,7 @@ class Tolerance:
         allowed = {
             text(taint): taint
             for node, named in nodes
-            for taint in self._unasked(node)
+            for taint in (*self._unasked(node), *(_device_taints(node) if named else ()))
             if self._allows(taint, node, named)
         }
         return [
@@ -114,13 +116,14 @@ class Tolerance:
     def _unasked(self, node: Node, also: Sequence[Object] = ()) -> list[Object]:
         """A cordon is not decided here, since `target.includeCordoned` does that."""
         others = (taint for taint in node.taints if taint["key"] != CORDON_TAINT)
-        asked = [*self._asked, *also]
-        return [t for t in others if not is_tolerated(t, asked) or self._is_misused(t)]
+        asked = [*self._asked[node.gpus.vendor.name], *also]
+        return [t for t in others if not is_tolerated(t, asked) or self._is_misused(t, node)]
 
-    def _is_misused(self, taint: Object) -> bool:
+    def _is_misused(self, taint: Object, node: Node) -> bool:
         """Returns whether the GPU's usual taint has a value that takes the node out of service."""
         has_asked = self._spec.tolerations is not None or self._spec.target.taint_selectors
-        return taint["key"] == names.GPU and not has_asked and _says_out_of_service(taint)
+        is_usual = taint["key"] == node.gpus.vendor.taint
+        return is_usual and not has_asked and _says_out_of_service(taint)
 
     def _allows(self, taint: Object, node: Node, named: bool) -> bool:
         if taint["effect"] != "NoSchedule" or is_going_away(taint):
@@ -137,9 +140,9 @@ def note_overridden(nodes: Iterable[Node], spec: CertificationSpec, preflight: P
     """Names the taints that the pods tolerate, except those that the target itself selects."""
     by_taint = defaultdict(list)
     for node in nodes:
-        for taint in node.taints:
+        for taint in (*node.taints, *(_device_taints(node) if spec.target.node_names else ())):
             selected = any(each.selects(taint) for each in spec.target.taint_selectors or ())
-            is_usual = taint["key"] in (*_USUAL, CORDON_TAINT)
+            is_usual = taint["key"] in (*_USUAL, CORDON_TAINT, node.gpus.vendor.taint)
             if not (selected or is_usual or taint["effect"] == "PreferNoSchedule"):
                 by_taint[text(taint)].append(node.name)
     if by_taint:
@@ -147,6 +150,12 @@ def note_overridden(nodes: Iterable[Node], spec: CertificationSpec, preflight: P
         message = f"The pods tolerate these taints: {found}."
         preflight.remark(ConditionType.GPUS_READY, Reason.TAINTS_OVERRIDDEN, message)
         preflight.statements.append(message)
+
+
+def _device_taints(node: Node) -> list[Object]:
+    """Returns the taints that drivers have put on their devices, which a claim can tolerate."""
+    found = ((device.driver, taint) for device in node.devices for taint in device.taints)
+    return [t._asdict() for driver, t in found if t.blocks and t.key.startswith(f"{driver}/")]
 
 
 def _pool(node: Node) -> tuple[str | None, ...]:

@@ -1,16 +1,20 @@
-"""Adds up what other pods have requested on the GPU nodes."""
+"""Adds up what other pods have requested and claimed on the GPU nodes."""
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
+from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.quantities import quantity
+from nvcre.catalog.load import vendors
 from nvcre.controller.admission.cluster_reader import ClusterReader
 from nvcre.controller.model import slurm
+from nvcre.controller.model.claims import ResourceClaim
 
 PLACED = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 _ABOVE_ALL = 2**31
@@ -36,7 +40,7 @@ class Holding(NamedTuple):
 
     @property
     def holds_gpus(self) -> bool:
-        return bool(self.slurm_use or self.requests.get(names.GPU))
+        return bool(self.slurm_use or _requests_gpus(self.requests))
 
 
 @dataclass
@@ -44,6 +48,10 @@ class Usage:
     amounts: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     holders: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """The pods that hold each device resource."""
+    gpu_holders: set[str] = field(default_factory=set)
+    """The pods that hold GPUs of any maker, by a request, by a claim or for Slurm."""
+    claimed: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The holder of each claimed device, by its driver and name."""
     by_priority: dict[int, "Usage"] = field(default_factory=dict)
     slurmds: set[str] = field(default_factory=set)
     slurm_use: str | None = None
@@ -54,13 +62,19 @@ class Usage:
         self.slurm_use = self.slurm_use or pod.slurm_use
         if pod.is_slurmd:
             self.slurmds.add(pod.name)
+        if pod.holds_gpus:
+            self.gpu_holders.add(pod.name)
         for usage in (self, self.by_priority.setdefault(pod.priority, Usage())):
             for resource, amount in pod.requests.items():
                 usage.amounts[resource] += amount
-                if "/" in resource and amount and resource != names.GPU:
+                if "/" in resource and amount:
                     usage.holders[resource].append(pod.name)
-            if pod.holds_gpus:
-                usage.holders[names.GPU].append(pod.name)
+
+    def add_claim(self, claim: ResourceClaim) -> None:
+        self.claimed |= dict.fromkeys(claim.devices, claim.holder)
+        drivers = {driver for driver, _ in claim.devices}
+        if any(vendor.dra.driver in drivers for vendor in vendors().values()):
+            self.gpu_holders.add(claim.holder)
 
     def kept(self, priority: int) -> "Usage":
         """Returns the usage that a pod of this priority could not preempt."""
@@ -76,7 +90,7 @@ def holding_of(pod: Object) -> Holding:
     name, spec = "{namespace}/{name}".format_map(pod["metadata"]), pod["spec"]
     requests, is_slurmd = _requests(spec), slurm.is_slurmd(pod)
     priority = _ABOVE_ALL if is_slurmd else spec.get("priority", 0)
-    use = slurm.pod_use(pod, bool(requests.get(names.GPU)))
+    use = slurm.pod_use(pod, _requests_gpus(requests) or bool(spec.get("resourceClaims")))
     return Holding(name, spec.get("nodeName", ""), priority, requests, is_slurmd, use)
 
 
@@ -96,7 +110,27 @@ async def usage_by_node(reader: ClusterReader, most_pods: int | None = None) -> 
             name := pod["spec"].get("runtimeClassName")
         ):
             usage[node].runtime_class = name
+    for claim in await allocated_claims(reader):
+        if claim.node in nodes and not claim.is_ours:
+            usage[claim.node].add_claim(claim)
     return dict(usage)
+
+
+async def allocated_claims(reader: ClusterReader) -> list[ResourceClaim]:
+    """Returns none if they cannot be listed, which `cluster_checks` reports."""
+
+    async def ask() -> list[ResourceClaim]:
+        with suppress(Forbidden, NotFound):
+            if any(node.devices for node in reader.nodes):
+                found = (ResourceClaim.of(c) async for c in reader.scan(kinds.RESOURCE_CLAIM))
+                return [claim async for claim in found if claim and claim.devices]
+        return []
+
+    return await reader.once("claims", ask)
+
+
+def _requests_gpus(requests: dict[str, Decimal]) -> bool:
+    return any(requests.get(vendor.resource) for vendor in vendors().values())
 
 
 def _requests(spec: Object) -> dict[str, Decimal]:

@@ -11,6 +11,7 @@ from nvcre.controller.model.nodes import Node
 
 _NEEDED = re.compile(
     r"nvidia.*(driver|device-plugin|container-toolkit|operator-validator)|nvidia-dcgm(-dra)?$"
+    r"|amdgpu|rocm/k8s-(device-plugin|gpu-dra-driver)|dranet"
     r"|(gpu|node)-feature-discovery|(efa|rdma|sriov).*(device-plugin|-dp\b)|mofed|multus"
 )
 """Matches the name or an image of a DaemonSet that brings up a node's GPUs or NICs."""

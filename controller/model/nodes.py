@@ -1,35 +1,28 @@
 """The few fields of a Node that nvcre uses."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain
 from sys import intern
 
-from nvcre.api import names
 from nvcre.api.base import Object
 from nvcre.api.quantities import quantity
 from nvcre.api.text import clip
-from nvcre.controller.model import slurm
+from nvcre.controller.model import slices, slurm
+from nvcre.controller.model.gpus import Gpus
+from nvcre.controller.model.labels import Labels
 
 HARDWARE_READY = "AcceleratedHardwareReady"
 """The condition in which EKS's node monitoring agent reports the GPUs' errors."""
-_GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
 _GKE_DRIVER = "cloud.google.com/cuda.driver-version.full"
 ANNOTATIONS = "networking.gke.io/north-interfaces", "networking.gke.io/nic-info", _GKE_DRIVER
-_DRIVERS = (
-    "nvidia.com/cuda.driver-version.full",
-    "nvidia.com/cuda.driver-version.major",
-    "nvidia.com/cuda.driver.major",
-    _GKE_DRIVER,
-)
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
     uid: str
-    labels: dict[str, str]
+    labels: Mapping[str, str]
     allocatable: dict[str, str]
     taints: tuple[Object, ...] = ()
     annotations: tuple[tuple[str, str], ...] = ()
@@ -43,21 +36,34 @@ class Node:
     """Only the resources that have unhealthy devices, where capacity exceeds allocatable."""
     images: tuple[str, ...] = ()
     """The node's largest images, as its kubelet lists them. It may list none."""
+    image_sizes: tuple[int, ...] = ()
+    """The bytes of each of `images`."""
     deleting: bool = False
     slurm_use: str | None = None
     """How Slurm uses the node's GPUs, where the Node itself says so."""
     hardware_fault: str | None = None
     """The message of the condition `HARDWARE_READY`, if that is False."""
+    devices: tuple[slices.Device, ...] = ()
+    """What DRA drivers publish for the node. `with_slices` adds them."""
+    gpus: Gpus = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gpus", slices.shared(Gpus.of(self)))
 
     @classmethod
     def of(cls, node: Object) -> "Node":
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         allocatable = _shared_mapping(*status.get("allocatable", {}).items())
-        images = (each.get("names") or () for each in status.get("images") or ())
+        sizes = {
+            name: each.get("sizeBytes", 0)
+            for each in status.get("images") or ()
+            for name in each.get("names") or ()
+        }
+        images = sorted(sizes)
         return cls(
-            name=metadata["name"],
+            name=intern(metadata["name"]),
             uid=metadata.get("uid", ""),
-            labels=_interned(metadata.get("labels", {})),
+            labels=Labels(metadata.get("labels", {})),
             allocatable=allocatable,
             taints=tuple(_shared_mapping(*taint.items()) for taint in spec.get("taints", ())),
             annotations=tuple(
@@ -72,39 +78,49 @@ class Node:
                 for name, amount in status.get("capacity", {}).items()
                 if "/" in name and amount != allocatable.get(name)
             ),
-            images=_shared_images(tuple(sorted(map(intern, chain.from_iterable(images))))),
+            images=slices.shared(tuple(map(intern, images))),
+            image_sizes=slices.shared(tuple(map(sizes.__getitem__, images))),
             deleting="deletionTimestamp" in metadata,
             slurm_use=slurm.node_use(node),
             hardware_fault=_hardware_fault(status.get("conditions", [])),
         )
 
+    def with_slices(self, published: Iterable[slices.Slice]) -> "Node":
+        """Returns the node with the devices of these slices, and their topology as labels."""
+        found = slices.current(published)
+        if not (found or self.devices):
+            return self
+        devices = slices.shared(tuple(device for each in found for device in each.devices))
+        topology = {key: value for each in found for key, value in each.topology}
+        labels = Labels({**self.labels, **topology}) if topology else self.labels
+        return replace(self, devices=devices, labels=labels)
+
     @property
     def has_gpus(self) -> bool:
-        """The GPU Operator's label decides. Without it, the device plugin or GKE's label does."""
-        if present := self.labels.get(names.GPU_PRESENT):
-            return present == "true"
-        return self.labels.get(_GKE_ACCELERATOR, "").startswith("nvidia-") or any(
-            name.startswith((names.GPU, "nvidia.com/mig-")) and self.count(name)
-            for name in self.allocatable
-        )
+        return self.gpus.present
 
     @property
     def product(self) -> str:
-        """The GPU's name from GPU Feature Discovery, or else a similar one from GKE's label."""
-        from_gke = self.labels.get(_GKE_ACCELERATOR, "").replace("-tesla-", "-").upper()
-        return self.labels.get(names.GPU_PRODUCT) or from_gke
+        return self.gpus.product
 
     @property
     def driver(self) -> str:
-        found = (self.labels.get(key) or dict(self.annotations).get(key) for key in _DRIVERS)
-        return next(filter(None, found), "")
+        return self.gpus.driver
 
     def lacks(self, image: str) -> bool:
+        return self._position(image) is None
+
+    def image_bytes(self, image: str) -> int:
+        """Returns the size that the node lists for an image, or 0."""
+        at = self._position(image)
+        return self.image_sizes[at] if at is not None and self.image_sizes else 0
+
+    def _position(self, image: str) -> int | None:
         """A node lists each of its images with the registry, and by tag or by digest."""
-        if digest := image.partition("@")[2]:
-            return not any(name.endswith(digest) for name in self.images)
         tagged = image if ":" in image.rpartition("/")[2] else f"{image}:latest"
-        return not any(name == tagged or name.endswith(f"/{tagged}") for name in self.images)
+        end = image.partition("@")[2] or f"/{tagged}"
+        found = (at for at, name in enumerate(self.images) if name == tagged or name.endswith(end))
+        return next(found, None)
 
     def number(self, label: str) -> int:
         """Returns a label's value as a number, or 0 if it is missing or not a number."""
@@ -121,21 +137,10 @@ class Node:
         return int(quantity(self.allocatable.get(resource, "0")))
 
 
-def _interned(mapping: dict[str, str]) -> dict[str, str]:
-    """Thousands of nodes repeat the same hundred labels, so each string is kept once."""
-    return {intern(key): intern(value) for key, value in mapping.items()}
-
-
 @lru_cache(maxsize=256)
 def _shared_mapping(*items: tuple[str, str]) -> dict[str, str]:
     """Returns one mapping that all nodes with these items share. Do not change it."""
-    return _interned(dict(items))
-
-
-@lru_cache(maxsize=256)
-def _shared_images(images: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns one tuple that all nodes with these images share."""
-    return images
+    return {intern(key): intern(value) for key, value in items}
 
 
 def _hardware_fault(conditions: Iterable[Object]) -> str | None:

@@ -9,7 +9,8 @@ from nvcre.api.base import Stored
 from nvcre.api.fields import matching
 from nvcre.api.quantities import QUANTITY
 
-Amounts = dict[str, Annotated[str, matching(QUANTITY, "a quantity such as 8 or 800Gi", 32)]]
+Amount = Annotated[str, matching(QUANTITY, "a quantity such as 8 or 800Gi", 32)]
+Amounts = dict[str, Amount]
 
 
 class Shape(Stored):
@@ -85,6 +86,10 @@ class Container(Shape):
     resources: ResourceRequirements = ResourceRequirements()
 
 
+class Reference(Shape):
+    name: str = ""
+
+
 class PodSpec(Shape):
     node_name: str = ""
     runtime_class_name: str | None = None
@@ -92,6 +97,7 @@ class PodSpec(Shape):
     containers: list[Container] = []
     resources: ResourceRequirements = ResourceRequirements()
     overhead: Amounts = {}
+    resource_claims: list[Reference] | None = None
 
 
 class PodStatus(Shape):
@@ -157,11 +163,25 @@ class EndpointSlice(Named):
 
 class Attribute(Shape):
     string: str | None = None
+    version: str | None = None
     flag: bool | None = Field(default=None, alias="bool")
 
 
+class Capacity(Shape):
+    value: Amount
+
+
+class CounterUse(Shape):
+    counter_set: str = ""
+
+
 class Device(Shape):
+    name: str = ""
     attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] | None = None
+    taints: list[Taint] | None = None
+    allow_multiple_allocations: bool | None = None
+    consumes_counters: list[CounterUse] | None = None
 
 
 class Pool(Shape):
@@ -180,6 +200,63 @@ class ResourceSlice(Named):
     spec: SliceSpec
 
 
+class Cel(Shape):
+    expression: str = ""
+
+
+class Selector(Shape):
+    cel: Cel = Cel()
+
+
+class DeviceClassSpec(Shape):
+    selectors: list[Selector] = []
+
+
+class DeviceClass(Named):
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class AllocatedDevice(Shape):
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool | None = None
+
+
+class AllocatedDevices(Shape):
+    results: list[AllocatedDevice] = []
+
+
+class Requirement(Shape):
+    values: list[str] = []
+
+
+class NodeSelectorTerm(Shape):
+    match_fields: list[Requirement] = []
+
+
+class NodeSelector(Shape):
+    node_selector_terms: list[NodeSelectorTerm] = []
+
+
+class Allocation(Shape):
+    devices: AllocatedDevices = AllocatedDevices()
+    node_selector: NodeSelector | None = None
+
+
+class Consumer(Reference):
+    resource: str = ""
+
+
+class ClaimStatus(Shape):
+    allocation: Allocation | None = None
+    reserved_for: list[Consumer] = []
+
+
+class ResourceClaim(Named):
+    status: ClaimStatus = ClaimStatus()
+
+
 SHAPES: dict[kinds.Kind, type[Named]] = {
     kinds.NODE: NodeShape,
     kinds.POD: PodShape,
@@ -187,8 +264,9 @@ SHAPES: dict[kinds.Kind, type[Named]] = {
     kinds.SERVICE: Service,
     kinds.ENDPOINT_SLICE: EndpointSlice,
     kinds.RESOURCE_SLICE: ResourceSlice,
+    kinds.RESOURCE_CLAIM: ResourceClaim,
     kinds.SERVICE_ACCOUNT: Named,
-    kinds.DEVICE_CLASS: Named,
+    kinds.DEVICE_CLASS: DeviceClass,
     kinds.PRIORITY_CLASS: PriorityClass,
     kinds.STORAGE_CLASS: Named,
     kinds.VOLUME_CLAIM: VolumeClaim,
@@ -198,6 +276,7 @@ NAMESPACED = {
     kinds.NAD,
     kinds.SERVICE,
     kinds.ENDPOINT_SLICE,
+    kinds.RESOURCE_CLAIM,
     kinds.SERVICE_ACCOUNT,
     kinds.VOLUME_CLAIM,
 }

@@ -9,9 +9,10 @@ from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.kinds import Kind
+from nvcre.catalog.load import vendors
 from nvcre.controller.admission import cluster_checks, dcgm_checks, networks
 from nvcre.controller.admission.cluster_reader import ClusterSource
-from nvcre.controller.model import nodes, slurm
+from nvcre.controller.model import nodes, slices, slurm
 from nvcre.controller.snapshot.shapes import INDEX, SHAPES, Contents
 
 _APIS = kinds.WORKFLOW, kinds.COMPUTE_DOMAIN, kinds.CLAIM_TEMPLATE
@@ -25,7 +26,6 @@ _ANNOTATIONS = {
     networks.MISSPELT_RESOURCE_KEY,
     cluster_checks.DEFAULT_CLASS,
 }
-_ATTRIBUTES = {"type", "productName", "dra.vpc.amazonaws.com/deviceType", "dra.net/rdma"}
 _IMAGES = "dcgm", "nccl-plugin-gpudirecttcpx"
 """The images whose release admission reads. All other image names are dropped."""
 _PUBLIC_CONFIG_KEYS = {"cniVersion", "type", "master", "ipam", "plugins"}
@@ -35,7 +35,7 @@ async def take(source: ClusterSource, namespace: str, warn: Callable[[str], None
     """Returns the snapshot as a List. A kind that may not be read is left out, with a warning."""
     items: list[Object] = []
     listed, served, not_served, redactor = list[str](), list[str](), list[str](), _Redactor()
-    # Pods come last, as the Nodes and Services say what to keep of them.
+    # Pods come last, as the Nodes, slices and Services say what to keep of them.
     for kind in sorted(SHAPES, key=lambda kind: kind == kinds.POD):
         try:
             found = [
@@ -111,8 +111,18 @@ class _Redactor:
             obj["status"]["conditions"] = _slurm_states(obj["status"]["conditions"])
             return obj if spec["nodeName"] in self.gpu_nodes else None
         elif kind == kinds.RESOURCE_SLICE:
-            devices = (_only(device["attributes"], _ATTRIBUTES) for device in spec["devices"])
-            spec["devices"] = [{"attributes": each} for each in devices if each]
+            if "nodeName" in spec and any(
+                v.dra.driver == spec["driver"] for v in vendors().values()
+            ):
+                self.gpu_nodes.add(spec["nodeName"])
+            for device in spec["devices"]:
+                read = {
+                    key for key in device["attributes"] if slices.kept_name(spec["driver"], key)
+                }
+                device["attributes"] = _only(device["attributes"], read)
+                device["capacity"] = _only(device.get("capacity", {}), {"memory"})
+        elif kind == kinds.RESOURCE_CLAIM:
+            return obj if "allocation" in obj["status"] else None
         elif kind == kinds.NAD and spec.get("config"):
             spec["config"] = self._config(obj)
         return obj

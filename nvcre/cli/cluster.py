@@ -10,7 +10,7 @@ import click
 
 from nvcre.api import kinds, names
 from nvcre.api.base import Object
-from nvcre.api.catalog import Catalog, Layer, Platform
+from nvcre.api.catalog import Catalog, Layer
 from nvcre.api.documents import dump_yaml
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.text import count, hostlist, listing
@@ -24,9 +24,9 @@ from nvcre.cli.common import (
     note,
     print_data,
 )
-from nvcre.controller.admission.cluster_reader import ClusterReader
-from nvcre.controller.admission.targets import dra_devices
+from nvcre.controller.admission.cluster_reader import ClusterReader, read_nodes
 from nvcre.controller.model.nodes import Node
+from nvcre.controller.model.slices import TOPOLOGY
 from nvcre.controller.snapshot import take as snapshots
 from nvcre.report.terminal import section
 
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client
 
 _LISTED = 16
-
-Devices = dict[str, list[dict[str, str]]]
 
 
 @click.group("cluster")
@@ -92,48 +90,45 @@ def snapshot(output: str, **flags: Any) -> None:
     click.echo(json.dumps(saved, indent=1) if output == "json" else dump_yaml([saved]).rstrip())
 
 
-async def _read(client: "Client") -> tuple[list[Node], Devices, list[Object] | None]:
-    """Returns the GPU nodes, their DRA devices, and the NADs or None if that is forbidden."""
-    nodes = [node async for n in client.items(kinds.NODE) if (node := Node.of(n)).has_gpus]
-    reader, devices = ClusterReader(client, nodes), {}
+async def _read(client: "Client") -> tuple[list[Node], list[Object] | None]:
+    """Returns the GPU nodes, and the NADs or None if that is forbidden."""
+    nodes = [node for node in await read_nodes(client) if node.has_gpus]
+    reader = ClusterReader(client, nodes)
     try:
-        if not all(node.count(names.GPU) for node in nodes):
-            devices = await dra_devices(reader, "gpu.nvidia.com")
+        if not all(node.gpus.usable for node in nodes):
+            await reader.may_list(kinds.RESOURCE_SLICE)
     except Forbidden as error:
         note(f"Warning: GPUs that a DRA driver offers are not counted: {error}")
     try:
-        return nodes, devices, await reader.all(kinds.NAD)
+        return nodes, await reader.all(kinds.NAD)
     except NotFound:
-        return nodes, devices, []
+        return nodes, []
     except Forbidden as error:
         note(f"Warning: the networks are not checked: {error}")
-        return nodes, devices, None
+        return nodes, None
 
 
 def _describe(
-    every: Sequence[Node],
-    dra: Devices,
-    nads: list[Object] | None,
-    catalog: Catalog,
-    key: str | None,
+    every: Sequence[Node], nads: list[Object] | None, catalog: Catalog, key: str | None
 ) -> Object:
     if not (nodes := [node for node in every if not node.cordoned]):
         raise click.ClickException(
-            f"no uncordoned node offers {names.GPU} or has the label {names.GPU_PRESENT}=true "
-            f"({len(every)} cordoned). Install NVIDIA's GPU Operator, or uncordon some nodes."
+            f"no uncordoned node offers {listing(v.resource for v in catalog.vendors.values())}, "
+            f"has GPUs in a ResourceSlice, or has the label {names.GPU_PRESENT}=true "
+            f"({len(every)} cordoned). Install the GPU Operator, or uncordon some nodes."
         )
     platforms = (catalog.platform_of(node.provider_id, node.labels) for node in nodes)
     platform = catalog.platforms[_commonest("platforms", platforms)]
-    gpus = {node.name: _gpus(node, dra, platform) for node in nodes}
-    product = _commonest("GPU products", (product for _, product in gpus.values()))
+    products = (node.product or platform.product_of(node.labels) for node in nodes)
+    product = _commonest("GPU products", products)
     architecture = architecture_of(product)
     defaults = platform.defaults.get(architecture) or catalog.architectures.get(architecture)
     if defaults is None:
         note(f"Warning: the catalog does not know the GPU {architecture}.")
-    racks = _racks(nodes, [key] if key else [*platform.topology_keys, Layer().rack_key])
+    racks = _racks(nodes, [key] if key else [*platform.topology_keys, *TOPOLOGY, Layer().rack_key])
     if key and not racks:
         note(f"Warning: no GPU node has the label {key}.")
-    rows = [_row(node, gpus[node.name][0], racks.get("key")) for node in nodes]
+    rows = [_row(node, racks.get("key", "")) for node in nodes]
     networks = nads and list(map(_network, nads))
     return {
         "platform": platform.name,
@@ -146,16 +141,10 @@ def _describe(
         "cordonedNodes": [node.name for node in every if node.cordoned],
         "nodes": rows,
         **({"topology": racks} if racks else {}),
-        "nics": _nics(nodes, {network["resource"] for network in networks or []}),
+        "nics": _nics(nodes, {network["resource"] for network in networks or []})
+        + _dra_nics(nodes),
         "networks": networks,
     }
-
-
-def _gpus(node: Node, dra: Devices, platform: Platform) -> tuple[int, str]:
-    """Returns the number of a node's GPUs, and their product name."""
-    whole = [device for device in dra.get(node.name, []) if device.get("type") == "gpu"]
-    product = node.product or (whole or [{}])[0].get("productName")
-    return node.count(names.GPU) or len(whole), product or platform.product_of(node.labels)
 
 
 def _commonest(what: str, values: Iterable[str]) -> str:
@@ -164,9 +153,9 @@ def _commonest(what: str, values: Iterable[str]) -> str:
     return counts.most_common(1)[0][0]
 
 
-def _row(node: Node, gpus: int, rack_key: str | None) -> Object:
+def _row(node: Node, rack_key: str) -> Object:
     rack = {"rack": node.labels[rack_key]} if rack_key in node.labels else {}
-    return {"name": node.name, "gpus": gpus, "ready": not node.not_ready} | rack
+    return {"name": node.name, "gpus": node.gpus.usable, "ready": not node.not_ready} | rack
 
 
 def _racks(nodes: Sequence[Node], keys: Sequence[str]) -> Object:
@@ -197,13 +186,27 @@ def _nics(nodes: Sequence[Node], declared: set[str | None]) -> list[Object]:
     return nics
 
 
+def _dra_nics(nodes: Sequence[Node]) -> list[Object]:
+    """Returns the RDMA devices that each DRA driver publishes, in the form that resources have."""
+    found = {n.name: Counter(d.driver for d in n.devices if d.get("rdma")) for n in nodes}
+    nics = []
+    for driver in sorted({driver for each in found.values() for driver in each}):
+        usual = Counter(each[driver] for each in found.values()).most_common(1)[0][0]
+        others = {name: each[driver] for name, each in found.items() if each[driver] != usual}
+        nics.append({"resource": driver, "perNode": usual, "otherCounts": others})
+    return nics
+
+
 def _lines(found: Object) -> list[str]:
     nodes, racks = found["nodes"], found.get("topology", {}).get("racks", [])
     usual = Counter(node["gpus"] for node in nodes).most_common(1)[0][0]
     odd = {node["name"]: node["gpus"] for node in nodes if node["gpus"] != usual}
-    advice = [f"{line} GPUs, not {usual}. Check the device plugin there." for line in _unusual(odd)]
+    advice = [
+        f"{line} GPUs, not {usual}. Check the device plugin or DRA driver there."
+        for line in _unusual(odd)
+    ]
     if not usual:
-        advice.append(f"No {names.GPU} is allocatable. Check NVIDIA's device plugin.")
+        advice.append("No GPU is on offer. Check the device plugin or DRA driver.")
     elif found["catalogGpusPerNode"] not in (None, usual):
         expected = found["catalogGpusPerNode"]
         advice.append(f"Such machines usually have {expected} GPUs, but a run will test {usual}.")

@@ -30,6 +30,9 @@ overlays:
       /usr/local/bin/all_gather_perf_mpi: /opt/nccl-tests/build/all_gather_perf
       /usr/local/bin/alltoall_perf_mpi: /opt/nccl-tests/build/alltoall_perf
 
+  - when: {fabric: efa}
+    nicDevices: {driver: dra.net, attributes: {pciDevice: Elastic Fabric Adapter (EFA)}}
+
   # NVIDIA's PyTorch images load the EFA plugin only by name, which was aws-ofi before release 1.15.
   - when: {tests: [training], exceptArchitectures: [rtxpro6000], fabric: efa}
     env: {NCCL_NET_PLUGIN: "ofi,aws-ofi"}

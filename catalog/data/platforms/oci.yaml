@@ -22,11 +22,16 @@ machines:
   BM.GPU.GB200: NVIDIA-GB200
   BM.GPU.GB300: NVIDIA-GB300
   BM.GPU.L40S: NVIDIA-L40S
+  BM.GPU.MI300X.: AMD-Instinct-MI300X
+  BM.GPU.MI355X: AMD-Instinct-MI355X
 # The counts of NICs are for a preview with no cluster. A run takes all that the nodes offer.
 overlays:
   - when: {tests: [nccl, training]}
     nicResource: nvidia.com/mlnxnics
     attachNetwork: true
+  # Another RDMA device, such as eth1, is not on the fabric.
+  - when: {exceptArchitectures: [gb200]}
+    nicDevices: {driver: dra.net, attributes: {rdma: "true", ifName: rdma*}}
   - when: {tests: [training], exceptTests: [rails], architectures: [a100, h100, h200, b200, b300]}
     nicsPerNode: 0
   - when: {architectures: [gb200, rtxpro6000]}

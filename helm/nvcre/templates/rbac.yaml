@@ -46,10 +46,10 @@ rules:
     verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
-    verbs: [list]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
   {{- if .Values.nodeMarks.enabled }}
   - apiGroups: [""]
     resources: [nodes]
