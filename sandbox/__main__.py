@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from nvcre.api.documents import DocumentError
 from nvcre.catalog.load import load_catalog
-from sandbox import background, fleets, tools
+from sandbox import background, fleets, names, tools
 from sandbox.errors import SandboxError
 from sandbox.processes import REPOSITORY
 
@@ -72,6 +72,9 @@ def up(
     down_command = "python -m sandbox down" + (f" --state {_quoted(state)}" * _given("state"))
     if real and _given("nodes"):
         raise click.UsageError("A kind cluster has a fixed size. Leave out --nodes or --real.")
+    kind = fleets.named(fleet)
+    if real and (kind.mixed_with or names.NVIDIA_GPU not in kind.resources):
+        raise click.UsageError(f"The fleet {fleet} does not run on kind. Leave out --real.")
     flags = ["--node-marks"] * node_marks + [f"--catalog-dir={catalog_dir}"] * bool(catalog_dir)
     if real and flags:
         raise click.UsageError("On kind, set the chart's nodeMarks or catalog with `helm upgrade`.")

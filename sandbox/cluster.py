@@ -19,6 +19,8 @@ from nvcre.api.crd import crds
 from nvcre.api.names import RUNNER
 from sandbox import control_plane, fleets, names, tools
 from sandbox.credentials import Credentials
+from sandbox.kubelet import slices
+from sandbox.kubelet.node import simulated
 from sandbox.processes import REPOSITORY, Processes, wait_for
 from sandbox.rest import Rest, manifest
 
@@ -153,18 +155,25 @@ class Cluster:
             node["metadata"]["labels"].update(labels or {})
             node["metadata"]["annotations"].update(annotations or {})
         with ThreadPoolExecutor(4) as pool:
-            made = [node["metadata"]["name"] for node in pool.map(self.api.create, nodes)]
+            created = list(pool.map(self.api.create, nodes))
+        made = [node["metadata"]["name"] for node in created]
         for endpoints in fleets.dcgm_endpoints(prefix, made if dcgm else []):
             self.api.apply(endpoints)
-        if kind.nodes_per_clique and made:
+        if kind.dra_gpus:
+            gpu_class = slices.gpu_class()
+            gpu_class["metadata"]["labels"] = {names.FLEET: prefix}
+            self.api.apply(gpu_class)
+        if made and (expected := slices.of(simulated(created[-1]))):
             # Listing a large fleet's slices is dear, so that waits until the last has appeared.
-            last = partial(self.api.get, "ResourceSlice", fleets.channel_slice(made[-1]))
+            last = partial(self.api.get, "ResourceSlice", next(iter(expected)))
             every = partial(self.api.items, "ResourceSlice", labels=_of(prefix))
-            self.wait_for("ResourceSlices", lambda: last() and len(every()) >= count, 120 + count)
+            total = count * len(expected)
+            self.wait_for("ResourceSlices", lambda: last() and len(every()) >= total, 120 + count)
         return made
 
     def remove_nodes(self, prefix: str = "gpu") -> None:
         self.api.delete_all("Node", labels=_of(prefix))
+        self.api.delete_all("DeviceClass", labels=_of(prefix))
         self.api.delete_all("EndpointSlice", fleets.DCGM_NAMESPACE, labels=_of(prefix))
 
     def add_network(

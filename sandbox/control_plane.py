@@ -8,6 +8,8 @@ from sandbox.credentials import Credentials
 Command = list[str | Path]
 
 _UNTHROTTLED = ["--kube-api-qps=500", "--kube-api-burst=1000"]
+_DEVICE_TAINTS = "--feature-gates=DRADeviceTaints=true"
+"""Device taints are off by default before Kubernetes 1.36."""
 
 
 def etcd(credentials: Credentials, data: Path, address: str, peer_port: int) -> Command:
@@ -65,6 +67,9 @@ def api_server(credentials: Credentials, port: int, etcd_address: str) -> Comman
         "--endpoint-reconciler-type=none",
         # etcd 3.4 cannot serve it.
         "--feature-gates=WatchList=false",
+        _DEVICE_TAINTS,
+        # With device taints on, the scheduler and the controller manager watch DeviceTaintRules.
+        "--runtime-config=resource.k8s.io/v1alpha3=true",
     ]
 
 
@@ -76,6 +81,7 @@ def controller_manager(credentials: Credentials, kubeconfig: Path) -> Command:
         f"--service-account-private-key-file={credentials.server}",
         f"--flex-volume-plugin-dir={kubeconfig.parent / 'volume-plugins'}",
         "--feature-gates=WatchListClient=false",
+        _DEVICE_TAINTS,
         # A node then stays as Ready as its status says, with no Lease to renew.
         "--node-monitor-grace-period=8760h",
         # These two only serve real kubelets, and the first rewrites every Node as a fleet grows.
@@ -84,7 +90,7 @@ def controller_manager(credentials: Credentials, kubeconfig: Path) -> Command:
 
 
 def scheduler(kubeconfig: Path) -> Command:
-    return [tools.kubernetes_bin() / "kube-scheduler", *_single(kubeconfig)]
+    return [tools.kubernetes_bin() / "kube-scheduler", *_single(kubeconfig), _DEVICE_TAINTS]
 
 
 def argo() -> Command:

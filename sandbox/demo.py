@@ -10,13 +10,12 @@ from pathlib import Path
 
 import click
 
-from nvcre.api.names import GPU_PRODUCT
 from nvcre.api.report import EXIT_CODES
 from nvcre.api.status import Verdict
 from sandbox import tools
 from sandbox.cluster import Cluster
 from sandbox.errors import SandboxError
-from sandbox.names import FAULT
+from sandbox.names import FAULT, GPU_PRODUCT
 from sandbox.processes import REPOSITORY
 
 _NODES, _NAME = 6, "quick"

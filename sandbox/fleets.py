@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from nvcre.api.base import Object
-from nvcre.api.names import GPU, GPU_PRESENT, GPU_PRODUCT, NETWORK_RESOURCE, digest
+from nvcre.api.names import NETWORK_RESOURCE, digest
 from sandbox import names
 from sandbox.errors import SandboxError
 from sandbox.rest import manifest
@@ -47,6 +47,8 @@ class Fleet(BaseModel):
     architecture: str = "amd64"
     instance_type: str
     resources: dict[str, str]
+    dra_gpus: int = 0
+    """How many GPUs a node has in a ResourceSlice."""
     nic_gbps: int = 400
     nodes_per_clique: int | None = None
     """How many nodes share an NVLink domain."""
@@ -63,6 +65,8 @@ class Fleet(BaseModel):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     taints: list[dict[str, str]] = []
+    mixed_with: list["Fleet"] = []
+    """Other kinds of node, which take turns with this one."""
 
 
 @cache
@@ -79,6 +83,7 @@ def named(name: str) -> Fleet:
 
 def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
     """A Ready node. Names sort by index, and the same name always gets the same hardware."""
+    fleet = [fleet, *fleet.mixed_with][index % (1 + len(fleet.mixed_with))]
     name = f"{prefix}-{index:04}"
     switch = f"{prefix}-switch-{index // NODES_PER_SWITCH}"
     labels = {
@@ -94,10 +99,12 @@ def node(fleet: Fleet, prefix: str, index: int, kubelet_port: int) -> Object:
         **dict.fromkeys([names.SWITCH, *fleet.switch_labels], switch),
     }
     if fleet.gpu_operator:
-        labels |= {GPU_PRESENT: "true", GPU_PRODUCT: fleet.product}
-        labels["nvidia.com/gpu.count"] = fleet.resources[GPU]
+        labels |= {names.GPU_PRESENT: "true", names.GPU_PRODUCT: fleet.product}
+        labels["nvidia.com/gpu.count"] = fleet.resources[names.NVIDIA_GPU]
     else:
         labels[PRODUCT] = fleet.product
+    if fleet.dra_gpus:
+        labels[names.DRA_GPUS] = str(fleet.dra_gpus)
     if fleet.nodes_per_clique:
         labels[names.CLIQUE] = f"{_uuid(prefix, index // fleet.nodes_per_clique)}.1"
     resources = {"pods": "110", "ephemeral-storage": "3500Gi"} | fleet.resources
@@ -134,11 +141,6 @@ def kubelet_address(port: int) -> Object:
         "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
     }
-
-
-def channel_slice(node: str) -> str:
-    """The name of the ResourceSlice that the stand-in DRA driver publishes for a node."""
-    return f"{node}-compute-domain"
 
 
 def network(resource: str, namespace: str = NETWORK_NAMESPACE, name: str = "rdma-net") -> Object:

@@ -9,7 +9,11 @@ FLEET = f"{PREFIX}fleet"
 SWITCH = f"{PREFIX}switch"
 FAULT = f"{PREFIX}fault"
 NIC_GBPS = f"{PREFIX}nic-gbps"
-"""Label: the rate of each NIC."""
+"""Label: the rate of each NIC. With 0, the node has no RDMA NIC."""
+DRA_GPUS = f"{PREFIX}dra-gpus"
+"""Label: how many GPUs the node offers in a ResourceSlice, in place of a resource."""
+DRIVER = f"{PREFIX}driver"
+"""Annotation: the driver's version in the node's ResourceSlice."""
 WORKLOAD_SECONDS = f"{PREFIX}workload-seconds"
 PULL_SECONDS = f"{PREFIX}pull-seconds"
 TERMINATION_SECONDS = f"{PREFIX}termination-seconds"
@@ -17,6 +21,10 @@ OUTPUT = "SANDBOX_OUTPUT"
 """A variable of a site's own test: what it is taken to print."""
 
 CLIQUE = "nvidia.com/gpu.clique"
+NVIDIA_GPU, AMD_GPU = GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
+GPU_PRESENT, GPU_PRODUCT = "nvidia.com/gpu.present", "nvidia.com/gpu.product"
+GPU_DRIVER, NIC_DRIVER = "gpu.nvidia.com", "dra.net"
+"""The names of DRA drivers."""
 
 
 class Fault(StrEnum):
@@ -43,6 +51,8 @@ class Fault(StrEnum):
     CONGESTED = "congested"
     BAD_MEMORY = "bad-memory"
     BAD_DISK = "bad-disk"
+    MISSING_GPU = "missing-gpu"
+    TAINTED_GPU = "tainted-gpu"
 
 
 OF_A_PART = {
@@ -56,12 +66,19 @@ OF_A_PART = {
     Fault.FLAPPING_NIC,
     Fault.PCIE_ERRORS,
     Fault.CONGESTED,
+    Fault.MISSING_GPU,
+    Fault.TAINTED_GPU,
 }
 """These are written with the part's index, as `slow-gpu:5`. An `uplink` may have a rail's."""
 
 
 def faults(annotation: str | None) -> list[str]:
     return (annotation or "").replace(",", " ").split()
+
+
+def parts_with(annotation: str | None, fault: Fault) -> set[int]:
+    found = (word.partition(":") for word in faults(annotation))
+    return {int(index) for name, _, index in found if name == fault and index.isdecimal()}
 
 
 def is_fault(word: str) -> bool:

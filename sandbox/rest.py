@@ -7,8 +7,8 @@ from http.client import HTTPSConnection
 from urllib.parse import urlencode
 
 from nvcre.api.base import Object
-from nvcre.api.names import GPU
 from sandbox.errors import SandboxError
+from sandbox.names import GPU_DRIVER, NVIDIA_GPU
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
@@ -126,7 +126,7 @@ def driver_daemon_set(namespace: str, *tolerated: str) -> Object:
     labels = {"app": "nvidia-driver-daemonset"}
     pod = {
         "nodeSelector": {"nvidia.com/gpu.deploy.driver": "true"},
-        "tolerations": [{"key": key, "operator": "Exists"} for key in (GPU, *tolerated)],
+        "tolerations": [{"key": key, "operator": "Exists"} for key in (NVIDIA_GPU, *tolerated)],
         "containers": [{"name": "driver", "image": "nvcr.io/nvidia/driver:580.126.20"}],
     }
     template = {"metadata": {"labels": labels}, "spec": pod}
@@ -136,9 +136,23 @@ def driver_daemon_set(namespace: str, *tolerated: str) -> Object:
 
 def gpu_pod(name: str, namespace: str, node: str, gpus: int, **spec: object) -> Object:
     """Somebody else's pod, which the scheduler can place only on that node."""
-    container = {"name": "main", "image": "paying-work", "resources": {"limits": {GPU: gpus}}}
+    resources = {"limits": {NVIDIA_GPU: gpus}}
+    container = {"name": "main", "image": "paying-work", "resources": resources}
     pinned = {"nodeSelector": {"kubernetes.io/hostname": node}, "restartPolicy": "Never"}
     return manifest("v1", "Pod", name, namespace, spec={"containers": [container]} | pinned | spec)
+
+
+def claiming_pod(
+    name: str, namespace: str, node: str, gpus: int, *, admin: bool = False, **spec: object
+) -> tuple[Object, Object]:
+    """Returns a ResourceClaimTemplate for that many GPUs, and a `gpu_pod` that uses it."""
+    exactly = {"deviceClassName": GPU_DRIVER, "count": gpus, "adminAccess": admin or None}
+    claim = {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}}}
+    template = manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, namespace, spec=claim)
+    pod = gpu_pod(name, namespace, node, gpus, **spec)
+    pod["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": name}]
+    pod["spec"]["containers"][0]["resources"] = {"claims": [{"name": "gpus"}]}
+    return template, pod
 
 
 def as_restored(obj: Object) -> Object:

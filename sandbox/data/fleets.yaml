@@ -186,3 +186,45 @@ metal3-b200:
   instanceType: hgx-b200
   resources: *shared
   networks: []
+
+# The GPU Operator's DRA stack has no device plugin and no feature discovery. The GPUs are only in
+# ResourceSlices, and no label of NVIDIA's names their product, count or driver.
+dra-h100:
+  product: NVIDIA-H100-80GB-HBM3
+  instanceType: hgx-h100
+  resources: {cpu: "224", memory: 2000Gi, rdma/ib: "8"}
+  draGpus: 8
+  gpuOperator: false
+  dcgm: false
+  labels:
+    feature.node.kubernetes.io/pci-10de.present: "true"
+    nvidia.com/gpu.present: "true"
+    nvidia.com/gpu.deploy.driver: "true"
+    nvidia.com/gpu.deploy.dra-driver: "true"
+    nvidia.com/gpu.deploy.dra-validator: "true"
+
+# With the device plugin and the node labeller of ROCm/gpu-operator
+onprem-mi300x:
+  product: AMD-Instinct-MI300X
+  instanceType: ubb-mi300x
+  resources: {cpu: "224", memory: 2000Gi, amd.com/gpu: "8", rdma/rdma_shared_device_a: "63"}
+  gpuOperator: false
+  dcgm: false
+  labels:
+    feature.node.kubernetes.io/amd-gpu: "true"
+    amd.com/gpu.device-id: 74a1
+    amd.com/gpu.driver-version: 6.16.6
+    amd.com/gpu.family: AI
+    amd.com/gpu.product-name: AMD_Instinct_MI300X_OAM
+    amd.com/gpu.vram: 192G
+
+mixed:
+  product: NVIDIA-H100-80GB-HBM3
+  instanceType: hgx-h100
+  resources: &infiniband {cpu: "224", memory: 2000Gi, nvidia.com/gpu: "8", rdma/ib: "8"}
+  mixedWith:
+    - {product: NVIDIA-B200, instanceType: hgx-b200, resources: *infiniband}
+    - product: NVIDIA-L40S
+      instanceType: pcie-l40s
+      resources: {cpu: "128", memory: 1000Gi, nvidia.com/gpu: "4"}
+      nicGbps: 0

@@ -1,4 +1,4 @@
-"""Stand-ins for NVIDIA's DRA driver and for a storage driver, and a node's registration."""
+"""Stand-ins for a DRA driver, a device plugin and a storage driver, and a node's registration."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,8 @@ from nvcre.api.base import Object
 from nvcre.controller.kube.cache import Cache
 from nvcre.controller.kube.client import Client
 from sandbox import names
-from sandbox.fleets import channel_slice, kubelet_address
+from sandbox.fleets import kubelet_address
+from sandbox.kubelet import slices
 from sandbox.kubelet.node import Node
 from sandbox.kubelet.retry import persist
 from sandbox.rest import manifest
@@ -16,7 +17,6 @@ from sandbox.rest import manifest
 Write = Callable[[], Awaitable[object]]
 CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 _WRITERS = 8
-_DRA = "resource.k8s.io/v1"
 
 _PROVISIONER = ("volume.kubernetes.io/storage-provisioner", f"{names.PREFIX}volumes")
 
@@ -35,12 +35,20 @@ class Drivers:
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and new.kubelet_port != self._kubelet_port:
-            change = {"status": kubelet_address(self._kubelet_port)}
-            self._later(
-                new.name, lambda: self._client.patch(kinds.NODE, new.name, None, change, "status")
-            )
-        if _channel(old) != _channel(new):
-            self._follow(_channel(old), _channel(new))
+            self._report(new, kubelet_address(self._kubelet_port))
+        if new and not new.dra and _missing(new) != _missing(old):
+            # A device plugin leaves an unhealthy GPU in the node's capacity.
+            self._report(new, {"allocatable": {new.resource: str(len(new.present))}})
+        before, after = slices.of(old), slices.of(new)
+        for name in before | after:
+            if before.get(name) != after.get(name):
+                self._follow(before.get(name), after.get(name))
+
+    def _report(self, node: Node, status: Object) -> None:
+        change = {"status": status}
+        self._later(
+            node.name, lambda: self._client.patch(kinds.NODE, node.name, None, change, "status")
+        )
 
     def _follow(self, old: Object | None, new: Object | None) -> None:
         """Make what a watched object calls for, or delete what it no longer does."""
@@ -60,28 +68,16 @@ async def _drain(queue: asyncio.Queue[Write]) -> None:
         await persist(await queue.get())
 
 
-def _channel(node: Node | None) -> Object | None:
-    """The ResourceSlice of a node in an NVLink clique: one channel, so one domain at a time."""
-    if node is None or node.clique is None:
-        return None
-    spec = {
-        "driver": "compute-domain.nvidia.com",
-        "nodeName": node.name,
-        "pool": {"name": node.name, "generation": 1, "resourceSliceCount": 1},
-        "devices": [{"name": "channel-0", "attributes": {"type": {"string": "channel"}}}],
-    }
-    item = manifest(_DRA, "ResourceSlice", channel_slice(node.name), spec=spec)
-    item["metadata"]["labels"] = {names.FLEET: node.fleet} if node.fleet else {}
-    # A new Node of the same name gets its slice again, as the old one may have been collected.
-    item["metadata"]["annotations"] = {f"{names.PREFIX}node-uid": node.uid}
-    return item
+def _missing(node: Node | None) -> int:
+    return node.gpus - len(node.present) if node else 0
 
 
 def _claim_template(domain: Object) -> Object:
     request = {"name": "channel", "exactly": {"deviceClassName": CHANNEL_CLASS}}
     name = domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
     spec = {"spec": {"devices": {"requests": [request]}}}
-    return manifest(_DRA, "ResourceClaimTemplate", name, domain["metadata"]["namespace"], spec=spec)
+    namespace = domain["metadata"]["namespace"]
+    return manifest(slices.DRA, "ResourceClaimTemplate", name, namespace, spec=spec)
 
 
 def _volume(claim: Object) -> Object | None:

@@ -1,18 +1,19 @@
 """What the simulator reads from a Node."""
 
 import math
+import re
 from dataclasses import dataclass
 from itertools import filterfalse
 
 import structlog
 
 from nvcre.api.base import Object
-from nvcre.api.names import GPU, GPU_PRODUCT
 from sandbox import names
 from sandbox.fleets import PRODUCT
 
 RUNTIME_CLASS = f"{names.PREFIX}runtime-class"
 """Annotation: NVIDIA's runtime is not the default, and a look needs this RuntimeClass."""
+_VERSION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})")
 
 log = structlog.get_logger()
 
@@ -36,6 +37,17 @@ class Node:
     nic_gbps: int = 400
     pull_seconds: float = 0
     runtime_class: str | None = None
+    resource: str = names.NVIDIA_GPU
+    dra: bool = False
+    """Its GPUs are in a ResourceSlice, and no device plugin offers `resource`."""
+    driver: str = "580.95.5"
+    has_nics: bool = True
+
+    @property
+    def present(self) -> list[int]:
+        """Returns the indexes of the GPUs that are not missing."""
+        missing = names.parts_with(self.fault, names.Fault.MISSING_GPU)
+        return [index for index in range(self.gpus) if index not in missing]
 
 
 def simulated(node: Object) -> Node | None:
@@ -50,14 +62,17 @@ def simulated(node: Object) -> Node | None:
         log.warning("unknown fault ignored", fault=word, known=", ".join(known))
     status = node["status"]
     ready = [item["status"] for item in status.get("conditions", []) if item["type"] == "Ready"]
-    gpus = status.get("capacity", {}).get(GPU, "")
+    capacity = status.get("capacity", {})
+    resource = names.AMD_GPU if names.AMD_GPU in capacity else names.NVIDIA_GPU
+    gpus = labels.get(names.DRA_GPUS, capacity.get(resource, ""))
+    unnamed = "AMD-GPU" if resource == names.AMD_GPU else "NVIDIA-GPU"
     rate = labels.get(names.NIC_GBPS, "")
     return Node(
         name=node["metadata"]["name"],
         uid=node["metadata"]["uid"],
         ready=ready in ([], ["True"]),
         kubelet_port=status["daemonEndpoints"]["kubeletEndpoint"]["Port"],
-        product=labels.get(GPU_PRODUCT, labels.get(PRODUCT, "NVIDIA-GPU")).replace("-", " "),
+        product=labels.get(names.GPU_PRODUCT, labels.get(PRODUCT, unnamed)).replace("-", " "),
         gpus=int(gpus) if gpus.isdigit() else 0,
         fleet=labels.get(names.FLEET),
         switch=labels.get(names.SWITCH),
@@ -69,7 +84,19 @@ def simulated(node: Object) -> Node | None:
         pull_seconds=_seconds(annotations, names.PULL_SECONDS, 0),
         runtime_class=annotations.get(RUNTIME_CLASS),
         nic_gbps=(int(rate) if rate.isdecimal() else 0) or Node.nic_gbps,
+        resource=resource,
+        dra=names.DRA_GPUS in labels,
+        driver=_driver(annotations.get(names.DRIVER, Node.driver)),
+        has_nics=rate != "0",
     )
+
+
+def _driver(version: str) -> str:
+    """Returns the version as a ResourceSlice has it, without leading zeros."""
+    if found := _VERSION.fullmatch(version):
+        return ".".join(str(int(part)) for part in found.groups())
+    log.warning("not a version of three numbers, so ignored", annotation=names.DRIVER)
+    return Node.driver
 
 
 def _seconds(annotations: dict[str, str], key: str, default: float) -> float:

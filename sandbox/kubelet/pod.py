@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import b64decode
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,10 +11,9 @@ from functools import partial
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.errors import Conflict
-from nvcre.api.names import GPU, MAIN, NETWORKS
-from nvcre.controller.admission.usage import holding_of
+from nvcre.api.names import MAIN, NETWORKS
 from nvcre.controller.kube.client import Client
-from sandbox.kubelet import spec, status
+from sandbox.kubelet import slices, spec, status
 from sandbox.kubelet.group import Groups
 from sandbox.kubelet.judging import Judgement, interrupted
 from sandbox.kubelet.node import Node
@@ -22,6 +22,7 @@ from sandbox.kubelet.retry import persist
 from sandbox.names import Fault, faults
 from sandbox.rest import manifest
 
+_CLAIM = kinds.Kind(slices.DRA, "ResourceClaim")
 _TERMINATED = 143
 _BACK_OFF_SECONDS = 1
 _SIDECAR_SECONDS = 0.1
@@ -40,7 +41,7 @@ class Pod:
         self._judgement: Judgement | None = None
         self._killed = self._overdue = False
         self._changed = asyncio.Event()
-        self._gpus = int(holding_of(pod).requests.get(GPU, 0))
+        self._gpus = spec.gpus_requested(pod)
         self._rejection: str | None = None
 
     @property
@@ -54,7 +55,7 @@ class Pod:
         node, new = self._node, "startTime" not in self._pod["status"]
         if node and new and used and self._gpus and used + self._gpus > node.gpus:
             self._rejection = (
-                f"Pod was rejected: Node didn't have enough resource: {GPU}, "
+                f"Pod was rejected: Node didn't have enough resource: {node.resource}, "
                 f"requested: {self._gpus}, used: {used}, capacity: {node.gpus}"
             )
 
@@ -84,9 +85,10 @@ class Pod:
         return self._program.log.getvalue() if self._program and container == MAIN else ""
 
     async def live(self) -> None:
-        await self._node_is_up()
+        node = await self._until(lambda: True)
         if self._rejection:
-            rejected = {"phase": "Failed", "reason": f"OutOf{GPU}", "message": self._rejection}
+            reason = f"OutOf{node.resource}"
+            rejected = {"phase": "Failed", "reason": reason, "message": self._rejection}
             await self._write(lambda pod: dict(rejected))
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(self._run()), tasks.create_task(self._keep_deadline())]
@@ -160,7 +162,8 @@ class Pod:
             await self._fail_to_pull()
             return
         await self._groups.pull(self._pod, node)
-        self._program = Program(self._pod, node, self._groups, await self._read_secrets())
+        secrets, allocated = await self._read_secrets(), await self._read_claims()
+        self._program = Program(self._pod, node, self._groups, secrets, allocated)
         if self._pod["status"].get("phase") != "Running":
             await self._write(status.started)
         judgement = self._judgement = await self._program.run()
@@ -192,6 +195,15 @@ class Pod:
                 await asyncio.sleep(_BACK_OFF_SECONDS)
             values[name, key] = b64decode(data[key]).decode(errors="replace")
         return values
+
+    async def _read_claims(self) -> dict[str, Counter[str]]:
+        """Returns how many devices of each driver the scheduler gave each of the pod's claims."""
+        allocated = {}
+        for entry, name in spec.claim_objects(self._pod).items():
+            claim = await self._get(_CLAIM, name) or {}
+            devices = claim.get("status", {}).get("allocation", {}).get("devices", {})
+            allocated[entry] = Counter(each["driver"] for each in devices.get("results", []))
+        return allocated
 
     async def _build_sandbox(self) -> Node:
         def possible() -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import random
+from collections import Counter
 from collections.abc import Mapping
 
 from nvcre.api.base import Object
@@ -18,9 +19,15 @@ from sandbox.workloads.job import Job, Output
 
 class Program:
     def __init__(
-        self, pod: Object, node: Node, groups: Groups, secrets: Mapping[tuple[str, str], str]
+        self,
+        pod: Object,
+        node: Node,
+        groups: Groups,
+        secrets: Mapping[tuple[str, str], str],
+        allocated: Mapping[str, Counter[str]],
     ) -> None:
         self._pod, self._node, self._groups, self._secrets = pod, node, groups, secrets
+        self._host = spec.host(pod, node, allocated)
         self._group = groups.of(pod)
         self._labels: dict[str, str] = pod["metadata"].get("labels", {})
         rank = self._labels.get(RANK, "")
@@ -52,7 +59,7 @@ class Program:
         return await judge(output, expectation, self.log)
 
     def _hold_node(self) -> Member:
-        self._member = self._groups.member(spec.host(self._pod, self._node), self._node)
+        self._member = self._groups.member(self._host, self._node)
         return self._member
 
     async def _workload(self, expectation: Expectation) -> Output:

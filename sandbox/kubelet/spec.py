@@ -1,12 +1,14 @@
 """What a pod's spec gives its processes: a command line, an environment and devices."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 from nvcre.api.base import Object
-from nvcre.api.names import GPU, MAIN, NETWORKS, WORKLOAD
+from nvcre.api.names import MAIN, NETWORKS, WORKLOAD
 from nvcre.api.quantities import quantity
 from sandbox.kubelet.node import Node
+from sandbox.names import AMD_GPU, GPU_DRIVER, GPU_RESOURCES, NIC_DRIVER
 from sandbox.workloads.job import Host
 
 _NIC = re.compile(r"rdma|mlnx|sriov|roce|infiniband|hostdev|/efa$")
@@ -72,28 +74,54 @@ def workspace(pod: Object) -> str | None:
     return next((claim["claimName"] for claim in claims if claim), None)
 
 
-def host(pod: Object, node: Node) -> Host:
-    """What the pod's GPU-holding container can reach of its node."""
+def gpus_requested(pod: Object) -> int:
+    """Returns the GPUs that the pod's containers take from a device plugin."""
+    limits = [each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"]]
+    return sum(int(quantity(each.get(name, 0))) for each in limits for name in GPU_RESOURCES)
+
+
+def claim_objects(pod: Object) -> dict[str, str]:
+    """Returns the names of the pod's ResourceClaims, by the names that its containers use."""
+    entries = [
+        *pod["spec"].get("resourceClaims", []),
+        *pod["status"].get("resourceClaimStatuses", []),
+    ]
+    return {e["name"]: e["resourceClaimName"] for e in entries if "resourceClaimName" in e}
+
+
+def host(pod: Object, node: Node, allocated: Mapping[str, Counter[str]] | None = None) -> Host:
+    """Returns what the pod's GPU-holding container can reach of its node.
+
+    `allocated` counts each claim's devices by their driver. Where no scheduler has run, the claim
+    named `gpu` is taken to have all of the node's GPUs.
+    """
     holder = container(pod, WORKLOAD) or container(pod, MAIN) or {}
     resources = holder.get("resources", {})
     claims = {claim["name"] for claim in resources.get("claims", [])}
-    fabric_claims = {name for name in claims if _NIC.search(name)}
-    gpus = int(quantity(resources.get("limits", {}).get(GPU, 0)))
+    if allocated is None:
+        allocated = {"gpu": Counter({GPU_DRIVER: len(node.present)})}
+    devices = {name: allocated.get(name, Counter()) for name in claims}
+    claimed = sum(devices.values(), Counter[str]())
+    fabric_claims = {name for name in claims if _NIC.search(name) or devices[name][NIC_DRIVER]}
+    channels = [name for name in claims - fabric_claims if not devices[name][GPU_DRIVER]]
     limits = resources.get("limits", {})
+    gpus = claimed[GPU_DRIVER] + int(quantity(limits.get(node.resource, 0)))
     # A unit of a shared device, such as rdma/ib, brings all of the node's NICs.
     own = {
         name: int(quantity(amount))
         for name, amount in limits.items()
-        if "/" in name and name != GPU and not name.startswith("rdma/")
+        if "/" in name and name not in GPU_RESOURCES and not name.startswith("rdma/")
     }
-    nics = sum(own.values()) or (_CLAIMED_NICS if fabric_claims else node.gpus)
+    usual = _CLAIMED_NICS if fabric_claims else node.gpus
+    nics = (sum(own.values()) or claimed[NIC_DRIVER] or usual) if node.has_nics else 0
+    reaches = fabric_claims or _has_nics(pod, holder, node) or _has_host_devices(pod, holder)
     efa = any(name.endswith("/efa") for name in own)
     return Host(
         name=pod["spec"].get("hostname", node.name),
         product=node.product,
-        gpus=node.gpus if "gpu" in claims else gpus or _shown_by_runtime(pod, holder, node),
-        rdma=bool(fabric_claims) or _has_nics(pod, holder, node) or _has_host_devices(pod, holder),
-        clique=node.clique if claims - fabric_claims - {"gpu"} else None,
+        gpus=gpus or _shown_by_runtime(pod, holder, node),
+        rdma=bool(nics and reaches),
+        clique=node.clique if channels else None,
         switch=node.switch,
         fault=node.fault,
         machine=node.uid,
@@ -104,10 +132,16 @@ def host(pod: Object, node: Node) -> Host:
 
 
 def _shown_by_runtime(pod: Object, holder: Object, node: Node) -> int:
-    """Returns the GPUs that NVIDIA's runtime gives a container which requests none."""
+    """Returns the GPUs that a container sees although it requests none.
+
+    AMD's tools come with the image and need only the device files. NVIDIA's come from its runtime,
+    which the GPU Operator's DRA stack does not install.
+    """
+    if node.resource == AMD_GPU:
+        return len(node.present) if holder.get("securityContext", {}).get("privileged") else 0
     asks = environment(pod, holder).get("NVIDIA_VISIBLE_DEVICES") == "all"
     has_runtime = node.runtime_class in (None, pod["spec"].get("runtimeClassName"))
-    return node.gpus if asks and has_runtime else 0
+    return len(node.present) if asks and has_runtime and not node.dra else 0
 
 
 def _has_nics(pod: Object, holder: Object, node: Node) -> bool:
@@ -115,7 +149,7 @@ def _has_nics(pod: Object, holder: Object, node: Node) -> bool:
     limits = holder.get("resources", {}).get("limits", {})
     asked = [name for name, amount in limits.items() if quantity(amount) and "/" in name]
     if annotations.get(NETWORKS):
-        return any(name != GPU for name in asked)
+        return any(name not in GPU_RESOURCES for name in asked)
     attached = "networking.gke.io/interfaces" in annotations
     return attached or (not node.needs_network and any(map(_NIC.search, asked)))
 

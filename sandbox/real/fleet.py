@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from nvcre.api.names import GPU, GPU_PRESENT, GPU_PRODUCT, digest
+from nvcre.api.names import digest
 from sandbox import fleets, names, tools
 from sandbox.processes import wait_for
 from sandbox.real.kind import Kind
@@ -36,14 +36,14 @@ def install_apis(kind: Kind) -> None:
 
 
 def dress(kind: Kind, fleet: fleets.Fleet) -> None:
-    labels = [f"{GPU_PRESENT}=true", f"{GPU_PRODUCT}={fleet.product}"]
+    labels = [f"{names.GPU_PRESENT}=true", f"{names.GPU_PRODUCT}={fleet.product}"]
     labels += [f"{names.CLIQUE}=kind.1"] if fleet.nodes_per_clique else []
     kind.kubectl("label", "nodes", "--all", *labels)
     devices = {name: count for name, count in fleet.resources.items() if "/" in name}
     status = json.dumps({"status": {"capacity": devices, "allocatable": devices}})
     kind.kubectl("patch", "nodes", *kind.nodes, "--subresource=status", "--patch", status)
 
-    gpus = {"gpus": fleet.resources[GPU]}
+    gpus = {"gpus": fleet.resources[names.NVIDIA_GPU]}
     objects = [manifest("v1", "ConfigMap", "fleet", fleets.DCGM_NAMESPACE, data=gpus)]
     objects += yaml.safe_load_all(Path(__file__).with_name("drivers.yaml").read_text())
     if fleet.network_resource:

@@ -69,6 +69,8 @@ def _load(job: Job, host: Host, count: int, seconds: float) -> Iterator[str]:
         yield _record(gpu=gpu, test="host", speed=about(model.host_gbs), wrong=0, link=link)
     for gpu, peer in permutations(range(count), 2):
         up = model.links - bool(host.parts_with(Fault.NVLINK_DOWN) & {gpu, peer})
+        # AMD's GPUs form a mesh, in which each pair has one link.
+        up = 1 if host.vendor == "amd" else up
         speed = 0.82 * up * model.link_gbs if model.links else 0.8 * model.host_gbs
         yield _record(gpu=gpu, test="peer", peer=peer, speed=about(speed), wrong=0)
     for gpu in range(count):

@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sandbox.names import Fault, faults
+from sandbox.names import Fault, faults, parts_with
 
 _SLOW, SLOW_GPU, SLOW_NIC = 0.55, 0.75, 0.5
 
@@ -28,6 +28,10 @@ class Host:
     """Differs between machines, also of one name."""
 
     @property
+    def vendor(self) -> str:
+        return "amd" if self.product.startswith("AMD") else "nvidia"
+
+    @property
     def card(self) -> str:
         """The `hca_type` of the NICs that have this rate as their top one, if there are any."""
         return (
@@ -38,8 +42,7 @@ class Host:
         return fault in faults(self.fault)
 
     def parts_with(self, fault: Fault) -> set[int]:
-        found = (word.partition(":") for word in faults(self.fault))
-        return {int(index) for name, _, index in found if name == fault and index.isdecimal()}
+        return parts_with(self.fault, fault)
 
 
 @dataclass(frozen=True)

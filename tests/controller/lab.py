@@ -19,6 +19,7 @@ from nvcre.controller.manager import Controller
 from nvcre.controller.settings import Settings
 from sandbox import fleets
 from sandbox import names as sandbox
+from sandbox.rest import claiming_pod
 from tests.controller import rights
 
 DOMAINS = {"nccl": "communication", "dcgm": "diagnostics", "nemotron5": "training"}
@@ -72,6 +73,16 @@ class Lab:
 
     def fault(self, node, fault):
         self.cluster.annotate(node, sandbox.FAULT, fault)
+
+    async def claim_gpus(self, name, node, count, *, admin=False, **spec):
+        """Creates somebody else's pod, which claims GPUs through DRA and can run only on `node`."""
+        template, pod = claiming_pod(name, self.namespace, node, count, admin=admin, **spec)
+        if admin:
+            labels = {"resource.kubernetes.io/admin-access": "true"}
+            change = {"metadata": {"labels": labels}}
+            await self.admin.patch(kinds.NAMESPACE, self.namespace, None, change)
+        await self.create(template)
+        return await self.create(pod)
 
     async def create(self, obj):
         """An object that is deleted when the test ends."""
