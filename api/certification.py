@@ -28,6 +28,10 @@ class CategoryEntry(Model):
         Annotated[list[Annotated[list[str], Field(max_length=2048)]], Field(max_length=5000)] | None
     ) = None
     """Lists of node names that each run as one group. The other nodes are grouped as usual."""
+    where_applicable: bool | None = None
+    """In a mixed fleet, leave out a set of machines that cannot run this test. Default: refuse."""
+    for_sets_of: Annotated[list[str], Field(min_length=1, max_length=10_000)] | None = None
+    """Node names. Only the sets of like machines that have one of these nodes run this test."""
 
     @field_validator("node_groups")
     @classmethod

@@ -6,7 +6,7 @@ Users keep these, so a field may be added but never renamed, retyped or removed.
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby
@@ -39,6 +39,8 @@ class Owner:
     kind: str = kinds.CERTIFICATION.name
     restored_as: str = ""
     """The UID that it has now, if it came back from a backup."""
+    set_number: int = 0
+    """In a mixed fleet, the set of machines whose objects it names. The first set is 1."""
 
     @classmethod
     def of(cls, certification: Object) -> "Owner":
@@ -62,9 +64,17 @@ class Owner:
         kind = {"apiVersion": names.API_VERSION, "kind": self.kind}
         return kind | {"metadata": metadata, "spec": privacy.withhold(spec)}
 
+    def of_set(self, number: int) -> "Owner":
+        return replace(self, set_number=number)
+
+    @property
+    def seed(self) -> str:
+        """What makes the names of its objects unique."""
+        return f"{self.uid}/{self.set_number}" if self.set_number else self.uid
+
     @property
     def stem(self) -> str:
-        return names.stem(self.name, self.uid)
+        return names.stem(self.name, self.seed)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -114,7 +124,7 @@ class PlannedNode(Stored):
     """The labels that give its place or identity, for tickets."""
 
 
-RULES_VERSION = 3
+RULES_VERSION = 4
 """Raise it when rounds are chosen differently, so that no earlier release resumes such a run."""
 
 
@@ -179,10 +189,22 @@ class PlannedCategory(Stored):
         )
 
 
+class PlannedSet(Stored):
+    """What the plan of one set of like machines says of its place in a mixed fleet."""
+
+    number: int
+    name: str
+    indexes: list[int]
+    """Where each of its categories is in the Certification's `spec.categories`."""
+    skipped: dict[str, str] = {}
+    """By category, why a test cannot apply to these machines."""
+
+
 class Plan(Stored):
     """Everything that admission decided. It never changes."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """2 if it has `sets`, so that a release that does not know them refuses it."""
     admitted_at: datetime
     nvcre_version: str
     platform: str
@@ -197,6 +219,29 @@ class Plan(Stored):
     """What the run does not cover, for its report."""
     manifest: Object = {}
     """The Certification, with possible credentials hidden. Formats 1 and 2 did not keep it here."""
+    sets: list["Plan"] | None = None
+    """A mixed fleet has a whole plan for each set of like machines, and no categories itself."""
+    place: PlannedSet | None = None
+    """Given in each of those plans."""
+
+    @property
+    def each_set(self) -> list["Plan"]:
+        return self.sets or [self]
+
+    @property
+    def set_number(self) -> int:
+        return self.place.number if self.place else 0
+
+    def joined(self) -> "Plan":
+        """Returns the plan with the categories of all sets. Each excludes the other sets' nodes."""
+        categories, why = [], Exclusion(reason="", message="is in another set")
+        for own in self.sets or ():
+            others = {node.name for node in self.nodes} - {node.name for node in own.nodes}
+            categories += (
+                each.model_copy(update={"excluded": each.excluded | dict.fromkeys(others, why)})
+                for each in own.categories
+            )
+        return self.model_copy(update={"categories": categories}) if self.sets else self
 
     def options(self, index: int) -> Options:
         """Returns the options of one category, with those that it inherits."""
@@ -210,11 +255,15 @@ class Plan(Stored):
 
     def withheld(self) -> set[str]:
         """Returns the values in its tests' variables and arguments that may be credentials."""
-        return {value for each in self.categories for value in privacy.in_recipe(each.recipe)}
+        return {value for recipe in self.recipes for value in privacy.in_recipe(recipe)}
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [each.recipe for own in self.each_set for each in own.categories]
 
     @property
     def images(self) -> list[str]:
-        return sorted({image for each in self.categories for image in each.recipe.images})
+        return sorted({image for recipe in self.recipes for image in recipe.images})
 
 
 class Group(Stored):
@@ -233,6 +282,10 @@ class Group(Stored):
     """Stays the same when the group is restarted from a checkpoint."""
     withdrawn: bool | None = None
     """Whether a node's GPUs were taken before the group started. It then counts as unplanned."""
+    pairing: int | None = None
+    """Which of its round's pairings a pair of the rails is in. A node's one pod runs them all."""
+    without_load: bool | None = None
+    """Whether a pair of the rails leaves out the full load."""
 
 
 class Reference(Stored):
@@ -273,7 +326,7 @@ class Batch(Stored):
 
 @dataclass(frozen=True)
 class Round:
-    """Disjoint groups that ran at the same time."""
+    """Groups that ran in one start of pods. Those of one pairing are disjoint."""
 
     stage: str
     groups: Sequence[Group]
@@ -349,6 +402,15 @@ class Ledger:
     """Each node's result, if the run stored them."""
     status: CertificationStatus | None = None
     """The run's verdict or progress, once it is to be reported."""
+    sets: list["Ledger"] = field(default_factory=list)
+    """In a mixed fleet, these have all the batches and assessments."""
+
+    def __post_init__(self) -> None:
+        self.sets = self.sets or list(map(Ledger, self.plan.sets or ()))
+
+    @property
+    def each_set(self) -> list["Ledger"]:
+        return self.sets or [self]
 
     def put(self, batch: Batch) -> None:
         """Keeps a batch with its messages masked, as the status and Events will repeat them."""
@@ -380,19 +442,21 @@ class Ledger:
 
     def is_whole(self, reported_rounds: Sequence[int]) -> bool:
         """Returns whether every batch is here, for at least as many rounds as the status shows."""
+        places = [(own, at) for own in self.each_set for at in range(len(own.plan.categories))]
         return all(
-            (batch.category, batch.round, index) in self.batches
-            for batch in self.batches.values()
+            (batch.category, batch.round, index) in own.batches
+            for own in self.each_set
+            for batch in own.batches.values()
             for index in range(batch.batches)
         ) and all(
-            len({batch.round for batch in self.batches_of(index) if batch.groups}) >= rounds
-            for index, rounds in enumerate(reported_rounds)
+            len({batch.round for batch in own.batches_of(index) if batch.groups}) >= rounds
+            for (own, index), rounds in zip(places, reported_rounds, strict=False)
         )
 
     @property
     def is_assessed(self) -> bool:
         """Whether the ledger has everything that is stored at the end of a run."""
-        return bool(self.results) and len(self.assessments) == len(self.plan.categories)
+        return bool(self.results) and all(len(own.assessments) == len(own.plan.categories) for own in self.each_set)
 
     @property
     def open_batches(self) -> list[Batch]:

@@ -92,6 +92,8 @@ class ConfigMapRef(Stored):
 class CategoryStatus(Stored):
     domain: str
     variant: str
+    set: str | None = None
+    """In a mixed fleet, the name of the set of like machines that runs it."""
     status: Literal["Pending", "InProgress", "Succeeded", "Failed"] = "Pending"
     reason: str | None = None
     message: str | None = None
@@ -114,6 +116,18 @@ class CategoryStatus(Stored):
     """False where a speed was measured and no threshold was set for it."""
 
 
+class SetStatus(Stored):
+    """One set of like machines of a mixed fleet. Its other fields mean what the run's do."""
+
+    name: str
+    gpu: str
+    verdict: Verdict | None = None
+    reason: str
+    message: str
+    notice: str | None = None
+    nodes: NodeCounts
+
+
 class CertificationStatus(Stored):
     verdict: Verdict | None = None
     """The answer for the whole run. It is set once, when the run ends."""
@@ -133,13 +147,15 @@ class CertificationStatus(Stored):
     """When the run is expected to end. Set only while it runs."""
     platform: str | None = None
     gpu: str | None = None
-    """The GPU architecture."""
+    """The GPU architecture. Those of a mixed fleet are joined by `/`."""
+    sets: list[SetStatus] | None = None
+    """The sets of like machines, if the fleet is mixed."""
     nodes: NodeCounts | None = None
     node_results_ref: ConfigMapRef | None = None
     """The ConfigMap that holds `node-results.json.gz`, with a result for every target node."""
     conditions: Conditions = []
     category_statuses: list[CategoryStatus] | None = None
-    """One for each of `spec.categories`; absent if the run was refused before it began."""
+    """One for each of `spec.categories`, set by set. Absent if the run was refused up front."""
 
     @property
     def phase(self) -> Condition | None:

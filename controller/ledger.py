@@ -6,6 +6,7 @@ import io
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from datetime import datetime
 
 from pydantic import TypeAdapter, ValidationError
@@ -42,6 +43,12 @@ class LedgerStore:
         self.is_begun = False
         """Whether the last `load` found a plan or a batch, even an unreadable one."""
 
+    def of_set(self, number: int) -> "LedgerStore":
+        """Returns the store of one set of machines. It shares the versions that this one knows."""
+        own = copy(self)
+        own._owner = self._owner.of_set(number)
+        return own
+
     async def load(self) -> Ledger | None:
         """Reads the ledger, uncached. Returns None if the plan is missing or a record is damaged.
 
@@ -58,19 +65,22 @@ class LedgerStore:
 
         ledger = Ledger(Plan.model_validate_json(plan))
         self._mask = privacy.Mask(ledger.plan.withheld())
-        for index in range(len(ledger.plan.categories)):
-            if data := _read_record(found, self._assessment_name(index), _ASSESSMENT):
-                ledger.assessments[index] = Assessed.model_validate_json(data).assessment
         if data := _read_record(found, verdict.results_name(self._owner), _NODES):
             ledger.results = _NODE_RESULTS.validate_json(data)
         batches = [Batch.model_validate_json(data) for data in packed if data]
-        if not all(_fits_plan(batch, ledger.plan, found) for batch in batches):
-            return None
-        # A crash can leave a round without its batch 0. Such a round is planned again.
-        sizes = {(b.category, b.round): b.batches for b in batches if b.index == 0}
-        for batch in batches:
-            if batch.index < sizes.get((batch.category, batch.round), 0):
-                ledger.put(batch)
+        for own in ledger.each_set:
+            store = self.of_set(own.plan.set_number)
+            mine = [b for b in batches if not ledger.sets or b.workflow.startswith(store._owner.stem)]
+            if not all(_fits_plan(batch, own.plan, found) for batch in mine):
+                return None
+            for index in range(len(own.plan.categories)):
+                if data := _read_record(found, store._assessment_name(index), _ASSESSMENT):
+                    own.assessments[index] = Assessed.model_validate_json(data).assessment
+            # A crash can leave a round without its batch 0. Such a round is planned again.
+            sizes = {(b.category, b.round): b.batches for b in mine if b.index == 0}
+            for batch in mine:
+                if batch.index < sizes.get((batch.category, batch.round), 0):
+                    own.put(batch)
         return ledger
 
     async def confirm(self) -> None:

@@ -72,8 +72,12 @@ class NodeLocks:
 
 
 def nodes_used(plan: Plan) -> set[str]:
-    unused = set.intersection(*(set(category.excluded) for category in plan.categories))
-    return {node.name for node in plan.nodes} - unused
+    return {
+        node.name
+        for own in plan.each_set
+        for node in own.nodes
+        if any(node.name not in category.excluded for category in own.categories)
+    }
 
 
 def nodes_needed(admission: Admission, target: Target, nodes: Collection[Node]) -> set[str] | None:

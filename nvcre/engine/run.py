@@ -19,7 +19,8 @@ def can_carry_out(plan: Plan) -> bool:
         and each.scale in get_args(TestScale)
         and each.recipe.launch in get_args(Launch)
         and each.recipe.expectation.tool in CHECKS
-        for each in plan.categories
+        for own in plan.each_set
+        for each in own.categories
     )
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from nvcre.api import names
 from nvcre.api.base import Object
-from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import PHASES, Condition, ConditionType, Reason, with_conditions
 from nvcre.api.reasons import CategoryReason, ExclusionReason
 from nvcre.api.records import Assessment, Ledger, Owner, Plan
@@ -15,8 +14,10 @@ from nvcre.api.status import (
     CategoryStatus,
     CertificationStatus,
     ConfigMapRef,
+    NodeCounts,
     NodeResult,
     NodeState,
+    SetStatus,
     Verdict,
     WorkflowRef,
 )
@@ -60,6 +61,12 @@ class Phase:
         notice = f"{self.notice} {text}".lstrip()
         return replace(self, message=f"{self.message} {text}", notice=notice)
 
+    @classmethod
+    def of_set(cls, status: SetStatus) -> "Phase":
+        types = {None: ConditionType.IN_PROGRESS, Verdict.PASSED: ConditionType.SUCCEEDED}
+        type_ = types.get(status.verdict, ConditionType.FAILED)
+        return cls(type_, status.reason, status.message, status.verdict, status.notice or "")
+
 
 def in_progress(reason: Reason, message: str) -> Phase:
     return Phase(ConditionType.IN_PROGRESS, reason, message)
@@ -73,11 +80,8 @@ def recorded_stop(ledger: Ledger) -> Stop | None:
     return CANCELLED if _was_cut_by(CANCELLED, ledger) else None
 
 
-def stop_after_failure(spec: CertificationSpec, ended: Sequence[Assessment]) -> Stop | None:
-    if not (spec.stop_on_failure and any(each.failed for each in ended)):
-        return None
-    name = spec.categories[len(ended)].name
-    return Stop(Reason.WORKFLOW_FAILED, f"Stopped before {name}, as stopOnFailure asks.")
+def stop_after_failure(before: str) -> Stop:
+    return Stop(Reason.WORKFLOW_FAILED, f"Stopped before {before}, as stopOnFailure asks.")
 
 
 def last_stop(stop: Stop | None, ledger: Ledger, every: Sequence[Assessment]) -> Stop | None:
@@ -92,7 +96,9 @@ def _was_cut_by(stop: Stop, ledger: Ledger) -> bool:
 
 
 def stopped(stop: Stop) -> Phase:
-    verdict = Verdict.INCOMPLETE if stop.reason in _STOPPED else Verdict.REFUSED
+    # In a mixed fleet, stopOnFailure also stops the sets that have no failure.
+    is_cut = stop.reason in (*_STOPPED, Reason.WORKFLOW_FAILED)
+    verdict = Verdict.INCOMPLETE if is_cut else Verdict.REFUSED
     return Phase(ConditionType.FAILED, *stop, verdict, stop.message)
 
 
@@ -135,6 +141,40 @@ def _unpassed(assessments: Sequence[Assessment], reason: Reason, verdict: Verdic
 
 def strongest(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=list(Verdict).index)
+
+
+def of_sets(plan: Plan, phases: Sequence[Phase]) -> Phase:
+    """Returns the phase of a whole run from those of its sets. The worst one decides."""
+    if not plan.sets:
+        return phases[0]
+    named = [(own.place, each) for own, each in zip(plan.sets, phases, strict=True) if own.place]
+
+    def rank(phase: Phase) -> tuple[int, bool]:
+        order = [None, *Verdict].index(phase.verdict)
+        return order, phase.reason not in (Reason.START_BLOCKED, Reason.WORKFLOW_CREATED)
+
+    named.sort(key=lambda each: rank(each[1]))
+    (place, worst), room = named[0], _MESSAGE_BYTES // (len(named) + 1)
+    lines = [f"{own.name}: {clip(phase.message, room)}" for own, phase in named]
+    if worst.verdict:
+        lines += (
+            f"Not checked on {own.name}: {listing(own.skipped)}." for own, _ in named if own.skipped
+        )
+    summary = worst.summary and f"{place.name}: {worst.summary}"
+    return replace(worst, message=" ".join(lines), notice="", summary=summary)
+
+
+def set_status(plan: Plan, phase: Phase, nodes: NodeCounts) -> SetStatus:
+    assert plan.place
+    return SetStatus(
+        name=plan.place.name,
+        gpu=plan.architecture,
+        verdict=phase.verdict,
+        reason=phase.reason,
+        message=clip(phase.message, 1024),
+        notice=clip(phase.notice, 512) or None,
+        nodes=nodes,
+    )
 
 
 def with_phase(
@@ -185,7 +225,7 @@ def with_phase(
 
 def list_name(owner: Owner, index: int, state: NodeState) -> str:
     prefix = "failed" if state == NodeState.FAILED else "succeeded"
-    return f"{prefix}-nodes-{names.digest(owner.uid, index)}"
+    return f"{prefix}-nodes-{names.digest(owner.seed, index)}"
 
 
 def results_name(owner: Owner) -> str:
@@ -208,7 +248,8 @@ def ended_categories(
 ) -> list[CategoryStatus]:
     """Returns the status of each assessed category, which has ended or been cut short."""
     lists = node_lists(assessments)
-    budget = min(1024, _CATEGORY_MESSAGES_BYTES // len(ledger.plan.categories))
+    share = _CATEGORY_MESSAGES_BYTES // (4 if ledger.plan.place else 1)
+    budget = min(1024, share // len(ledger.plan.categories))
 
     def reference(index: int, state: NodeState) -> ConfigMapRef | None:
         return ConfigMapRef(name=list_name(owner, index, state)) if lists[index, state] else None
@@ -248,7 +289,8 @@ def progress(plan: Plan, ended: int, categories: list[CategoryStatus]) -> Object
 
 def open_category(owner: Owner, ledger: Ledger, index: int) -> CategoryStatus:
     domain, _, variant = ledger.plan.categories[index].recipe.category.partition("/")
-    status = CategoryStatus(domain=domain, variant=variant)
+    place = ledger.plan.place
+    status = CategoryStatus(domain=domain, variant=variant, set=place and place.name)
     batches = [batch for batch in ledger.batches_of(index) if batch.groups]
     if not batches:
         return status

@@ -1,0 +1,129 @@
+"""Splits nodes into sets of like machines, and names the sets.
+
+A fault must never make a set, since a node would then be held only to its own damage. So a node
+that lacks a label or some GPUs joins the set that it most resembles.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from nvcre.api import names
+from nvcre.catalog.load import architecture_of
+from nvcre.controller.admission import gpus
+from nvcre.controller.model.nodes import Node
+from nvcre.judge.path import on_card
+
+MACHINE_TYPE, CHASSIS = "node.kubernetes.io/instance-type", "nvidia.com/gpu.machine"
+_NO_TYPE = ("k3s", "rke2")
+"""These distributions write their own name as the instance type of every machine."""
+_FULL = 8
+"""A machine with this many GPUs is not a larger one that has lost some."""
+
+
+@dataclass
+class MachineSet:
+    product: str
+    nodes: list[Node]
+    doubt: str = ""
+    """Says that larger machines have the same GPU, if only the number of GPUs sets these apart."""
+
+
+def machine_type(node: Node) -> str:
+    found = node.labels.get(MACHINE_TYPE, "")
+    return "" if found in _NO_TYPE else found
+
+
+def split(nodes: Sequence[Node], products: Mapping[str, str]) -> list[MachineSet]:
+    """Returns the sets, the largest first. `products` has the GPU of each node that shows one."""
+    found: dict[tuple[str, str], MachineSet] = {}
+
+    def certainty(node: Node) -> tuple[bool, bool, bool]:
+        return node.name in products, bool(machine_type(node)), names.GPU_PRODUCT in node.labels
+
+    for node in sorted(nodes, key=certainty, reverse=True):
+        product = re.sub(r"-(MIG-.*|SHARED)$", "", products.get(node.name, ""))
+        key = product, machine_type(node)
+        if key in found:
+            found[key].nodes.append(node)
+        elif like := [each for known, each in found.items() if _may_be(node, key, known)]:
+            closest(node, like).nodes.append(node)
+        else:
+            found[key] = MachineSet(product, [node])
+    every = [part for each in found.values() for part in by_gpu_count(each)]
+    for each in every:
+        each.nodes.sort(key=lambda node: node.name)
+    return sorted(every, key=lambda each: (-len(each.nodes), each.nodes[0].name))
+
+
+def _may_be(node: Node, own: tuple[str, str], known: tuple[str, str]) -> bool:
+    """Returns whether a node could be of a known product and machine type, but for a label."""
+    if not own[0]:
+        return True
+    if not own[1]:
+        return own[0] == known[0]
+    # A cloud's name for a GPU differs from the label's, which such a node does not have yet.
+    is_same_type = own[1] == known[1] and architecture_of(own[0]) == architecture_of(known[0])
+    return is_same_type and names.GPU_PRODUCT not in node.labels
+
+
+def closest(node: Node, among: Sequence[MachineSet]) -> MachineSet:
+    """Returns the set that a node most resembles: by its machine, its GPUs and then its name."""
+
+    def likeness(other: Node) -> tuple[int, ...]:
+        marks = (
+            (own := of(node)) and own == of(other)
+            for of in (machine_type, lambda n: n.product, lambda n: n.labels.get(CHASSIS), _count)
+        )
+        return *map(bool, marks), len(commonprefix([node.name, other.name]))
+
+    return max(among, key=lambda each: likeness(each.nodes[0]))
+
+
+def by_gpu_count(like: MachineSet) -> list[MachineSet]:
+    """Splits machines with one GPU product, where the smaller ones are plainly built that way."""
+    alike = defaultdict(list)
+    for node in like.nodes:
+        alike[0 if gpus.shares_gpus(node) else _count(node)].append(node)
+    most, *fewer = sorted(alike, reverse=True)
+    found = [MachineSet(like.product, list(alike[most]))]
+    for number in fewer:
+        if _is_a_model(alike[number], number, alike[most], like.product):
+            doubt = f"These nodes have {number} GPUs, and others with the same GPU have {most}. "
+            doubt += "They were tested as a smaller model, so check that they are one."
+            found.append(MachineSet(like.product, alike[number], doubt))
+        elif number:
+            found[-1].nodes += alike[number]
+        else:
+            for node in alike[number]:
+                closest(node, found).nodes.append(node)
+    return found
+
+
+def _is_a_model(nodes: Sequence[Node], number: int, larger: Sequence[Node], product: str) -> bool:
+    # An instance type has a fixed number of GPUs.
+    if number.bit_count() != 1 or any(map(machine_type, nodes)):
+        return False
+    own, others = ({node.labels.get(CHASSIS) for node in each} for each in (nodes, larger))
+    has_own_chassis = None not in own | others and own.isdisjoint(others)
+    return number >= _FULL or has_own_chassis + on_card(product) + (len(nodes) > 1) >= 2
+
+
+def _count(node: Node) -> int:
+    return gpus.per_node([node]) or 0
+
+
+def titles(sets: Sequence[MachineSet]) -> list[str]:
+    """Returns the shortest name that tells each set from the others, such as `H100-PCIe`."""
+    forms = []
+    for each in sets:
+        model = re.sub(r"^(NVIDIA|AMD)[-_ ]", "", each.product)
+        kind = max(map(machine_type, each.nodes)) or f"x{gpus.per_node(each.nodes)}"
+        first = each.nodes[0].name
+        forms.append(
+            [architecture_of(each.product).upper(), model, f"{model} {kind}", f"{model} {first}"]
+        )
+    uses = Counter(form for own in forms for form in enumerate(own))
+    return [next(form for at, form in enumerate(own) if uses[at, form] == 1) for own in forms]
