@@ -15,6 +15,7 @@ from nvcre.api.text import listing
 Fabric = Literal["efa", "ib", "roce", "tcpxo"]
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 """Each fabric's name in messages."""
+MAX_CATEGORIES = 64
 
 
 class CategoryEntry(Model):
@@ -59,7 +60,7 @@ class GangScheduler(Model):
 
 class CertificationSpec(Options):
     target: Target
-    categories: Annotated[list[CategoryEntry], Field(min_length=1, max_length=64)]
+    categories: Annotated[list[CategoryEntry], Field(min_length=1, max_length=MAX_CATEGORIES)]
     """The tests, which run one at a time in this order."""
     gang_scheduler: GangScheduler | None = None
     """A queue for the pods. With Kueue's label, a group gets all of its GPUs or none."""

@@ -178,6 +178,10 @@ class PlannedCategory(Stored):
     """The nodes that get only a look beside their jobs, which can fail them but not pass them."""
     node_groups: list[list[str]] = []
     rules: Rules = Rules()
+    pull_seconds: int | None = None
+    """An estimate of the wait for the images that its nodes lack."""
+    first_pull_seconds: int | None = None
+    """The same if the nodes had no image at all."""
 
     @model_validator(mode="before")
     @classmethod
@@ -456,7 +460,9 @@ class Ledger:
     @property
     def is_assessed(self) -> bool:
         """Whether the ledger has everything that is stored at the end of a run."""
-        return bool(self.results) and all(len(own.assessments) == len(own.plan.categories) for own in self.each_set)
+        return bool(self.results) and all(
+            len(own.assessments) == len(own.plan.categories) for own in self.each_set
+        )
 
     @property
     def open_batches(self) -> list[Batch]:

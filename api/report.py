@@ -459,6 +459,17 @@ class Report(Stored):
     """Whether it comes from `nvcre check`, which runs without a cluster."""
     records: Object | None = None
     """What `nvcre check` keeps for a merge to compare. Its form is not an interface."""
+    sets: list["Report"] | None = None
+    """For a mixed fleet, a whole report on each set of like machines. The keys above have all."""
+    set: str | None = None
+    """In each of those reports, the name of its set."""
+    spec_indexes: list[int] | None = None
+    """Where each category is in the Certification's spec, if these machines ran only some."""
+
+    @property
+    def sections(self) -> list["Report"]:
+        """The report on each set of like machines. A fleet of one kind is one set."""
+        return self.sets or [self]
 
     @property
     def is_format1(self) -> bool:
@@ -473,7 +484,9 @@ class Report(Stored):
     def exit_code(self) -> int:
         if self.baseline and self.baseline.regressions:
             return EXIT_CODES[Verdict.FAILED]
-        falls_short = self.uncleared or (self.baseline and self.baseline.is_void)
+        falls_short = self.uncleared or any(
+            s.baseline and s.baseline.is_void for s in self.sections
+        )
         if falls_short and self.verdict == Verdict.PASSED:
             return EXIT_CODES[Verdict.INCOMPLETE]
         return EXIT_CODES[self.verdict] if self.verdict else NO_VERDICT_YET
@@ -482,6 +495,8 @@ class Report(Stored):
         found = super().wire()
         for fault in () if self.is_format1 else found["fabricFaults"]:
             fault.setdefault("rail", None)
+        if self.sets:
+            found["sets"] = [each.wire() for each in self.sets]
         return {"schemaVersion": self.schema_version, "name": self.name, "verdict": None} | found
 
 

@@ -70,7 +70,9 @@ class LedgerStore:
         batches = [Batch.model_validate_json(data) for data in packed if data]
         for own in ledger.each_set:
             store = self.of_set(own.plan.set_number)
-            mine = [b for b in batches if not ledger.sets or b.workflow.startswith(store._owner.stem)]
+            mine = [
+                b for b in batches if not ledger.sets or b.workflow.startswith(store._owner.stem)
+            ]
             if not all(_fits_plan(batch, own.plan, found) for batch in mine):
                 return None
             for index in range(len(own.plan.categories)):

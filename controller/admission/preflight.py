@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
@@ -81,6 +81,22 @@ class Preflight:
         self.note(message, reason, warning=True)
         if message not in self.statements:
             self.statements.append(message)
+
+    def absorb(self, other: "Preflight", where: str = "") -> None:
+        """Adds what another part of admission found. `where` names the machines that it is about."""
+
+        def placed(each: Objection) -> Objection:
+            return replace(each, category=" on ".join(filter(None, [each.category, where])))
+
+        self.made |= other.made
+        for own, found in (self.refusals, other.refusals), (self.remarks, other.remarks):
+            for each in found:
+                self._add(own, placed(each))
+        for note in other.notes:
+            message = f"{where}: {note.message}" if where else note.message
+            self.note(message, note.reason, warning=note.warning)
+        if not where:
+            self.statements += (each for each in other.statements if each not in self.statements)
 
     @property
     def only_quota(self) -> bool:

@@ -10,9 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from nvcre.api import names
 from nvcre.catalog.load import architecture_of
-from nvcre.controller.admission import gpus
 from nvcre.controller.model.nodes import Node
 from nvcre.judge.path import on_card
 
@@ -41,7 +39,7 @@ def split(nodes: Sequence[Node], products: Mapping[str, str]) -> list[MachineSet
     found: dict[tuple[str, str], MachineSet] = {}
 
     def certainty(node: Node) -> tuple[bool, bool, bool]:
-        return node.name in products, bool(machine_type(node)), names.GPU_PRODUCT in node.labels
+        return node.name in products, bool(machine_type(node)), _is_labelled(node)
 
     for node in sorted(nodes, key=certainty, reverse=True):
         product = re.sub(r"-(MIG-.*|SHARED)$", "", products.get(node.name, ""))
@@ -66,18 +64,25 @@ def _may_be(node: Node, own: tuple[str, str], known: tuple[str, str]) -> bool:
         return own[0] == known[0]
     # A cloud's name for a GPU differs from the label's, which such a node does not have yet.
     is_same_type = own[1] == known[1] and architecture_of(own[0]) == architecture_of(known[0])
-    return is_same_type and names.GPU_PRODUCT not in node.labels
+    return is_same_type and not _is_labelled(node)
+
+
+def _is_labelled(node: Node) -> bool:
+    return node.gpus.vendor.product_label in node.labels
 
 
 def closest(node: Node, among: Sequence[MachineSet]) -> MachineSet:
     """Returns the set that a node most resembles: by its machine, its GPUs and then its name."""
 
+    def marks(of: Node) -> tuple[object, ...]:
+        vendor = of.gpus.expected and of.gpus.vendor.name
+        return vendor, machine_type(of), of.product, of.labels.get(CHASSIS), of.gpus.installed
+
     def likeness(other: Node) -> tuple[int, ...]:
-        marks = (
-            (own := of(node)) and own == of(other)
-            for of in (machine_type, lambda n: n.product, lambda n: n.labels.get(CHASSIS), _count)
+        shared = (
+            bool(own) and own == its for own, its in zip(marks(node), marks(other), strict=True)
         )
-        return *map(bool, marks), len(commonprefix([node.name, other.name]))
+        return *shared, len(commonprefix([node.name, other.name]))
 
     return max(among, key=lambda each: likeness(each.nodes[0]))
 
@@ -86,7 +91,7 @@ def by_gpu_count(like: MachineSet) -> list[MachineSet]:
     """Splits machines with one GPU product, where the smaller ones are plainly built that way."""
     alike = defaultdict(list)
     for node in like.nodes:
-        alike[0 if gpus.shares_gpus(node) else _count(node)].append(node)
+        alike[0 if node.gpus.sharing else node.gpus.installed].append(node)
     most, *fewer = sorted(alike, reverse=True)
     found = [MachineSet(like.product, list(alike[most]))]
     for number in fewer:
@@ -111,16 +116,15 @@ def _is_a_model(nodes: Sequence[Node], number: int, larger: Sequence[Node], prod
     return number >= _FULL or has_own_chassis + on_card(product) + (len(nodes) > 1) >= 2
 
 
-def _count(node: Node) -> int:
-    return gpus.per_node([node]) or 0
-
-
 def titles(sets: Sequence[MachineSet]) -> list[str]:
     """Returns the shortest name that tells each set from the others, such as `H100-PCIe`."""
     forms = []
     for each in sets:
         model = re.sub(r"^(NVIDIA|AMD)[-_ ]", "", each.product)
-        kind = max(map(machine_type, each.nodes)) or f"x{gpus.per_node(each.nodes)}"
+        kind = (
+            max(map(machine_type, each.nodes))
+            or f"x{max(node.gpus.installed for node in each.nodes)}"
+        )
         first = each.nodes[0].name
         forms.append(
             [architecture_of(each.product).upper(), model, f"{model} {kind}", f"{model} {first}"]

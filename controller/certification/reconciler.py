@@ -23,7 +23,6 @@ from nvcre.controller.certification import deletion
 from nvcre.controller.certification.node_locks import NodeLocks, nodes_needed, nodes_used
 from nvcre.controller.certification.restore import Restore
 from nvcre.controller.certification.run import Run
-from nvcre.controller.certification.set_run import SetRun
 from nvcre.controller.certification.workflows import Workflows
 from nvcre.controller.certification.writer import CertificationWriter
 from nvcre.controller.cluster_cache import (
@@ -210,7 +209,9 @@ class CertificationReconciler:
         made = self._cache.workflows_of(writer.owner)
         if not (store.is_begun or reported or made):
             return None
-        recorded = {b.workflow for own in (ledger.each_set if ledger else ()) for b in own.batches.values()}
+        recorded = {
+            b.workflow for own in (ledger.each_set if ledger else ()) for b in own.batches.values()
+        }
         if ledger is None or not ledger.is_whole(reported) or made - recorded:
             raise _Unreadable(_LEDGER_LOST)
         if not can_carry_out(ledger.plan):
@@ -280,11 +281,8 @@ class CertificationReconciler:
 
     def _run(self, writer: CertificationWriter, ledger: Ledger, store: LedgerStore) -> Run:
         spec = CertificationSpec.stored(writer.object["spec"])
-        sets = []
-        for own in ledger.each_set:
-            owner, records = writer.owner.of_set(own.plan.set_number), store.of_set(own.plan.set_number)
-            sets.append(SetRun(Workflows(self._client, self._cache, owner, spec.target, own, records), writer))
-        return Run(writer, spec, ledger, store, sets, self._marks, self.known_marks)
+        workflows = Workflows(self._client, self._cache, writer.owner, spec.target, ledger, store)
+        return Run(writer, spec, workflows, self._marks, self.known_marks)
 
     async def _abandon(
         self, writer: CertificationWriter, stop: Stop, now: datetime

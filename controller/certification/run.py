@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import takewhile
 
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.conditions import Condition, Reason
 from nvcre.api.errors import Forbidden
 from nvcre.api.reasons import ExclusionReason
-from nvcre.api.records import Ledger
 from nvcre.api.status import (
     CategoryStatus,
     ConfigMapRef,
@@ -22,9 +22,8 @@ from nvcre.controller.admission import fitness
 from nvcre.controller.admission.preflight import Note, Preflight
 from nvcre.controller.certification.pulls import Pulls
 from nvcre.controller.certification.set_run import SetRun
-from nvcre.controller.certification.workflows import NameTaken
+from nvcre.controller.certification.workflows import NameTaken, Workflows
 from nvcre.controller.certification.writer import CertificationWriter
-from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.node_marks.reconciler import Marks
 from nvcre.controller.node_marks.rules import Mark, kept_out_parts, still_open
 from nvcre.controller.supervision.actions import BatchActions
@@ -38,27 +37,29 @@ class Run:
 
     writer: CertificationWriter
     spec: CertificationSpec
-    ledger: Ledger
-    store: LedgerStore
-    sets: Sequence[SetRun]
+    workflows: Workflows
     marks: Marks | None
     known_marks: Callable[[], Mapping[str, Mark]] = dict
     """Returns the nodes' open findings, which may be known even with the node marks off."""
     _preflight: Preflight = field(default_factory=Preflight)
 
     def __post_init__(self) -> None:
+        whole = self.workflows
+        self.ledger, self.store = whole.ledger, whole.store
         if not self.ledger.plan.manifest:  # An earlier release began it.
             manifest = self.writer.owner.manifest(self.writer.object["spec"])
             self.ledger.plan = self.ledger.plan.model_copy(update={"manifest": manifest})
-        client, self._cache = self.sets[0].workflows.client, self.sets[0].workflows.cache
-        self._pulls = Pulls(client, self.writer.owner, self.ledger.plan.joined(), self._cache.node)
+        self.sets = [SetRun.of(whole, own, self.writer) for own in self.ledger.each_set]
+        self._pulls = Pulls(whole.client, whole.owner, self.ledger.plan.joined(), whole.cache.node)
 
     async def step(self, now: datetime) -> datetime | None:
         """Does all that can be done now. Returns when to look again, if no event comes first."""
         recorded = (verdict.recorded_stop(each.ledger) for each in self.sets)
         stop = self.writer.stop_asked(now) or next(filter(None, recorded), None)
-        if not self._has_batches and (again := await self._pull(stop, now)):
-            return again
+        if stop and any(each.was_pulling for each in self.sets):
+            await self._pulls.stop()
+        for each in self.sets:
+            each.pulling = None
         actions: list[list[BatchActions]] = [[] for _ in self.sets]
         due, begun = list(range(len(self.sets))), list[int]()
         while due:
@@ -80,6 +81,7 @@ class Run:
         if any(map(_is_busy, self.sets, actions)):
             await self._report(actions, begun, now)
             moments = [each.wake_at for own in actions for each in own]
+            moments += (each.pulling[1] for each in self.sets if each.pulling)
             moments.append(None if stop else self.writer.deadline)
             return min(filter(None, moments), default=None)
         if self._has_batches:
@@ -119,23 +121,22 @@ class Run:
                 return False
         if self._has_batches:
             await self.store.confirm()
+        if not own.ledger.batches_of(index) and await self._is_pulling(own, index, now):
+            return False
         own.stop = await own.begin_round(index, self._preflight, now)
         return own.stop is None
 
-    async def _pull(self, stop: Stop | None, now: datetime) -> datetime | None:
-        """Returns when to look again, while nodes are still pulling the images."""
-        was_pulling = self.writer.status.reason == Reason.PULLING_IMAGES
-        if not stop and (waiting := await self._pulls.advance(now)):
-            message, look_again = waiting
-            phase, categories = verdict.in_progress(Reason.PULLING_IMAGES, message), []
-            for each in self.sets:
-                each.detected.clear()
-                categories += await each.categories([])
-            await self._write(phase, categories, now, **self._so_far([phase] * len(self.sets)))
-            return look_again
-        if was_pulling:  # After a restart, the earlier pods are not in memory.
-            await self._pulls.clear()
-        return None
+    async def _is_pulling(self, own: SetRun, index: int, now: datetime) -> bool:
+        """Has a set's nodes pull the images of a category. Returns whether it has to wait."""
+        nodes = [name for group in own.course.next_round({})[0].groups for name in group.nodes]
+        closed = (batch.closed_at for batch in own.ledger.batches.values() if batch.closed_at)
+        since = max(closed, default=own.ledger.plan.admitted_at)
+        earlier = takewhile(lambda each: each is not own, self.sets)
+        index += sum(len(each.ledger.plan.categories) for each in earlier)
+        own.pulling = await self._pulls.advance(index, nodes, since, now)
+        if own.was_pulling and not own.pulling:
+            await self._pulls.clear()  # After a restart, the earlier pods are not in memory.
+        return bool(own.pulling)
 
     async def _report(
         self, actions: Sequence[Sequence[BatchActions]], begun: Collection[int], now: datetime
@@ -150,14 +151,17 @@ class Run:
             categories += own
             batches = each.ledger.batches_of(each.position)
             ends.append(estimate.completion(each.ledger.plan, each.position, batches))
-        end = max(filter(None, ends), default=None)
+        end = max(filter(None, ends), default=self.writer.status.expected_completion_time)
         phase = verdict.of_sets(self.ledger.plan, phases)
-        await self._write(phase, categories, now, **self._so_far(phases), expected_completion_time=end)
-
-    def _so_far(self, phases: Sequence[verdict.Phase]) -> dict[str, object]:
         counts = [NodeCounts(total=len(each.ledger.plan.nodes)) for each in self.sets]
-        nodes = NodeCounts(total=len(self.ledger.plan.nodes))
-        return {"nodes": nodes, "sets": self._set_statuses(phases, counts)}
+        await self._write(
+            phase,
+            categories,
+            now,
+            nodes=NodeCounts(total=len(self.ledger.plan.nodes)),
+            sets=self._set_statuses(phases, counts),
+            expected_completion_time=end,
+        )
 
     def _set_statuses(
         self, phases: Sequence[verdict.Phase], counts: Sequence[NodeCounts]
@@ -202,7 +206,7 @@ class Run:
 
     def _gone(self, results: Sequence[NodeResult]) -> list[str]:
         """Returns the nodes that passed, and have since been deleted or replaced."""
-        look_up = self._cache.node
+        look_up = self.workflows.cache.node
         passed = {each.name for each in results if each.result == NodeState.PASSED}
         return [
             node.name
@@ -227,7 +231,9 @@ class Run:
         checks: dict[str, Condition] = {
             c.type: c for c in plan.checks + self._preflight.conditions(now)
         }
-        more |= verdict.progress(plan, sum(len(each.course.ended) for each in self.sets), categories)
+        more |= verdict.progress(
+            plan, sum(len(each.course.ended) for each in self.sets), categories
+        )
         if phase.verdict:
             final = self.writer.next_status(phase, list(checks.values()), now, **more)
             await self.writer.confirm()
@@ -236,4 +242,4 @@ class Run:
 
 
 def _is_busy(own: SetRun, actions: Sequence[BatchActions]) -> bool:
-    return bool(own.ledger.open_batches) or any(each.holds_gpus for each in actions)
+    return bool(own.ledger.open_batches or own.pulling) or any(each.holds_gpus for each in actions)

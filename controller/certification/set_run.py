@@ -31,11 +31,26 @@ class SetRun:
     """Networks that admission found a moment ago."""
     stop: Stop | None = None
     """Why this set ends early, while the others may go on."""
+    pulling: tuple[str, datetime] | None = None
+    """While its nodes pull images, a message on their progress and when to look again."""
     _published: list[CategoryStatus] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.ledger = self.workflows.ledger
         self.course = Course(self.ledger)
+
+    @classmethod
+    def of(cls, whole: Workflows, ledger: Ledger, writer: CertificationWriter) -> "SetRun":
+        number = ledger.plan.set_number
+        owner, store = whole.owner.of_set(number), whole.store.of_set(number)
+        return cls(replace(whole, owner=owner, ledger=ledger, store=store), writer)
+
+    @property
+    def was_pulling(self) -> bool:
+        """Whether the status says that the set's nodes are pulling images."""
+        status, place = self.writer.status, self.ledger.plan.place
+        reasons = (each.reason for each in status.sets or () if place and each.name == place.name)
+        return next(reasons, status.reason) == Reason.PULLING_IMAGES
 
     async def follow(self, stop: Stop | None, now: datetime, new: bool) -> list[BatchActions]:
         """Advances the open batches, and removes the pods that have outlived theirs."""
@@ -47,7 +62,10 @@ class SetRun:
             if limited and not stop and not self.ledger.batches[key].closed_at:
                 break  # Argo's limit is per Workflow, so the next batch must wait.
 
-        owner, running = self.workflows.owner, {batch.workflow for batch in self.ledger.open_batches}
+        owner, running = (
+            self.workflows.owner,
+            {batch.workflow for batch in self.ledger.open_batches},
+        )
         pods = (p for p in self.workflows.cache.pods_of(owner) if p.workflow not in running)
         own = (p for p in pods if not owner.set_number or p.workflow.startswith(owner.stem))
         late = strays((pod for pod in own if pod.is_live), now)
@@ -63,9 +81,19 @@ class SetRun:
         shown = [each for each in self.writer.status.category_statuses or () if each.set == own.set]
         return not shown or shown[index].rounds != own.rounds
 
-    def phase(self, categories: Sequence[CategoryStatus], blocked: Sequence[str], begun: bool) -> Phase:
+    def phase(
+        self, categories: Sequence[CategoryStatus], blocked: Sequence[str], begun: bool
+    ) -> Phase:
         """Returns what the set is doing, while the run has no verdict."""
-        if self.ledger.plan.place and not self.ledger.open_batches and (self.stop or self.course.current() is None):
+        if self.pulling:
+            return verdict.in_progress(Reason.PULLING_IMAGES, self.pulling[0])
+        if self.ledger.plan.place and not self.ledger.batches_of(self.position) and not self.stop:
+            return verdict.in_progress(Reason.WORKFLOW_RUNNING, "Waiting for its next test.")
+        if (
+            self.ledger.plan.place
+            and not self.ledger.open_batches
+            and (self.stop or self.course.current() is None)
+        ):
             return verdict.in_progress(Reason.WORKFLOW_RUNNING, "Its tests have ended.")
         return verdict.running(categories, self.position, blocked, begun)
 
@@ -113,7 +141,7 @@ class SetRun:
     async def _taken(self, index: int, absent: Collection[str]) -> dict[str, Exclusion]:
         """Returns the nodes whose GPUs other pods hold, unless admission has just checked that."""
         cache, plan = self.workflows.cache, self.ledger.plan
-        if not (self.ledger.batches or self.writer.status.reason == Reason.PULLING_IMAGES):
+        if not (self.ledger.batches or self.was_pulling):
             return {}
         await cache.neighbours.known()
         recipe = plan.categories[index].recipe
@@ -153,4 +181,3 @@ class SetRun:
             self._published = verdict.ended_categories(owner, ledger, over)
         later = range(len(over), len(ledger.plan.categories))
         return [*self._published, *(verdict.open_category(owner, ledger, i) for i in later)]
-

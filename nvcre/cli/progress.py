@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
+from itertools import groupby
 from math import ceil
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -149,8 +150,7 @@ class Follower:
 
     def _show(self) -> None:
         status = CertificationStatus.model_validate(self.latest.get("status") or {})
-        categories = status.category_statuses or []
-        for line in ended_lines(categories, len(categories)):
+        for line in (line for own in _by_set(status) for line in ended_lines(own, len(own))):
             # A partner that fails later is left out of the finished tests, which is no news.
             self._progress.once(line, line.removesuffix(_ON_THE_REST))
         if status.verdict:
@@ -175,7 +175,15 @@ def ended_lines(categories: Sequence[CategoryStatus], total: int) -> Iterator[st
             outcome = f"FAILED, {reason}"
         else:
             outcome = f"incomplete, {reason}"
-        yield f"{number}/{total} {category.variant}: {outcome}"
+        yield f"{_step(category, number, total)}: {outcome}"
+
+
+def _step(category: CategoryStatus, number: int, total: int) -> str:
+    return f"{category.set or ''} {number}/{total} {category.variant}".lstrip()
+
+
+def _by_set(status: CertificationStatus) -> list[list[CategoryStatus]]:
+    return [list(own) for _, own in groupby(status.category_statuses or (), lambda each: each.set)]
 
 
 def _left(status: CertificationStatus) -> str:
@@ -187,12 +195,16 @@ def _left(status: CertificationStatus) -> str:
 
 def _current(status: CertificationStatus) -> tuple[str, str, bool]:
     """Returns the run's current step, a line about it, and whether the run goes as it should."""
-    categories = status.category_statuses or []
-    for number, category in enumerate(categories, 1):
-        if category.status == "InProgress" and status.reason in _ROUTINE:
-            step = f"{number}/{len(categories)} {category.variant}: round {category.rounds}"
-            groups = count(category.groups or 0, "group")
-            return step, f"{step}, {category.groups_done} of {groups} done{_left(status)}", True
+    steps = {
+        f"{_step(category, number, len(own))}: round {category.rounds}": category
+        for own in _by_set(status)
+        for number, category in enumerate(own, 1)
+        if category.status == "InProgress" and status.reason in _ROUTINE
+    }
+    if step := "; ".join(steps):
+        done = sum(each.groups_done or 0 for each in steps.values())
+        groups = count(sum(each.groups or 0 for each in steps.values()), "group")
+        return step, f"{step}, {done} of {groups} done{_left(status)}", True
     line = status.phase.message if status.phase else _NO_STATUS
     # A message that changes only in its numbers is not a new step.
     return re.sub(r"\d+", "", line), line, status.reason in _ROUTINE

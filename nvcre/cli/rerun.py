@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nvcre.api import kinds, privacy
+from nvcre.api.base import Object
 from nvcre.api.documents import DocumentError
 from nvcre.api.errors import Forbidden
 from nvcre.api.parts import FailedPart
@@ -130,10 +131,19 @@ async def _read(
         report = await runs.read_report(client, each)
         if name in earlier or (report.verdict and report.nodes):
             # A report withholds values that may be secrets, but the new run needs them.
-            whole = report.manifest | {"spec": each["spec"]}
-            reports.append(report.model_copy(update={"manifest": whole}))
+            reports.append(_with_spec(report, each["spec"]))
             names.append(name)
     return reports, names
+
+
+def _with_spec(report: Report, spec: Object) -> Report:
+    """Returns the report with the Certification's own spec. Each set has only its categories."""
+    sections = report.sets and [_with_spec(own, spec) for own in report.sets]
+    if report.spec_indexes is not None:
+        spec = spec | {"categories": [spec["categories"][index] for index in report.spec_indexes]}
+    return report.model_copy(
+        update={"manifest": report.manifest | {"spec": spec}, "sets": sections}
+    )
 
 
 async def _prepare(
@@ -171,7 +181,7 @@ async def _prepare(
     for warning in planned.warnings:
         note(f"Warning: {warning}")
     # The nodes' state will be out of date by the time that the rerun has ended.
-    return replace(terms, cluster=Cluster(None, state.targeted, others=state.others)), planned
+    return replace(terms, cluster=replace(state, machines=None, unfit={})), planned
 
 
 def _uncleared(reports: Sequence[Report], terms: Terms) -> list[str] | None:

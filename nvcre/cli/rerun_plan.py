@@ -1,13 +1,13 @@
 """Plans the Certification that would clear the open findings of a merged report."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from nvcre.api import names
 from nvcre.api.base import Object
-from nvcre.api.certification import CertificationSpec
+from nvcre.api.certification import MAX_CATEGORIES, CertificationSpec
 from nvcre.api.documents import DocumentError
 from nvcre.api.findings import Requirement
 from nvcre.api.reasons import NodeReason
@@ -16,7 +16,7 @@ from nvcre.api.report import CategoryReport, PassedGroup, Report, SignOffFinding
 from nvcre.api.status import NodeState
 from nvcre.api.target import Target
 from nvcre.api.text import hostlist
-from nvcre.catalog.load import architecture_of
+from nvcre.controller.admission import sets
 from nvcre.controller.admission.taints import Tolerance
 from nvcre.controller.model.nodes import Node
 from nvcre.engine import criteria, retest
@@ -26,7 +26,7 @@ from nvcre.engine.partners import FIND_PARTNERS
 from nvcre.engine.retest import CLIQUE, Candidates, Retest
 from nvcre.report import manifests, old_formats
 from nvcre.report.history import criteria_of
-from nvcre.report.merge import Cluster, Terms, merge
+from nvcre.report.merge import Cluster, Terms, merge, terms_by_set
 
 if TYPE_CHECKING:
     from nvcre.cli.partners import Lenders
@@ -56,6 +56,23 @@ def sign_off_now(reports: Sequence[Report], terms: Terms) -> Report:
     first = reports[0]
     if len(reports) > 1 or not (first.sign_off and first.nodes):
         return merge(reports, terms)
+    if first.sets:
+        withdrawn = terms.withdrawn | set(first.sign_off.withdrawn)
+        known = {node.name for node in first.nodes}
+        cluster = terms.cluster or Cluster(None)
+        cluster = replace(cluster, targeted=set(cluster.targeted) - withdrawn)
+        shared = replace(terms, cluster=cluster, withdrawn=withdrawn & known)
+        sections = []
+        for own, its in zip(
+            first.sets, terms_by_set([[s] for s in first.sets], shared), strict=True
+        ):
+            assert its.cluster
+            members = {node.name for node in own.nodes}
+            unfit = {name: why for name, why in cluster.unfit.items() if name in members}
+            sections.append(
+                sign_off_now([own], replace(its, cluster=replace(its.cluster, unfit=unfit)))
+            )
+        return first.model_copy(update={"sets": sections})
     record, cluster = first.sign_off, terms.cluster or Cluster(None)
     terms, machines = (
         replace(terms, max_age=terms.max_age or record.max_age),
@@ -104,6 +121,88 @@ def plan(
 
     With `lenders`, nodes from outside the sign-off are borrowed if too few of its own are free.
     """
+    if not merged.sets:
+        return _of_one_set(merged, cluster, busy, name, chosen, lenders)
+    home = _homes(merged.sets, [cluster[node] for node in chosen], cluster)
+    reruns, obstacles = [], []
+    for own in merged.sets:
+        mine = [node for node in chosen if home[node] is own]
+        try:
+            if (mine or not chosen) and (
+                found := _of_one_set(own, cluster, busy, name, mine, lenders)
+            ):
+                reruns.append(found)
+        except DocumentError as error:
+            obstacles.append(str(error))
+    if obstacles and not reruns:
+        raise DocumentError("\n".join(obstacles))
+    if not reruns:
+        return None
+    joint = _joined(reruns)
+    joint.manifest["metadata"]["annotations"][FOLLOWS] = " ".join(merged.merged_from or ())
+    return replace(joint, warnings=[*obstacles, *joint.warnings])
+
+
+def _homes(
+    sections: Sequence[Report], nodes: Sequence[Node], cluster: Mapping[str, Node]
+) -> dict[str, Report]:
+    """Returns the set of each node. A node that is in none gets the set that it most resembles."""
+    home = {node.name: own for own in sections for node in own.nodes}
+    members = ([cluster[n.name] for n in own.nodes if n.name in cluster] for own in sections)
+    known = [sets.MachineSet("", each) for each in members if each]
+    for node in (node for node in nodes if node.name not in home):
+        home[node.name] = home[sets.closest(node, known).nodes[0].name] if known else sections[0]
+    return home
+
+
+def _joined(reruns: Sequence[Rerun]) -> Rerun:
+    """Returns one rerun in which each set runs only the tests that were planned for it."""
+    if not reruns[1:]:
+        return reruns[0]
+    specs = [each.manifest["spec"] for each in reruns]
+    targets = [each["target"] for each in specs]
+    target = {
+        "nodeNames": sorted({name for each in targets for name in each["nodeNames"]}),
+        "includeCordoned": True,
+    }
+    if partners := sorted({name for each in targets for name in each.get("partners", ())}):
+        target["partners"] = partners
+    selectors = [each.get("taintSelectors", []) for each in targets]
+    if shared := [one for one in selectors[0] if all(one in each for each in selectors)]:
+        target["taintSelectors"] = shared
+    tolerations = (one for each in specs for one in each.get("tolerations", ()))
+    spec = specs[0] | {
+        "target": target,
+        "tolerations": list({str(one): one for one in tolerations}.values()),
+        "categories": [
+            entry | {"forSetsOf": rerun.nodes}
+            for rerun, own in zip(reruns, specs, strict=True)
+            for entry in own["categories"]
+        ],
+    }
+    if not all("deadline" in each for each in specs):
+        spec.pop("deadline", None)
+    if len(spec["categories"]) > MAX_CATEGORIES:
+        raise DocumentError(
+            f"the {len(reruns)} sets of machines need more than {MAX_CATEGORIES} tests in all. "
+            "Test some of them at a time, with --node-names."
+        )
+    return Rerun(
+        sorted(name for each in reruns for name in each.nodes),
+        sorted(name for each in reruns for name in each.partners),
+        reruns[0].manifest | {"spec": spec},
+        [warning for each in reruns for warning in each.warnings],
+    )
+
+
+def _of_one_set(
+    merged: Report,
+    cluster: Mapping[str, Node],
+    busy: Collection[str],
+    name: str,
+    chosen: Collection[str],
+    lenders: "Lenders | None",
+) -> Rerun | None:
     assert merged.sign_off
     open_findings = [each for each in merged.sign_off.findings if not each.cleared_by]
     uncleared_nodes = {node for each in open_findings for node in each.nodes}
@@ -121,15 +220,15 @@ def plan(
     )
     if spared == wanted:
         raise DocumentError(advice)
-    nodes, warnings = _testable(wanted - spared, cluster, merged.gpu)
+    nodes, warnings = _testable(wanted - spared, cluster)
     warnings += [advice] if spared else []
-    products = {_product(cluster[node]) for node in nodes}
+    products = {cluster[node].product for node in nodes}
     free = [
         each.name
         for each in merged.nodes
         if (node := cluster.get(each.name))
         and node.has_gpus
-        and _product(node) in products
+        and node.product in products
         and not (node.cordoned or node.not_ready or node.name in busy)
         and not (node.deleting or node.slurm_use or node.name in apart)
         and not (node.name in uncleared_nodes or node.name in nodes)
@@ -196,29 +295,17 @@ def _keep_shared_taints(target: Object, nodes: Sequence[Node]) -> None:
         target["taintSelectors"] = kept
 
 
-def _product(node: Node) -> str:
-    return node.labels.get(names.GPU_PRODUCT, "")
-
-
-def _testable(
-    wanted: Set[str], cluster: Mapping[str, Node], gpu: str
-) -> tuple[set[str], list[str]]:
-    """Returns the nodes to test, and warnings. A run has one kind of GPU, by preference `gpu`."""
+def _testable(wanted: Set[str], cluster: Mapping[str, Node]) -> tuple[set[str], list[str]]:
+    """Returns the nodes to test, and a warning on those that are gone."""
     gone = {name for name in wanted if name not in cluster}
     if gone == wanted:
         raise DocumentError(
             f"the cluster has no node {hostlist(gone, 80)}. Bring it back, or withdraw it from the "
             "sign-off with --without."
         )
-    products = {name: _product(cluster[name]) for name in sorted(wanted - gone)}
-    gpus = {name: (each and architecture_of(each)) or gpu for name, each in products.items()}
-    votes = Counter(gpus.values())
-    kind = gpu if gpu in votes else votes.most_common(1)[0][0]
-    nodes = {name for name in gpus if gpus[name] == kind}
-    others = gpus.keys() - nodes if kind == gpu else gpus.keys()
-    left_out = {"no longer in the cluster": gone, f"not {gpu.upper()}, as the others are": others}
     remedy = "Withdraw them from this sign-off with --without."
-    return nodes, [f"{hostlist(who, 80)}: {why}. {remedy}" for why, who in left_out.items() if who]
+    warning = f"{hostlist(gone, 80)}: no longer in the cluster. {remedy}"
+    return set(wanted) - gone, [warning] if gone else []
 
 
 def _topology_now(merged: Report, nodes: Set[str], cluster: Mapping[str, Node]) -> Topology:

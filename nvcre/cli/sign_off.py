@@ -21,6 +21,7 @@ from nvcre.cli.common import NIC_RESOURCE, ClusterError, note
 from nvcre.controller.admission import fitness, gpus, taints, targets
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.node_marks.rules import RESULT, WHY
+from nvcre.report import sets
 from nvcre.report.merge import Cluster
 
 if TYPE_CHECKING:
@@ -63,30 +64,44 @@ def cluster_of(
     # A machine that has lost its GPUs may have lost the label that says so too.
     machines = [n for n in nodes if n.has_gpus or n.product or names.GPU in n.allocatable]
     # A refused run, and a merged report of format 1, cannot be merged and may have no manifest.
-    whole = (run for run in named if run.nodes and (run.sign_off or not run.merged_from))
+    every = sets.sections_of(named)
+    whole = (run for run in every if run.nodes and (run.sign_off or not run.merged_from))
     specs = [CertificationSpec.stored(run.manifest["spec"]) for run in whole]
     own_targets = (spec.target.model_copy(update={"partners": None}) for spec in specs)
     targeted = {node.name for each in own_targets for node in targets.matching(each, machines)}
     expected = {key for spec in specs for key in named_taints(spec)}
     own = targeted.union(node.name for run in named for node in run.nodes)
     members = [node for node in nodes if node.name in own]
-    # Where GPUs come through DRA, no node has the resource.
-    has_plugin = any(names.GPU in node.allocatable for node in members)
-    needed = _most_tested(named, "gpusPerNode") * has_plugin, _most_tested(named, "mlnxPerNode")
-    unfit = {node.name: why for node in members if (why := _unfit(node, expected, *needed))}
+    needs = {}
+    for runs in sets.families([run for run in named if run.nodes]):
+        needed = _most_tested(runs, "gpusPerNode"), _most_tested(runs, "mlnxPerNode")
+        needs |= {
+            node.name: needed
+            for run in runs
+            for node in run.nodes
+            if node.product or node.name not in needs
+        }
+    unfit = {
+        node.name: why
+        for node in members
+        if (why := _unfit(node, expected, *needs.get(node.name, (0, 0))))
+    }
     # The run that found the fault may have been deleted, and not every failed node is tainted.
     for node in filter(is_marked, members):
         if node.name not in unfit or unfit[node.name].reason == ExclusionReason.UNTOLERATED_TAINT:
             unfit[node.name] = _marked(node, (messages or {}).get(node.name))
-    tested = {node.name: run.gpu for run in named for node in run.nodes if not run.merged_from}
+    in_order = sorted(every, key=lambda run: run.start_time)
+    seen = ((node, run) for run in in_order if not run.merged_from for node in run.nodes)
+    tested = {node.name: run.gpu for node, run in seen if node.product or not run.set}
     for node in (node for node in members if node.product and tested.get(node.name)):
         if architecture_of(node.product) != architecture_of(tested[node.name]):
             message = (
                 f"has {node.product} GPUs now, and was tested with {tested[node.name]}. Certify "
-                "the node in a new run, and withdraw it from this sign-off with --without."
+                "the node in a new run, and merge that run too."
             )
             unfit[node.name] = Exclusion(reason=ExclusionReason.OTHER_ARCHITECTURE, message=message)
-    return Cluster({node.name: node for node in nodes}, targeted, unfit)
+    products = {node.name: node.product for node in members}
+    return Cluster({node.name: node for node in nodes}, targeted, unfit, products=products)
 
 
 def named_taints(spec: CertificationSpec) -> set[str]:
@@ -163,9 +178,8 @@ async def other_runs(client: "Client", named: Sequence[Report]) -> tuple[list[Re
         if report := await _read(client, each):
             # A run that is under way counts with what it has found so far.
             ended = {"completion_time": report.report_time, "verdict": Verdict.FAILED}
-            others.append(
-                report.model_copy(update={"name": shown} | ({} if status.verdict else ended))
-            )
+            change = {"name": shown} | ({} if status.verdict else ended)
+            others += (own.model_copy(update=change) for own in report.sections)
         elif has_failed:
             why = f"The run {shown} failed and was left out, and its results cannot be read."
             end = status.completion_time

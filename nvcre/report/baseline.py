@@ -7,6 +7,7 @@ from statistics import median
 
 from nvcre.api.report import Baseline, CategoryReport, Report, Slowdown, Speed
 from nvcre.api.text import listing
+from nvcre.report import sets
 
 NOTICEABLE = 5
 """A slowdown of less than this percentage counts as noise."""
@@ -15,6 +16,20 @@ _ROUNDING = 0.05
 
 def compare(report: Report, old: Report, max_slowdown: float | None = None) -> Report:
     """Returns the report with its comparison. A loss above `max_slowdown` percent fails it."""
+    if report.sets:
+        sections = [compare(own, old, max_slowdown) for own in report.sets]
+        own = [(each.set, each.baseline) for each in sections if each.baseline]
+        baseline = Baseline(
+            name=old.name,
+            compared=sum(each.compared for _, each in own),
+            max_slowdown=max_slowdown,
+            slower=[change for _, each in own for change in each.slower],
+            differences=[f"{name}: {text}" for name, each in own for text in each.differences],
+        )
+        return report.model_copy(update={"sets": sections, "baseline": baseline})
+    if old.sets or report.set:  # A set is compared only with machines of its own kind.
+        like = sets.match(report, [[each] for each in old.sections])
+        old = like[0] if like else old.model_copy(update={"categories": []})
     earlier = {category.label: category for category in old.categories}
     differences: dict[str, list[str]] = defaultdict(list)
     slower: list[Slowdown] = []

@@ -9,12 +9,12 @@ from nvcre.api import privacy
 from nvcre.api.base import Object
 from nvcre.api.conditions import CHECKS, ConditionType, Reason, is_finished
 from nvcre.api.records import Assessment, Ledger, Owner, Plan, describe_exclusions
-from nvcre.api.report import CategoryReport, FailedNode, Node, Report
+from nvcre.api.report import CategoryReport, FailedNode, Node, NotChecked, Report
 from nvcre.api.status import CertificationStatus, FabricFault, NodeState, Verdict
 from nvcre.checks import check_of
-from nvcre.engine import node_results, partners
+from nvcre.engine import node_results, partners, verdict
 from nvcre.engine.run import Course
-from nvcre.report import not_checked, old_formats, parts
+from nvcre.report import not_checked, old_formats, parts, sets
 from nvcre.report.categories import CategoryRecords, describe
 from nvcre.report.masking import masked
 
@@ -26,6 +26,12 @@ def build(ledger: Ledger, logs: Mapping[str, str], now: datetime) -> Report:
     """Returns the report of a ledger that has a status. `logs` is keyed by ConfigMap name."""
     assert ledger.status
     head = _head(ledger.plan.manifest, ledger.status, ledger.plan.admitted_at, now)
+    if ledger.sets:
+        sections = [_of_set(ledger, own, ledger.status, logs, now) for own in ledger.sets]
+        if not sections[1:]:
+            return sections[0].model_copy(update={"set": None})
+        whole = Report(**head | about_sets(sections), notice=ledger.status.notice or "")
+        return masked(whole, ledger.plan.withheld())
     report = masked(Report(**head, **_results(ledger, ledger.status, logs)), ledger.plan.withheld())
     if not any(node.parts for node in report.nodes):
         return report
@@ -49,6 +55,42 @@ def of_certification(
     elif reported:
         fields |= {"notes": [_RECORDS_GONE], "counts": status.nodes or {}}
     return masked(Report(**fields), privacy.in_spec(certification["spec"]))
+
+
+def _of_set(
+    whole: Ledger, own: Ledger, status: CertificationStatus, logs: Mapping[str, str], now: datetime
+) -> Report:
+    """Returns the report on one set of a mixed fleet, as if it had run by itself."""
+    place, names = own.plan.place, [node.name for node in own.plan.nodes]
+    assert place
+    change = {
+        "gpu": own.plan.architecture,
+        "category_statuses": [c for c in status.category_statuses or () if c.set == place.name],
+        "kept_out": [each for each in status.kept_out or () if each.part.node in names] or None,
+    }
+    status = status.model_copy(update=change)
+    reported = next((each for each in status.sets or () if each.name == place.name), None)
+    # A run that was abandoned has a verdict, and its sets have none.
+    if whole.sets[1:] and reported and bool(reported.verdict) == bool(status.verdict):
+        phase, at = verdict.Phase.of_set(reported), status.completion_time or now
+        bare = status.model_copy(update={"conditions": []})
+        status = verdict.with_phase(bare, phase, own.plan.checks, 1, at)
+    report = build(replace(own, status=status, results=whole.results), logs, now)
+    tested = sorted({*names} - {*own.plan.partners})
+    skipped = [
+        NotChecked(category=category, what="the whole test", why=why, nodes=tested)
+        for category, why in place.skipped.items()
+    ]
+    gaps = [*skipped, *(report.not_checked or ())]
+    return report.model_copy(
+        update={"set": place.name, "spec_indexes": place.indexes, "not_checked": gaps}
+    )
+
+
+def about_sets(sections: Sequence[Report]) -> Object:
+    """Returns the fields of a mixed fleet's report that follow from the reports on its sets."""
+    nodes = sorted((node for own in sections for node in own.nodes), key=lambda node: node.name)
+    return sets.joined(sections) | about_nodes(nodes)
 
 
 def about_nodes(nodes: Sequence[Node]) -> Object:

@@ -64,8 +64,9 @@ def _files(report: Report) -> Iterator[tuple[str, str | bytes]]:
         yield "passes.csv", _csv(_passes(report))
         yield "findings.csv", _csv(_findings(report.sign_off))
     yield "versions.txt", _lines(_versions(report))
-    for index in range(len(report.categories)):
-        yield from _failures(report, index)
+    for own in report.sections:
+        for index in range(len(own.categories)):
+            yield from _failures(own, index)
 
 
 def _failures(report: Report, index: int) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from nvcre.api.report import CategoryReport, Report
 from nvcre.api.status import NodeCounts, NodeState, Verdict
 from nvcre.api.text import hostlist
 from nvcre.engine.rounds import ORDINARY
+from nvcre.report.build import about_sets
 from nvcre.report.old_formats import unpassed_findings
 
 _RESULTS = {
@@ -25,9 +26,27 @@ def contradictions(report: Report) -> Iterator[str]:
         yield "it ends before it begins"
     if report.verdict == Verdict.PASSED:
         yield from _against_a_pass(report)
+    if report.sets:
+        yield from _about_sets(report)
+        return
     # A refused run has none of these, and neither has a run whose records are gone.
     if report.nodes or report.categories or report.failed_nodes or report.failed_node_details:
         yield from _about_nodes(report)
+
+
+def _about_sets(report: Report) -> Iterator[str]:
+    for own in report.sections:
+        if own.sets or not own.set:
+            yield "one of its sets has no name, or has sets of its own"
+        yield from contradictions(own)
+        if report.verdict == Verdict.PASSED != own.verdict:
+            yield f"the verdict is Passed, and that of the set {own.set} is {own.verdict}"
+    repeated = about_sets(report.sections)
+    for field in ("nodes", "counts", "failed_nodes", "categories"):
+        if getattr(report, field) != repeated[field]:
+            yield f"its {field.replace('_', ' ')} do not match those of its sets"
+    if len({node.name for node in report.nodes}) < len(report.nodes):
+        yield "it lists a node twice"
 
 
 def _against_a_pass(report: Report) -> Iterator[str]:

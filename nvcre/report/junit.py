@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, indent, tostring
 
 from nvcre.api.reasons import ExclusionReason
-from nvcre.api.report import CategoryReport, NotChecked, Report
+from nvcre.api.report import CategoryReport, NotChecked, Report, exit_code
 from nvcre.api.status import Verdict
 from nvcre.api.text import hostlist
 from nvcre.report import old_formats, words
@@ -16,13 +16,25 @@ _BULKY_FIELDS = {"group_bandwidth", "diagnose", "speed", "cliques", "passed_grou
 
 
 def render(reports: Sequence[Report]) -> bytes:
-    root = tag("testsuites", *map(_suite, reports))
+    root = tag("testsuites", *(_suite(each) for report in reports for each in _suites(report)))
     for element in (root, *root):
         for total, name in _TOTALS.items():
             element.set(total, str(len(element.findall(f".//{name}"))))
     indent(root)
     data: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return data + b"\n"
+
+
+def _suites(report: Report) -> Iterator[Report]:
+    """Yields a report on each set, and one on the whole if that falls short for its own reason."""
+    for own in report.sections:
+        yield own.model_copy(update={"name": f"{report.name}/{own.set}"}) if own.set else own
+    if (
+        report.sets
+        and report.exit_code
+        and (words.of_all_sets(report) or not exit_code(report.sets))
+    ):
+        yield report.model_copy(update={"categories": [], "not_checked": None, "baseline": None})
 
 
 def _suite(report: Report) -> Element:

@@ -18,6 +18,7 @@ def masked(report: Report, values: Iterable[str] = ()) -> Report:
     change = {
         "categories": [_category(each, shown) for each in report.categories],
         "manifest": privacy.withhold(report.manifest),
+        "sets": report.sets and list(map(masked, report.sets)),
     }
     return mask.record(report.model_copy(update=change))
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from nvcre.api.base import Object
@@ -27,6 +27,7 @@ from nvcre.report import (
     not_checked,
     old_formats,
     parts,
+    sets,
 )
 from nvcre.report.history import History, key_of
 
@@ -44,9 +45,11 @@ class Cluster:
     unfit: Mapping[str, Exclusion] = field(default_factory=dict)
     """The nodes that cannot work now."""
     others: Sequence[Report] = ()
-    """The runs that were left out of the merge."""
+    """The runs that were left out of the merge, with each set of a mixed one by itself."""
     unread: Sequence[str] = ()
     """A sentence on each thing that could not be read. Any of them withholds the sign-off."""
+    products: Mapping[str, str] = field(default_factory=dict)
+    """The GPU product of each targeted node, which places a node that is in no run."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,98 @@ def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
     """Returns the sign-off of finished runs. Raises DocumentError if they cannot be merged."""
     if not reports:
         raise DocumentError("there is no run to merge")
+    if all(each.local for each in reports):
+        return _of_one_kind(reports, terms)
+    for report in sorted((each for each in reports if not each.local), key=_end):
+        _check(report, min(reports, key=_end))
+    families = sets.families([each for each in reports if each.nodes])
+    if len(families) > 1:
+        return _of_several_kinds(reports, families, terms)
+    return _of_one_kind(reports, terms)
+
+
+def terms_by_set(families: Sequence[Sequence[Report]], terms: Terms) -> list[Terms]:
+    """Returns the terms of each kind of machine, under which every node belongs to one kind."""
+    home, cluster = sets.homes(families), terms.cluster
+    by_product = {sets.product_of(runs[0]): at for at, runs in reversed(list(enumerate(families)))}
+    for name in cluster.targeted if cluster else ():
+        home.setdefault(name, by_product.get(cluster.products.get(name, "") if cluster else "", 0))
+    if unknown := terms.withdrawn - home.keys():
+        raise DocumentError(f"{hostlist(unknown, 80)} cannot be withdrawn: no run has it")
+    found = []
+    for at, runs in enumerate(families):
+        own = {name for name in home if home[name] == at}
+        moved = {node.name for run in runs for node in run.nodes} - own
+        part = cluster and replace(cluster, targeted=own.intersection(cluster.targeted), unread=())
+        withdrawn = own & terms.withdrawn | moved
+        found.append(replace(terms, cluster=part, expected_nodes=None, withdrawn=withdrawn))
+    return found
+
+
+def _of_several_kinds(
+    reports: Sequence[Report], families: Sequence[Sequence[Report]], terms: Terms
+) -> Report:
+    """Returns a sign-off with a section for each kind of machine, which is merged by itself."""
+    sections, records = [], []
+    products = [re.sub(r"^(NVIDIA|AMD)-", "", sets.product_of(runs[0])) for runs in families]
+    titles = [r[0].set or p or r[0].gpu.upper() for r, p in zip(families, products, strict=True)]
+    each_kind = zip(families, terms_by_set(families, terms), build.labels(titles), strict=True)
+    for runs, own, title in each_kind:
+        members = {node.name for run in runs for node in run.nodes}
+        if members.union(own.cluster.targeted if own.cluster else ()) - own.withdrawn:
+            merged = _of_one_kind(runs, own)
+            assert merged.sign_off
+            withdrawn = sorted(own.withdrawn & terms.withdrawn)
+            records.append(merged.sign_off.model_copy(update={"withdrawn": withdrawn}))
+            sections.append(merged.model_copy(update={"set": title, "sign_off": records[-1]}))
+    if not sections:
+        raise DocumentError("every node is withdrawn, so there is nothing to sign off")
+    runs, about = sorted(reports, key=_end), build.about_sets(sections)
+    warnings = _shortfalls(terms, about["counts"].total)
+    best = Verdict.INCOMPLETE if warnings else Verdict.PASSED
+    joint = verdict.strongest([best, *(each.verdict for each in sections if each.verdict)])
+    change = {
+        "runs": _listed(runs),
+        "oldest_pass_time": min(filter(None, (r.oldest_pass_time for r in records)), default=None),
+        "expected_nodes": terms.expected_nodes,
+        "withdrawn": sorted(terms.withdrawn),
+        "findings": [each for record in records for each in record.findings],
+        "warnings": [*warnings, *(each for record in records for each in record.warnings)],
+    }
+    return Report(
+        **_about_runs(runs, joint, terms) | about,
+        verdict=joint,
+        merged_from=[run.name for run in runs],
+        kept_out=[each for own in sections for each in own.kept_out or ()] or None,
+        manifest=_reference(runs).manifest,
+        sign_off=records[0].model_copy(update=change),
+    )
+
+
+def _shortfalls(terms: Terms, nodes: int) -> list[str]:
+    """Returns the warnings that withhold a sign-off, whatever its nodes' results."""
+    warnings = list(terms.cluster.unread if terms.cluster else ())
+    if nodes < (expected := terms.expected_nodes or 0):
+        warnings.append(f"The runs have {count(nodes, 'node')}, and {expected} are expected.")
+    return warnings
+
+
+def _about_runs(runs: Sequence[Report], joint: Verdict, terms: Terms) -> Object:
+    return {
+        "schema_version": 1,
+        "name": " + ".join(run.name for run in _listed(runs)),
+        "namespace": runs[0].namespace,
+        "result": "FAILED" if joint == Verdict.REFUSED else joint.upper(),
+        "notice": "",
+        "platform": runs[0].platform,
+        "start_time": runs[0].start_time,
+        "completion_time": runs[-1].completion_time,
+        "report_time": terms.now or max(run.report_time for run in runs),
+        "nvcre_version": runs[-1].nvcre_version,
+    }
+
+
+def _of_one_kind(reports: Sequence[Report], terms: Terms) -> Report:
     checks = local_peers.prepared(sorted(reports, key=_end))
     if not checks.runs:
         raise DocumentError("every machine refused its check. Their own reports say why.")
@@ -96,9 +191,7 @@ def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
     rows = {test: row for test, row in rows.items() if row}
     labels = dict(zip(rows, build.labels([history.tests[t].variant for t in rows]), strict=True))
     nodes = [merged_results.node(history, name, tests.values()) for name, tests in by_node.items()]
-    warnings = list(cluster.unread)
-    if len(nodes) < (expected := terms.expected_nodes or 0):
-        warnings.append(f"The runs have {count(len(nodes), 'node')}, and {expected} are expected.")
+    warnings = _shortfalls(terms, len(nodes))
     still_open = [each for node in history.nodes.values() for each in node.open]
     best = Verdict.INCOMPLETE if warnings else Verdict.PASSED
     joint = verdict.strongest([best, *(each.verdict for each in still_open)])
@@ -124,19 +217,10 @@ def merge(reports: Sequence[Report], terms: Terms = _NO_TERMS) -> Report:
         if run.notice and (run.verdict == Verdict.PASSED or id(run) in unsettled)
     )
     return Report(
-        schema_version=1,
-        name=" + ".join(run.name for run in _listed(runs)),
+        **_about_runs(runs, joint, terms),
         local=all(run.local for run in runs) or None,
-        namespace=runs[0].namespace,
-        result="FAILED" if joint == Verdict.REFUSED else joint.upper(),
-        notice="",
-        platform=runs[0].platform,
         gpu="/".join(sorted({run.gpu for run in runs} - {""})),
         fabric=runs[0].fabric,
-        start_time=runs[0].start_time,
-        completion_time=runs[-1].completion_time,
-        report_time=terms.now or max(run.report_time for run in runs),
-        nvcre_version=runs[-1].nvcre_version,
         total_nodes=len(nodes),
         parts=parts.faulty(categories) if any(node.parts for node in nodes) else None,
         fabric_faults=parts.distinct(
@@ -293,6 +377,6 @@ def _check(report: Report, first: Report) -> None:
     if not (report.nodes and report.categories):
         raise DocumentError(f"{report.name} has no results for nodes. Its own report says why.")
     are_checks = report.local and first.local
-    if (report.platform, report.gpu) != (first.platform, first.gpu) and not are_checks:
+    if report.platform != first.platform and not are_checks:
         fleets = (f"{each.name} tested {each.gpu} on {each.platform}" for each in (first, report))
         raise DocumentError(f"{', and '.join(fleets)}. Merge the runs of one fleet only.")

@@ -25,7 +25,7 @@ _ID_FACTS = ("busId", "slot", "farEnd")
 
 def build(name: str, reports: Iterable[Report], now: Machine | None = None) -> NodeReport:
     """Returns what finished runs know of a node. `now` is the machine that has its name today."""
-    runs = sorted((each for each in reports if each.verdict), key=_time)
+    runs = sorted((own for each in reports if each.verdict for own in each.sections), key=_time)
     tested = [(run, node) for run in runs for node in run.nodes if node.name == name]
     if not tested:
         return NodeReport(

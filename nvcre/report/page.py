@@ -20,7 +20,23 @@ _OPEN_ROWS, _MAX_LOGS = 6, 20
 
 def render(reports: Sequence[Report]) -> str:
     title = ", ".join(f"{report.name}: {words.verdict(report)}" for report in reports)
-    return markup.document(title, map(_article, reports))
+    every = (each for report in reports for each in [report, *(report.sets or ())])
+    return markup.document(title, (_overview(e) if e.sets else _article(e) for e in every))
+
+
+def _overview(report: Report) -> Iterator[Child]:
+    """Yields what holds for a whole mixed fleet. An article on each set follows."""
+    yield _header(report)
+    yield from (tag("p", line, class_="why") for line in words.of_all_sets(report))
+    rows = (
+        [own.set, words.verdict(own), _names(node.name for node in own.nodes)]
+        for own in report.sections
+    )
+    yield table(["Set", "Verdict", "Nodes"], rows)
+    if report.notice:
+        yield tag("p", report.notice, class_="note")
+    if report.sign_off:
+        yield tag("p", " ".join(words.sign_off_checks(report.sign_off)))
 
 
 def _article(report: Report) -> Iterator[Child]:
@@ -69,7 +85,9 @@ def _header(report: Report) -> Element:
     facts.insert(2, report.namespace and f"namespace {report.namespace}")
     facts += [words.oldest_pass(report), words.reduced_links(report)]
     counts = [tag("li", sign(state.lower()), text) for state, text in words.counts(report).items()]
-    return markup.header(report.name, verdict, style, facts, *(counts if report.nodes else ()))
+    return markup.header(
+        report.set or report.name, verdict, style, facts, *(counts if report.nodes else ())
+    )
 
 
 def _names(names: Iterable[str]) -> Element:

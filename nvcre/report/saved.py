@@ -75,7 +75,8 @@ def _report(item: object, source: str) -> Report:
         raise DocumentError(f"{source}: {explain(Report, error.errors()[0])}. {_REMEDY}") from None
     if found := next(contradictions(report), None):
         raise DocumentError(f"{source} contradicts itself: {found}. {_REMEDY}")
-    if report.nodes and (report.sign_off or not report.merged_from) and not _has_manifest(report):
+    whole = (s for s in report.sections if s.nodes and (s.sign_off or not s.merged_from))
+    if not all(map(_has_manifest, whole)):
         raise DocumentError(f"{source}: its manifest does not match its categories. {_REMEDY}")
     return masked(report)
 

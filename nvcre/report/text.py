@@ -26,11 +26,40 @@ _COLOURS = {Verdict.PASSED: "green", Verdict.FAILED: "red", Verdict.REFUSED: "re
 
 def render(report: Report, arguments: str = "", everything: bool = False) -> str:
     """Returns the text. If `arguments` name the report, it ends with the commands to run next."""
+    blocks = (
+        _of_sets(report, everything) if report.sets else [_head(report), *_body(report, everything)]
+    )
+    blocks.append(_advice(report, one_line(arguments)) if arguments else [])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _verdict(report: Report) -> str:
     slower = report.baseline and report.baseline.regressions
     shown = None if report.uncleared else report.verdict
     colour = "red" if slower else _COLOURS.get(shown or Verdict.INCOMPLETE)
-    verdict = paint(words.verdict(report), colour)
-    facts = [one_line(report.name), verdict, one_line(words.hardware(report))]
+    return paint(words.verdict(report), colour)
+
+
+def _of_sets(report: Report, everything: bool) -> list[list[str]]:
+    """Returns a mixed fleet's verdict, a line for each set, and then a section on each set."""
+    rows = [["SET", "VERDICT", "NODES"]]
+    for own in report.sections:
+        counts = (text for text in words.counts(own).values() if not text.startswith("0 "))
+        rows.append([own.set or "", words.verdict(own), ", ".join(counts)])
+    remarks = section("NOTE", filter(None, [report.notice]))
+    remarks += section("WARNING", words.of_all_sets(report), "yellow")
+    blocks = [_head(report), table(rows), remarks]
+    for own in report.sections:
+        title = f"=== {one_line(words.hardware(own))}  {_verdict(own)}"
+        blocks += [[title, *filter(None, [one_line(words.reduced_links(own))])]]
+        blocks += _body(own, everything)
+    if report.sign_off:
+        blocks.append(_runs(report, report.sign_off))
+    return blocks
+
+
+def _head(report: Report) -> list[str]:
+    facts = [one_line(report.name), _verdict(report), one_line(words.hardware(report))]
     if not report.merged_from:  # A merged report gives the time of each run further down.
         facts += [
             words.duration(report),
@@ -39,20 +68,21 @@ def render(report: Report, arguments: str = "", everything: bool = False) -> str
     head = ["  ".join(filter(None, [*facts, words.oldest_pass(report)]))]
     if report.nodes:
         head.append(" | ".join(words.counts(report).values()))
-    if links := words.reduced_links(report):
+    if not report.sets and (links := words.reduced_links(report)):
         head.append(one_line(links))
+    return head
+
+
+def _body(report: Report, everything: bool) -> list[list[str]]:
     tests = table(words.category_table(report, not everything)) if report.categories else []
     faults, remarks = _faults(report, everything), _remarks(report, everything)
-    blocks = [
-        head,
+    return [
         # The results files of formats 1 and 2 keep the layout in which they were signed off.
         *([faults, tests, remarks] if report.has_findings else [tests, faults + remarks]),
         table(parts.links(report)) if everything else [],
         *(_sign_off(report, report.sign_off, everything) if report.sign_off else ()),
         _baseline(report.baseline, everything) if report.baseline else [],
-        _advice(report, one_line(arguments)) if arguments else [],
     ]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 def uncoloured(report: Report) -> str:
@@ -121,10 +151,14 @@ def _sign_off(report: Report, sign_off: SignOff, everything: bool) -> list[list[
         table(passes) if len(passes) > 1 else [],
         [
             *node_section("CLEARED", words.cleared(sign_off), "green", None if everything else 5),
-            *section("RUNS", words.merged_runs(sign_off)),
-            *section("CHECKED", words.sign_off_checks(sign_off, report.local)),
+            *([] if report.set else _runs(report, sign_off)),
         ],
     ]
+
+
+def _runs(report: Report, sign_off: SignOff) -> list[str]:
+    checks = words.sign_off_checks(sign_off, report.local)
+    return [*section("RUNS", words.merged_runs(sign_off)), *section("CHECKED", checks)]
 
 
 def _baseline(baseline: Baseline, everything: bool) -> list[str]:

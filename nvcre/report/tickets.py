@@ -51,6 +51,8 @@ def render(report: Report, arguments: str = "") -> str:
 
 def of_report(report: Report, arguments: str = "") -> list[Ticket]:
     """Returns a ticket for each failure, each node lost under load and each node that is unfit."""
+    if report.sets:
+        return [ticket for own in report.sets for ticket in of_report(own, arguments)]
     report = old_formats.with_findings(report)
     repairable = (
         each

@@ -38,6 +38,12 @@ def verdict(report: Report) -> str:
     return f"{word}, BUT NOT CLEARED" if report.uncleared else word
 
 
+def of_all_sets(report: Report) -> list[str]:
+    """Returns the warnings of a mixed fleet's report that none of its sets gives."""
+    shown = {line for own in report.sections for line in warnings(own)}
+    return [line for line in warnings(report) if line not in shown]
+
+
 def oldest_pass(report: Report) -> str:
     """Returns the date of a sign-off's oldest pass as a phrase, or nothing for any other report."""
     moment = report.sign_off and report.sign_off.oldest_pass_time
@@ -63,7 +69,9 @@ def hardware(report: Report) -> str:
     """Returns a phrase such as `512 GB300 nodes, RoCE`, or nothing if no node was planned."""
     if not report.counts.total:
         return ""
-    nodes = count(report.counts.total, f"{report.gpu.upper()} node".strip())
+    if report.sets:
+        return f"{count(report.counts.total, 'node')} in {len(report.sets)} sets"
+    nodes = count(report.counts.total, f"{report.set or report.gpu.upper()} node".strip())
     network = FABRICS.get(report.fabric or "", report.fabric)
     if report.verdict and not report.is_format1:
         used = {name for category in report.categories for name in category.transport or ()}
