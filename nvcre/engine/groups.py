@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from math import ceil
 
 from nvcre.api.recipe import Recipe
@@ -94,18 +94,6 @@ def overflow(
         groups.append(sorted(group))
         domains = [[name for name in domain if name not in group] for domain in domains]
     return groups
-
-
-def split(groups: Iterable[Sequence[str]]) -> list[int]:
-    """Returns how many of the groups, in order, go into each Workflow of their round."""
-    counts, nodes = [0], 0
-    for group in groups:
-        if counts[-1] and nodes + len(group) > NODES_PER_WORKFLOW:
-            counts.append(0)
-            nodes = 0
-        counts[-1] += 1
-        nodes += len(group)
-    return counts
 
 
 def _size(available: int, category: PlannedCategory) -> int | None:

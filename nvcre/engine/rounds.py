@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import groupby, islice
+from itertools import groupby
 
 from nvcre.api import names
 from nvcre.api.findings import Finding
 from nvcre.api.records import Batch, Exclusion, Group, Owner, PlannedCategory, PlannedNode, Round
 from nvcre.api.result import Result
 from nvcre.checks import check_of
-from nvcre.engine import groups, measurements
+from nvcre.engine import groups, measurements, pairings
 from nvcre.engine.causes import KnownFaults
 from nvcre.engine.measurements import Measurement
 from nvcre.engine.search.collective import CollectiveSearch
@@ -68,26 +68,26 @@ def as_batches(
 ) -> list[Batch]:
     """Returns the ledger's records of a category's round, one for each Workflow that it needs."""
     workspace = {"workspace": names.digest(owner.uid, index, number)}
-    pending = (g if g.workspace else g.model_copy(update=workspace) for g in round_.groups)
-    counts = groups.split(group.nodes for group in round_.groups)
+    pending = [g if g.workspace else g.model_copy(update=workspace) for g in round_.groups]
+    workflows = pairings.by_workflow(pending)
     variant = category.recipe.category.partition("/")[2]
     return [
         Batch(
             category=index,
             round=number,
             index=position,
-            batches=len(counts),
+            batches=len(workflows),
             stage=round_.stage,
             probe=round_.probe,
             repeat=round_.repeat,
             workflow=names.workflow_name(owner.stem, variant, index, number, position),
             network=network,
-            groups=list(islice(pending, count)),
+            groups=own,
             left={} if position else dict(left),
             recorded_at=now,
-            closed_at=None if count else now,
+            closed_at=None if own else now,
         )
-        for position, count in enumerate(counts)
+        for position, own in enumerate(workflows)
     ]
 
 
@@ -114,8 +114,10 @@ def _repeat(
     known: KnownFaults,
 ) -> Repeat:
     if check_of(category.recipe).per_rail:
-        by_rail = RailSearch(nodes, category, absent, rounds, known)
-        return Repeat([], by_rail, known.findings, by_rail.next)
+        history = [pairing for round_ in rounds for pairing in pairings.split(round_)]
+        by_rail = RailSearch(nodes, category, absent, history, known)
+        upcoming = by_rail.next and pairings.fitting(by_rail.next, category, rounds)
+        return Repeat([], by_rail, known.findings, upcoming)
     ordinary = [round_ for round_ in rounds if round_.stage in ORDINARY]
     searched = [round_ for round_ in rounds if round_.stage not in ORDINARY]
     latest = {(g.workspace, tuple(g.nodes)): g for round_ in ordinary for g in round_.groups}

@@ -1,0 +1,101 @@
+"""Lets one start of pods run several pairings of the rails, and packs groups into Workflows.
+
+A round's groups are pairs, each with the number of its pairing. The nodes that those pairs join,
+directly or through others, are a cell. A cell has one pod for each node, all in one Workflow.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nvcre.api.reasons import GroupReason
+from nvcre.api.records import Group, PlannedCategory, Round
+from nvcre.engine.groups import NODES_PER_WORKFLOW
+
+MAX_PAIRINGS = 8
+PAIRS_PER_WORKFLOW = 1024
+"""The results of more pairs could outgrow the ConfigMap of their batch."""
+_FIRST_RULES = 4
+"""The plans of earlier rules name a judge's image that reads only one pairing."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    nodes: list[str]
+    """In the order of their ranks, in which their pods start."""
+    groups: list[int]
+    """The positions of its groups."""
+
+
+def joined(stage: str, pairings: Sequence[Sequence[Group]]) -> Round:
+    """Returns the round that runs these pairings in turn. No node is twice in one pairing."""
+    numbered = enumerate(filter(None, pairings))
+    return Round(stage, [g.model_copy(update={"pairing": n}) for n, own in numbered for g in own])
+
+
+def split(round_: Round) -> list[Round]:
+    """Returns a round for each pairing, with the same Group objects."""
+    found = defaultdict(list)
+    for group in round_.groups:
+        found[group.pairing or 0].append(group)
+    return [replace(round_, groups=found[number]) for number in sorted(found)]
+
+
+def fitting(round_: Round, category: PlannedCategory, earlier: Sequence[Round]) -> Round:
+    """Returns the round with as many of its first pairings as one start of pods can run."""
+    wanted = split(round_)[: MAX_PAIRINGS if can_share_pods(category, earlier) else 1]
+    while True:
+        groups = [group for pairing in wanted for group in pairing.groups]
+        if len(wanted) == 1 or all(_fits(len(c.nodes), len(c.groups)) for c in cells(groups)):
+            return replace(round_, groups=groups)
+        wanted.pop()
+
+
+def can_share_pods(category: PlannedCategory, earlier: Sequence[Round] = ()) -> bool:
+    """Returns whether a pod may run several pairings, for which all pods must run at once."""
+    recipe, last = category.recipe, earlier[-1].groups if earlier else ()
+    if category.max_concurrent or recipe.pod_groups or category.rules.version < _FIRST_RULES:
+        return False
+    # Where the API server cannot read logs, a pod's termination message still holds one pairing.
+    unread = sum(bool(g.result and g.result.reason == GroupReason.NO_RESULT) for g in last)
+    return 2 * unread <= len(last)
+
+
+def cells(groups: Sequence[Group]) -> list[Cell]:
+    """Returns the cells of a round or a batch. A group that shares no node is its own cell."""
+    if not any(group.pairing for group in groups):
+        return [Cell(group.nodes, [at]) for at, group in enumerate(groups)]
+    members: dict[str, list[str]] = {}
+    for group in groups:
+        small, large = sorted((members.setdefault(n, [n]) for n in group.nodes), key=len)
+        if small is not large:
+            large += small
+            members.update(dict.fromkeys(small, large))
+    found: dict[str, list[int]] = defaultdict(list)
+    for at, group in enumerate(groups):
+        found[members[group.nodes[0]][0]].append(at)
+
+    def ranked(own: Sequence[int]) -> list[str]:
+        """Follows the last pairing with the full load, so that its neighbours overlap in time."""
+        pairs = (groups[at] for at in own)
+        in_order = sorted(pairs, key=lambda pair: (bool(pair.without_load), -(pair.pairing or 0)))
+        return list(dict.fromkeys(name for pair in in_order for name in pair.nodes))
+
+    return [Cell(ranked(own), own) for own in found.values()]
+
+
+def by_workflow(groups: Sequence[Group]) -> list[list[Group]]:
+    """Returns the groups of each Workflow of a round, in their order."""
+    found: list[list[int]] = [[]]
+    nodes = 0
+    for cell in cells(groups):
+        if found[-1] and not _fits(nodes + len(cell.nodes), len(found[-1] + cell.groups)):
+            found.append([])
+            nodes = 0
+        found[-1] += cell.groups
+        nodes += len(cell.nodes)
+    return [[groups[at] for at in sorted(own)] for own in found]
+
+
+def _fits(nodes: int, groups: int) -> bool:
+    return nodes <= NODES_PER_WORKFLOW and groups <= PAIRS_PER_WORKFLOW
