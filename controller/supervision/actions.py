@@ -50,6 +50,8 @@ class BatchView:
     since: datetime
     """When the Workflow was created, or else when that was first tried."""
     history: Sequence[Round] = ()
+    rest_of_round: Sequence[Group] = ()
+    """The groups of the round's other batches."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """The latest Warning Event of each pod, by UID. Multus and volumes complain only there."""
     obstacle: str | None = None

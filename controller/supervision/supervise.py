@@ -11,6 +11,7 @@ from nvcre.api.result import Outcome
 from nvcre.controller.model.children import Pod
 from nvcre.controller.supervision.actions import BatchActions, BatchView, Ending
 from nvcre.controller.supervision.completion import GroupWatch
+from nvcre.controller.supervision.stragglers import Stragglers
 from nvcre.engine.rounds import ORDINARY
 
 WRAP_UP = timedelta(seconds=30)
@@ -24,28 +25,35 @@ _TAKEN = ExclusionReason.GPUS_IN_USE, ExclusionReason.UNTOLERATED_TAINT
 
 
 def supervise(view: BatchView) -> BatchActions:
-    actions, groups = BatchActions(), view.batch.groups
+    actions, groups = BatchActions(), list(view.batch.groups)
     members: dict[int, list[Pod]] = defaultdict(list)
     for pod in view.pods:
         members[pod.group].append(pod)
     idle = _idle_since(view, members)
 
-    for index, group in enumerate(groups):
+    def end(index: int, ending: Ending | None) -> None:
+        if ending is None:
+            return
         pods = members[index]
-        if group.result is None and (ending := GroupWatch(view, group, pods, actions).ending(idle)):
-            group = _ended(group, index, pods, ending, view.now)
-            # A search repeats a group without a result by itself, so only others are withdrawn.
-            if ending.result.reason in _TAKEN and view.batch.stage in ORDINARY:
-                group = group.model_copy(update={"withdrawn": True})
-            actions.ended[index] = group
-            with_logs = [pod for pod in pods if pod.is_judged and pod.started and not pod.gone]
-            if ending.result.verdict != Outcome.PASSED and with_logs:
-                actions.log_pods[index] = min(with_logs, key=lambda p: (not p.exit_code, -p.rank))
-        if group.result:
-            _free_gpus(group, pods, view.now, actions)
-    _close_if_done(
-        view, [actions.ended.get(index, group) for index, group in enumerate(groups)], actions
-    )
+        group = _ended(groups[index], index, pods, ending, view.now)
+        # A search repeats a group without a result by itself, so only others are withdrawn.
+        if ending.result.reason in _TAKEN and view.batch.stage in ORDINARY:
+            group = group.model_copy(update={"withdrawn": True})
+        groups[index] = actions.ended[index] = group
+        with_logs = [pod for pod in pods if pod.is_judged and pod.started and not pod.gone]
+        if ending.result.verdict != Outcome.PASSED and with_logs:
+            actions.log_pods[index] = min(with_logs, key=lambda p: (not p.exit_code, -p.rank))
+
+    for index, group in enumerate(groups):
+        if group.result is None:
+            end(index, GroupWatch(view, group, members[index], actions).ending(idle))
+    stragglers = Stragglers(view, groups, actions)
+    for index, group in enumerate(groups):
+        if group.result is None:
+            end(index, stragglers.ending(group, members[index]))
+        if groups[index].result:
+            _free_gpus(groups[index], members[index], view.now, actions)
+    _close_if_done(view, groups, actions)
     return actions
 
 
