@@ -82,6 +82,10 @@ class Expectation(Stored):
     """The total number of ranks, if it is not known how they are spread over nodes."""
     node_rank: int | None = None
     """Which of a training group's pods this is. Only the last logs steps."""
+    pairs: str | None = None
+    """The schedule of a pod of the rails, which then has a result for each of its pairs."""
+    vendor: str | None = None
+    """The maker of the GPUs, if not NVIDIA. It decides which tools a remedy names."""
     require_rdma: bool = False
     require_nvlink: bool = False
     require_channels: bool = False
@@ -221,6 +225,8 @@ class Result(Stored):
     """The metric that is the test's speed, if it is a metric of a site's own test."""
     machine: dict[str, str] | None = None
     """The `serial`, `vendor` and `model` of the machine itself, where its firmware gives them."""
+    in_log: str | None = None
+    """The digest of the line in a pod's log that has the result of each of the pod's pairs."""
 
     @property
     def ran_well(self) -> bool:

@@ -31,6 +31,8 @@ class WorkflowInput:
     """Whether the groups run the short form of the test, to isolate a fault."""
     workspace: str = ""
     """Stays the same when a group is restarted, so that it finds its checkpoints."""
+    pairs: Sequence[Sequence[str]] = ()
+    """Each pod's schedule, by group and rank, if the pods of the rails run several pairings."""
 
     def labels_for(self, recipe: Recipe) -> dict[str, str]:
         domain, variant = recipe.category.split("/")
@@ -57,3 +59,4 @@ class Place:
     nodes: str
     global_batch: str
     volume: str
+    pairs: str = ""

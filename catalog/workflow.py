@@ -1,4 +1,4 @@
-"""Builds the Argo Workflow of a batch. Its size grows with the node names and nothing else."""
+"""Builds the Argo Workflow of a batch. Only its node names and schedules grow with the batch."""
 
 import json
 from typing import Any
@@ -23,6 +23,8 @@ def build(recipe: Recipe, batch: WorkflowInput) -> list[Object]:
     parameters = {"groups": ";".join(",".join(group) for group in batch.groups)}
     if recipe.storage:
         parameters["volumes"] = ",".join(map(batch.volume_name, range(len(batch.groups))))
+    if batch.pairs:
+        parameters["pairs"] = ";".join(map(",".join, batch.pairs))
     spec = models.WorkflowSpec(
         entrypoint="groups",
         arguments=_arguments(parameters),
@@ -80,9 +82,9 @@ def _step(template: str, count: str | None, **values: str) -> models.ParallelSte
     return models.ParallelSteps([step])
 
 
-def _members(group: str) -> str:
+def _members(group: str, parameter: str = "groups") -> str:
     """Returns an expression for a group's nodes. Argo would copy a loop's item into every pod."""
-    return f"split(split(workflow.parameters.groups, ';')[int({group})], ',')"
+    return f"split(split(workflow.parameters.{parameter}, ';')[int({group})], ',')"
 
 
 def _loops(recipe: Recipe, batch: WorkflowInput) -> list[models.Template]:
@@ -110,10 +112,12 @@ def _loops(recipe: Recipe, batch: WorkflowInput) -> list[models.Template]:
 
 def _pod(recipe: Recipe, batch: WorkflowInput, role: Role) -> models.Template:
     parameters = ("group", "rank", "node", "nodes")
+    pairs = f"{_members('inputs.parameters.group', 'pairs')}[int(inputs.parameters.rank)]"
     place = Place(
         **{name: f"{{{{inputs.parameters.{name}}}}}" for name in parameters},
         global_batch=f"{{{{=int(inputs.parameters.nodes) * {recipe.batch_per_node}}}}}",
         volume="{{=split(workflow.parameters.volumes, ',')[int(inputs.parameters.group)]}}",
+        pairs=f"{{{{={pairs}}}}}" if batch.pairs else "",
     )
     pod = pods.describe(recipe, batch, role, place)
     pod |= {"podSpecPatch": json.dumps(pod["podSpecPatch"]), "inputs": _inputs(*parameters)}
@@ -124,7 +128,8 @@ def first_pods(recipe: Recipe, batch: WorkflowInput) -> dict[Role, Object]:
     """Returns each role's template, filled in for the first node."""
     group = batch.groups[0]
     size = str(len(group) * (recipe.batch_per_node or 0))
-    place = Place("0", "0", group[0], str(len(group)), size, batch.volume_name(0))
+    pairs = batch.pairs[0][0] if batch.pairs else ""
+    place = Place("0", "0", group[0], str(len(group)), size, batch.volume_name(0), pairs)
     return {role: pods.describe(recipe, batch, role, place) for role in pods.roles(recipe)}
 
 

@@ -1,6 +1,7 @@
 """Reads a run's pods, their Events and their logs from the API server, and removes the pods."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,10 +17,17 @@ from nvcre.api.records import Owner
 from nvcre.api.text import elide
 from nvcre.controller.kube.client import Client
 from nvcre.controller.model.children import Pod, read_pod
+from nvcre.controller.supervision.pair_pods import Logged
 from nvcre.controller.tasks import in_bulk
+from nvcre.judge import message
 
 LOG_LINES, LOG_BYTES = 2000, 32 * 1024
 WARNINGS_EVERY = timedelta(seconds=3)
+LOGS_EVERY = timedelta(seconds=2)
+_LOG_PATIENCE = timedelta(seconds=30)
+"""How long a log that lacks its results is read again. A kubelet may be busy, or restarting."""
+_RESULT_LINES = 10
+"""The results are the judge's last line. Argo's executor adds a few."""
 _EVENT_BYTES = 400
 _LOG_SECONDS = 5
 _WARNINGS = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"
@@ -36,6 +44,10 @@ class Pods:
     """How many lists the cache of pods had made when `catch_up` last ran."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """The latest Warning Event of each pod, by UID, as last read."""
+    logged: dict[str, Logged] = field(default_factory=dict)
+    """The results in the logs of pods that ran several pairs, by UID."""
+    _log_tries: dict[str, tuple[datetime, datetime]] = field(default_factory=dict)
+    """When a log that lacked its results was first read, and when last."""
     _warnings_read: datetime | None = None
     _deleted: set[str] = field(default_factory=set)
     _scheduled: set[tuple[str, str]] = field(default_factory=set)
@@ -78,21 +90,50 @@ class Pods:
             self._warnings_read = now
         return self.warnings
 
+    async def read_results(self, pods: Iterable[Pod], now: datetime) -> None:
+        """Reads the results of finished pods from their logs, into `logged`."""
+        await in_bulk(self._read_results(pod, now) for pod in pods if pod.uid not in self.logged)
+
+    async def _read_results(self, pod: Pod, now: datetime) -> None:
+        if not (summary := message.decode(pod.termination)) or not summary.in_log:
+            self.logged[pod.uid] = pod.trouble or f"the judge exited with {pod.exit_code}"
+            return
+        first, last = self._log_tries.get(pod.uid, (now, now - LOGS_EVERY))
+        if now < last + LOGS_EVERY:
+            return
+        self._log_tries[pod.uid] = first, now
+        try:
+            results = message.from_log(await self._log(pod, _RESULT_LINES), summary.in_log)
+            why = "its log was cut or rotated"
+        except (ApiError, TimeoutError) as error:
+            results, why = None, elide(str(error), _EVENT_BYTES) or "its log took too long"
+        if results is not None or pod.gone or now >= first + _LOG_PATIENCE:
+            self.logged[pod.uid] = why if results is None else results
+
+    async def _log(self, pod: Pod, lines: int) -> str:
+        async with asyncio.timeout(_LOG_SECONDS):
+            return await self.client.log(self.owner.namespace, pod.name, names.MAIN, lines)
+
     async def tail(self, pod: Pod) -> str:
         """Returns the end of the pod's log, or "" if it cannot be read quickly."""
         try:
-            async with asyncio.timeout(_LOG_SECONDS):
-                text = await self.client.log(self.owner.namespace, pod.name, names.MAIN, LOG_LINES)
+            text = await self._log(pod, LOG_LINES)
         except (ApiError, TimeoutError) as error:
             log.warning("log lost", pod=pod.name, error=str(error))
             return ""
+        # The line of results is compressed, so the credentials in it could not be masked.
+        text = re.sub(rf"(?m)^{message.LOG_MARK}.*\n?", "", text)
         return text.encode()[-LOG_BYTES:].decode(errors="ignore")
 
     async def remove(self, pods: Iterable[tuple[Pod, str]]) -> None:
         """Ends or deletes each pod, for the reason that is given with it."""
         await in_bulk(self._remove(pod, why) for pod, why in pods if pod.uid not in self._deleted)
 
-    def forget_removals(self) -> None:
+    def forget(self, pods: Iterable[Pod]) -> None:
+        """Forgets what was done with the pods of a batch that has been closed."""
+        for pod in pods:
+            self.logged.pop(pod.uid, None)
+            self._log_tries.pop(pod.uid, None)
         self._deleted.clear()
 
     async def _remove(self, pod: Pod, why: str) -> None:

@@ -63,7 +63,7 @@ def _failures(batch: Batch, outliers: Mapping[str, Shortfall]) -> list[str]:
             alike[sentences(why, result.remedy)] += group.nodes
         elif name in outliers:
             alike[sentences(outliers[name].message)] += group.nodes
-    return [f"{hostlist(nodes, 60)}: {why}" for why, nodes in alike.items()]
+    return [f"{hostlist(set(nodes), 60)}: {why}" for why, nodes in alike.items()]
 
 
 class MessageReconciler:
@@ -101,13 +101,18 @@ def _uncopied(workflow: Object) -> tuple[Key, Object] | None:
 
 def _reworded_steps(workflow: Object) -> Iterator[tuple[str, Object]]:
     """Yields each step whose message still has the judge's JSON, with its new name and message."""
-    groups = _parameter(workflow.get("spec", {}).get("arguments"), "groups").split(";")
+    arguments = workflow.get("spec", {}).get("arguments")
+    groups, has_cells = _parameter(arguments, "groups").split(";"), _parameter(arguments, "pairs")
     for key, step in ((workflow.get("status") or {}).get("nodes") or {}).items():
         if text := message.words(step.get("message", "")):
             text, number = _EXIT.sub("", text), _parameter(step.get("inputs"), "group")
             change = {"message": text}
             if number.isdecimal() and int(number) < len(groups):
-                nodes = hostlist(groups[int(number)].split(","), 60)
+                members = groups[int(number)].split(",")
+                rank = _parameter(step.get("inputs"), "rank")
+                if has_cells and rank.isdecimal():  # The cell's other nodes have no part in it.
+                    members = members[int(rank) :][:1]
+                nodes = hostlist(members, 60)
                 name = f"{step.get('templateName', 'test')} on {nodes}"
                 change = {"message": f"{nodes}: {text}", "displayName": name}
             yield key, change

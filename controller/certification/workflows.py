@@ -15,12 +15,13 @@ from nvcre.catalog.supporting_objects import with_ssh_key
 from nvcre.controller.admission import fitness
 from nvcre.controller.admission.builder import Builder
 from nvcre.controller.certification import workflow_annotations
-from nvcre.controller.certification.pods import WARNINGS_EVERY, Pods
+from nvcre.controller.certification.pods import LOGS_EVERY, WARNINGS_EVERY, Pods
 from nvcre.controller.cluster_cache import ClusterCache
 from nvcre.controller.kube.client import Client
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.model.children import Pod, Workflow, read_workflow
 from nvcre.controller.supervision.actions import BatchActions, BatchView, no_result
+from nvcre.controller.supervision.pair_pods import PairPods
 from nvcre.controller.supervision.supervise import supervise
 from nvcre.controller.tasks import in_bulk
 from nvcre.engine.verdict import Stop
@@ -115,7 +116,8 @@ class Workflows:
                 at for at, name in enumerate(batch.named_groups()) if name in assessment.outliers
             }
             actions = BatchActions()
-            for pod in self.cache.pods_of(self.owner, batch.workflow):
+            pods = self.cache.pods_of(self.owner, batch.workflow)
+            for pod in PairPods(batch.groups).copies(pods, {}):
                 if pod.group in slow and pod.is_judged and not batch.groups[pod.group].log:
                     # In a training group, the last pod logs the steps.
                     known = actions.log_pods.get(pod.group, pod)
@@ -228,10 +230,16 @@ class Workflows:
         category = self.ledger.plan.categories[batch.category]
         while self.pods.lists_checked != (lists := self.cache.pods.lists):
             await self.pods.catch_up(lists)
+        pairs = PairPods(batch.groups)
+
+        async def for_groups(pods: Sequence[Pod]) -> Sequence[Pod]:
+            await self.pods.read_results(pairs.awaited(pods), now)
+            return pairs.copies(self.pods.with_replacements(pods), self.pods.logged)
+
         view = BatchView(
             batch=batch,
             category=category,
-            pods=self.pods.with_replacements(self.cache.pods_of(self.owner, batch.workflow)),
+            pods=await for_groups(self.cache.pods_of(self.owner, batch.workflow)),
             workflow=workflow,
             lost_nodes=self._lost_nodes(batch),
             now=now,
@@ -251,7 +259,10 @@ class Workflows:
             # Ending a group cannot be undone, so decide again from uncached pods.
             cached = self.cache.pods_of(self.owner, batch.workflow)
             fresh = await self.pods.fresh(batch.workflow, cached)
-            actions = supervise(replace(view, pods=self.pods.with_replacements(fresh)))
+            actions = supervise(view := replace(view, pods=await for_groups(fresh)))
+        pairs.spare(actions)
+        if any(pod.awaits_log for pod in view.pods):
+            actions.requeue_at(now + LOGS_EVERY)
         if actions.wants_warnings:
             actions.requeue_at(now + WARNINGS_EVERY)
         return actions
@@ -280,7 +291,7 @@ class Workflows:
                 if ref.kind != _VOLUME  # A volume's checkpoints outlive the round.
             )
             self._existing.clear()
-            self.pods.forget_removals()
+            self.pods.forget(self.cache.pods_of(self.owner, batch.workflow))
             change["closed_at"] = now
         if change:
             batch = await self._save(batch, **change)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from nvcre.api import names
 from nvcre.api.base import Object
+from nvcre.api.result import Result
 from nvcre.api.text import clip
 
 _ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
@@ -45,6 +46,10 @@ class Pod:
     trouble: str | None = None
     """Why it does not start, or failed, in the cluster's words."""
     images: tuple[tuple[str, str], ...] = ()
+    result: Result | None = None
+    """Its result in one of its pairs, from its log. Only a copy for that pair has it."""
+    awaits_log: bool = False
+    """Whether such a result is still to be read."""
 
     @property
     def is_over(self) -> bool:

@@ -8,6 +8,7 @@ from nvcre.api.reasons import GroupReason, NodeReason
 from nvcre.api.records import Group, describe_exclusions
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.checks import check_of, group_result
+from nvcre.checks.rails.schedule import WAIT_SECONDS
 from nvcre.controller.model.children import Pod
 from nvcre.controller.supervision.actions import (
     REMEDIES,
@@ -35,6 +36,8 @@ _OF_A_LOOK = "DriverHung", "Interrupted"
 
 def _result_of(pod: Pod) -> Result:
     """Returns a finished pod's result. A pass needs both a valid result and exit code 0."""
+    if pod.result:  # The log has it, and the exit code is that of the pod's worst pair.
+        return pod.result
     result = message.decode(pod.termination)
     if result and (pod.exit_code == 0 or message.exit_code(result) != 0):
         return result
@@ -65,15 +68,20 @@ class GroupWatch:
         self.pods = [pod for pod in pods if not pod.is_judged or self.judged[pod.rank] is pod]
         self.results = {rank: _result_of(pod) for rank, pod in self.judged.items() if pod.finished}
         self.expected = 1 if view.category.recipe.launch == "mpi" else len(group.nodes)
+        self.is_pair = check_of(view.category.recipe).per_rail
         self.launched = len(self.judged) == self.expected
 
     def ending(self, idle_since: datetime | None) -> Ending | None:
         """Returns how the group has ended, or None while it is starting or running."""
         if pod := next((pod for pod in self.judged.values() if pod.is_replacement), None):
             return _ending(GroupReason.POD_LOST, f"{self._name(pod)} replaced one that was deleted")
+        if any(pod.awaits_log for pod in self.judged.values()):
+            return None
         all_finished = len(self.results) == self.expected
         bad = Outcome.FAILED, Outcome.NO_RESULT
         stopped_short = any(result.verdict in bad for result in self.results.values())
+        if self.is_pair and not all_finished:
+            stopped_short = any(map(self._ends_pair, self.results))
         if all_finished and not stopped_short:
             return Ending(self._combined(), by_itself=True)
 
@@ -89,6 +97,16 @@ class GroupWatch:
             return Ending(joint, by_itself=all_finished)
         return cause._replace(result=cause.result.model_copy(update={"progress": joint.progress}))
 
+    def _ends_pair(self, rank: int) -> bool:
+        """Returns whether one pod's result decides a pair of the rails without the other's.
+
+        Otherwise the other pod ends by itself, and adds what it has read of its own host.
+        """
+        result, ended = self.results[rank], self.judged[rank].finished
+        if result.verdict == Outcome.FAILED:
+            return not result.devices
+        return any(ended and pod.started and pod.started > ended for pod in self.pods)
+
     def _combined(self) -> Result:
         recipe, earlier = self.view.category.recipe, earlier_attempts(self.group, self.view.history)
         expectation = recipe.expectation.model_copy(update={"nodes": len(self.group.nodes)})
@@ -99,6 +117,8 @@ class GroupWatch:
     def _interruption(self) -> Ending | None:
         """Returns what ended the test from outside. A failure that it caused proves nothing."""
         failed = {rank for rank, r in self.results.items() if r.verdict == Outcome.FAILED}
+        if self.is_pair and len(self.results) < self.expected:
+            failed.clear()  # A partner falls silent when its pod or its node is lost.
         ends = [p.finished for p in self.pods if p.is_judged and p.finished and p.rank in failed]
         return (
             self._eviction()
@@ -173,6 +193,8 @@ class GroupWatch:
 
     def _timed_out(self) -> Ending | None:
         limit = self.view.category.recipe.timeout_seconds
+        if self.is_pair:  # In each further pairing, a healthy pod may wait for a late partner.
+            limit += (self.view.batch.groups[-1].pairing or 0) * (limit + WAIT_SECONDS)
         began = max(pod.started for pod in self.judged.values() if pod.started)
         if not self._has_passed(after(began, limit)):
             return None

@@ -11,6 +11,8 @@ from typing import BinaryIO, TextIO
 from nvcre.api.result import Expectation, Outcome, Result
 from nvcre.api.text import clip
 from nvcre.checks import CHECKS
+from nvcre.checks.rails.pairs import PairsReader
+from nvcre.judge import message
 from nvcre.judge.host import MARK
 from nvcre.judge.lines import CHUNK, INFO, Lines, printable
 from nvcre.judge.reader import Clock
@@ -38,7 +40,8 @@ def follow(
     `keep` is given all of the output, as it comes.
     """
     live = not stream.seekable()
-    reader = CHECKS[expected.tool].reader(expected, in_pod=True, clock=clock if live else None)
+    kind = PairsReader if expected.pairs else CHECKS[expected.tool].reader
+    reader = kind(expected, in_pod=True, clock=clock if live else None)
     lines, out = Lines(reader.skip_flood), _PodLog(echo)
     for chunk in _ticking(stream) if live else iter(lambda: stream.read(CHUNK), b""):
         keep(chunk)
@@ -58,8 +61,15 @@ def follow(
         reader.feed(rest, whole=False)
         out.line(rest, reader.troubled)
     result = reader.result()
+    if not isinstance(reader, PairsReader):
+        out.result(result)
+        return result
+    for pairing, own in reader.results.items():
+        out.say(f"In pairing {pairing}: {own.verdict} ({own.reason}): {own.message}")
     out.result(result)
-    return result
+    line, digest = message.for_log(reader.results)
+    print(line, file=echo, flush=True)
+    return result.model_copy(update={"in_log": digest})
 
 
 def _ticking(pipe: BinaryIO) -> Iterator[bytes]:
@@ -117,16 +127,16 @@ class _PodLog:
         if result.verdict in (Outcome.FAILED, Outcome.NO_RESULT):
             self._excerpt()
         fault = f", {result.fault}" if result.fault else ""
-        self._print(f"{result.verdict} ({result.reason}{fault}): {result.message}")
+        self.say(f"{result.verdict} ({result.reason}{fault}): {result.message}")
         if result.remedy:
-            self._print(result.remedy)
+            self.say(result.remedy)
         self._out.flush()
 
     def _excerpt(self) -> None:
         # A failure within the last lines needs no excerpt, as it has only just been printed.
         if not self._trouble or self._trouble[0][0] > self._count - _TAIL:
             return
-        self._print("The lines around the first sign of the failure, and the last lines:")
+        self.say("The lines around the first sign of the failure, and the last lines:")
         previous = self._trouble[0][0] - 1
         for number, line in sorted({*self._trouble, *self._tail}):
             if number > previous + 1:
@@ -134,5 +144,5 @@ class _PodLog:
             self._out.write(f"> {clip(line, _WIDTH)}\n")
             previous = number
 
-    def _print(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self._out.write(f"nvcre: {printable(text)}\n")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from nvcre.api.reasons import GroupReason
 from nvcre.api.records import Group, PlannedCategory, Round
+from nvcre.checks.rails import schedule
 from nvcre.engine.groups import NODES_PER_WORKFLOW
 
 MAX_PAIRINGS = 8
@@ -82,6 +83,22 @@ def cells(groups: Sequence[Group]) -> list[Cell]:
         return list(dict.fromkeys(name for pair in in_order for name in pair.nodes))
 
     return [Cell(ranked(own), own) for own in found.values()]
+
+
+def schedules(groups: Sequence[Group]) -> list[list[str]]:
+    """Returns each pod's schedule by cell and rank, or nothing if each runs one ordinary group."""
+    if not any(group.pairing or group.without_load for group in groups):
+        return []
+    found = []
+    for cell in cells(groups):
+        rank = {name: at for at, name in enumerate(cell.nodes)}
+        turns = defaultdict(list)
+        for pair in map(groups.__getitem__, cell.groups):
+            ranks = rank[pair.nodes[0]], rank[pair.nodes[1]]
+            for name in pair.nodes:
+                turns[name].append(schedule.Turn(pair.pairing or 0, ranks, not pair.without_load))
+        found.append([schedule.write(turns[name]) for name in cell.nodes])
+    return found
 
 
 def by_workflow(groups: Sequence[Group]) -> list[list[Group]]:

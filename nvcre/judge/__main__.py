@@ -7,8 +7,6 @@ import sys
 import threading
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from nvcre.api.result import Expectation, Result
 from nvcre.checks import CHECKS
 from nvcre.checks.follow import INTERRUPTED, follow
@@ -23,6 +21,7 @@ def main() -> int:
     parser.add_argument("--expect", metavar="JSON", help="what the output is held to")
     parser.add_argument("--nodes", type=int, help="nodes in the group")
     parser.add_argument("--node-rank", type=int, help="this pod's rank in the group")
+    parser.add_argument("--pairs", help="the schedule of a pod of the rails")
     parser.add_argument("--result", type=Path, default=Path("/dev/termination-log"), metavar="PATH")
     args = parser.parse_args()
     try:
@@ -31,7 +30,7 @@ def main() -> int:
             return 0
         if not args.pipe or not args.expect:
             parser.error("give --pipe and --expect, or --make-pipe")
-        given = {"nodes": args.nodes, "node_rank": args.node_rank}
+        given = {"nodes": args.nodes, "node_rank": args.node_rank, "pairs": args.pairs}
         expected = Expectation.model_validate_json(args.expect).model_copy(
             update={name: value for name, value in given.items() if value is not None}
         )
@@ -39,7 +38,7 @@ def main() -> int:
             parser.error(f"this judge does not know the tool {expected.tool!r}; use a newer image")
         result = _judge(args.pipe, expected)
         args.result.write_text(message.encode(result), encoding="utf-8")
-    except (OSError, ValidationError) as error:
+    except (OSError, ValueError) as error:
         parser.error(str(error))
     return message.exit_code(result)
 

@@ -2,13 +2,18 @@
 
 Argo shows the message of a pod that failed. Such a message therefore begins with what is wrong,
 has the remedy on its next line, and ends with a line of short JSON. A pass is only the JSON.
+
+The results of a pod with several pairs do not fit. They are one line of the pod's log, and the
+message has that line's digest, so that no other line and no part of the line can stand for them.
 """
 
 import json
 import math
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha256
 
 from nvcre.api.base import Object
 from nvcre.api.result import Fault, Outcome, Result
@@ -19,6 +24,7 @@ from nvcre.judge.wording import for_one_node, sentences, without_arithmetic
 LIMIT = 1024
 LIMIT_WITH_PARTS = 2000
 """A kubelet shares 12 KiB among a pod's containers, and a test pod has five."""
+LOG_MARK = "NVCRE_RESULTS "
 _CURVE, _COMPRESSED = "busbw", "figures"
 _PROOF = ("host", "hosts", "speedJudged", "floor", "unjudged", "unused", "transport", "path")
 """The fields that a verdict rests on. They are dropped only after the other details."""
@@ -80,6 +86,30 @@ def decode(text: str) -> Result | None:
     return result.model_copy(update={"remedy": result.remedy or (known and known.remedy)})
 
 
+def for_log(results: Mapping[int, Result]) -> tuple[str, str]:
+    """Returns the line of a log that holds these results, and its digest."""
+    forms = {
+        str(key): result.model_dump(mode="json", exclude_defaults=True)
+        for key, result in results.items()
+    }
+    line = LOG_MARK + _compress(forms)[_COMPRESSED]
+    return line, _digest(line)
+
+
+def from_log(log: str, digest: str) -> dict[int, Result] | None:
+    """Returns the results in a log, or None if the log lacks the whole line with this digest."""
+    for line in log.splitlines():
+        if line.startswith(LOG_MARK) and _digest(line) == digest:
+            with suppress(ValueError, TypeError, AttributeError, zlib.error):
+                forms = json.loads(zlib.decompress(b64decode(line.removeprefix(LOG_MARK))))
+                return {int(key): Result.model_validate(form) for key, form in forms.items()}
+    return None
+
+
+def _digest(line: str) -> str:
+    return sha256(line.encode(errors="replace")).hexdigest()[:32]
+
+
 def _forms(result: Result) -> Iterator[Object]:
     """Yields ever shorter forms of the result. The last has no measurements, and always fits."""
     form: Object = {"reason": clip(result.reason, 40), "message": clip(result.message, LIMIT)}
@@ -99,7 +129,7 @@ def _forms(result: Result) -> Iterator[Object]:
     compressed = _compress(values)
     yield form | compressed
     form.pop("versions", None)
-    kept = ("reason", "message", "verdict", "fault", "corrupt", "version", "figure")
+    kept = ("reason", "message", "verdict", "fault", "corrupt", "version", "figure", "inLog")
     core = {key: form[key] for key in kept if key in form}
     proof = core | {key: form[key] for key in _PROOF if key in form}
     fewer = proof | {"hosts": result.hosts[:_HOSTS]}

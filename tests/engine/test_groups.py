@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nvcre.api.records import Plan
+from nvcre.api.records import Group, Plan
 from nvcre.engine import groups
+from nvcre.engine.pairings import by_workflow
 from tests.controller.builders import RACK, fleet, ledger, passed, planned, play, recipe
 
 PLAIN = recipe()
@@ -54,7 +55,7 @@ def test_training_sizes_follow_the_models_rule():
     [([2] * 256, [256]), ([2] * 600, [256, 256, 88]), ([2048], [1]), ([1, 600, 1], [1, 1, 1])],
 )
 def test_a_round_is_split_at_512_nodes_but_a_group_never(sizes, expected):
-    assert groups.split(["n"] * size for size in sizes) == expected
+    assert [len(own) for own in by_workflow([Group(nodes=["n"] * n) for n in sizes])] == expected
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)

@@ -1,8 +1,8 @@
-"""Sends checked data both ways over each rail of two nodes, and prints the speeds for the judge.
+"""Sends checked data both ways over each rail to each partner, and prints the speeds for the judge.
 
-It needs only PyTorch, and torchrun starts it once on each node. Each rail gets a process that sees
-only its NIC. The rails are measured in turn, and then all at once. `--device cpu` runs the same
-code with gloo, over the pod's network interfaces.
+It needs PyTorch, and partners.py, schedule.py and read_host.py beside it. It runs once on each
+node. Each rail gets a process that sees only its NIC. With each partner, the rails are measured in
+turn, and then all at once. `--device cpu` runs the same code with gloo, over network interfaces.
 """
 
 import fcntl
@@ -14,10 +14,10 @@ import re
 import socket
 import tempfile
 import time
+import traceback
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
@@ -25,10 +25,19 @@ from itertools import count, zip_longest
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
+
+if TYPE_CHECKING:
+    from nvcre.checks.kernel.read_host import read
+    from nvcre.checks.rails import schedule
+    from nvcre.checks.rails.partners import Lost, Partners
+else:
+    import schedule
+    from partners import Lost, Partners
+    from read_host import read
 
 ODD = 0x2545F4914F6CDD1D
 """A multiplier that spreads an address over all the bits of a word."""
@@ -39,7 +48,9 @@ WINDOWS = 10
 ROUND_TRIPS = 20
 RENDEZVOUS_TIMEOUT = timedelta(minutes=5)
 SIOCGIFADDR, SIOCGIFNETMASK = 0x8915, 0x891B
-WORTH_KEEPING = re.compile(r"Using network|via NET/|Selected [Pp]rovider|NCCL version")
+WORTH_KEEPING = re.compile(r"Using network|via NET/|Selected [Pp]rovider|[NR]CCL version")
+ONCE = re.compile(r"Selected [Pp]rovider|[NR]CCL version")
+"""What a process logs only with its first partner."""
 WARNINGS = 10
 """The most kinds of warning that are reported for one end of a rail."""
 
@@ -75,13 +86,6 @@ Rail = tuple[Port, Port]
 def emit(**record: object) -> None:
     """Prints a record in a single write, so that no other output can cut into the line."""
     os.write(1, f"NVCRE_RAIL {json.dumps(record)}\n".encode())
-
-
-def read(file: Path) -> str:
-    """Returns a file's text, or nothing if the device cannot answer."""
-    with suppress(OSError):
-        return file.read_text(errors="replace").strip()
-    return ""
 
 
 def card_of(device: Path) -> str:
@@ -258,21 +262,17 @@ def pcie_link(gpu: str) -> dict[str, float]:
 
 
 class Link:
-    """One end of one rail, in a process of its own."""
+    """One end of one rail to one partner, in the rail's process."""
 
-    def __init__(self, options: Namespace, rail: int, port: Port) -> None:
-        self._options, self._rank = options, int(os.environ["RANK"])
+    def __init__(self, options: Namespace, port: Port, store: Any, end: int) -> None:
+        self._options, self._rank = options, end
         on_gpu = options.device == "cuda"
         self._device = torch.device("cuda", port.gpu) if on_gpu else torch.device("cpu")
         if on_gpu:
             torch.cuda.set_device(self._device)
-        store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        backend = "nccl" if on_gpu else "gloo"
         dist.init_process_group(
-            "nccl" if on_gpu else "gloo",
-            store=dist.PrefixStore(f"rail-{rail}", store),
-            rank=self._rank,
-            world_size=2,
-            timeout=RENDEZVOUS_TIMEOUT,
+            backend, store=store, rank=end, world_size=2, timeout=RENDEZVOUS_TIMEOUT
         )
         size = options.bytes or (256 << 20 if on_gpu else 4 << 20)
         self._words = torch.arange(size // 8, device=self._device) * ODD
@@ -310,6 +310,10 @@ class Link:
         slow = means[-2 if len(means) > 3 else -1]
         stall = round(max(map(max, windows.values())) - means[0], 3)
         return {"loaded": 64 * words * burst / slow / 1e9, "stall": stall, "wrong": wrong}
+
+    def close(self) -> dict[str, float]:
+        dist.destroy_process_group()
+        return {}
 
     def _latency(self) -> float:
         """Returns the microseconds of one word, one way. The best try has the least noise."""
@@ -358,14 +362,14 @@ class Link:
             torch.cuda.synchronize(self._device)
 
 
-def confine(port: Port, gbps: float, log: Path) -> None:
+def confine(port: Port, is_fast: bool, rank: int, log: Path) -> None:
     """Makes NCCL or gloo use only this port, and makes NCCL log the path that it takes."""
     off = ("P2P_DISABLE", "SHM_DISABLE")
     os.environ.update({f"NCCL_{name}": "1" for name in off}, NCCL_MNNVL_ENABLE="0")
-    os.environ.update(NCCL_HOSTID=f"rails-{os.environ['RANK']}", NCCL_NVLS_ENABLE="0")
+    os.environ.update(NCCL_HOSTID=f"rails-{rank}", NCCL_NVLS_ENABLE="0")
     os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(log))
     # Each channel has its own queue pair, and one alone does not fill a fast link.
-    os.environ.setdefault("NCCL_MIN_NCHANNELS", "8" if gbps > 400 else "4")
+    os.environ.setdefault("NCCL_MIN_NCHANNELS", "8" if is_fast else "4")
     if port.kind == "verbs":
         os.environ["NCCL_IB_HCA"] = f"={port.id}"
     elif port.kind == "interface" and "NCCL_FASTRAK_IFNAME" not in os.environ:
@@ -373,21 +377,29 @@ def confine(port: Port, gbps: float, log: Path) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = port.id
 
 
-def serve(options: Namespace, index: int, rail: Rail, log: Path, parent: Connection) -> None:
+def serve(options: Namespace, port: Port, is_fast: bool, log: Path, parent: Connection) -> None:
+    """Runs one NIC's end with one partner after the other, which saves starting CUDA again.
+
+    NCCL reads its variables once in a process, so the process can never change its NIC.
+    """
     # When PyTorch aborts, it prints NCCL's last warning. In the pod's output, that warning would
     # count against every rail.
     output = os.open(log.with_suffix(".out"), os.O_WRONLY | os.O_CREAT)
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
     torch.set_num_threads(1)
-    port = rail[int(os.environ["RANK"])]
-    confine(port, max(end.gbps for end in rail), log)
+    confine(port, is_fast, options.rank, log)
     try:
-        link = Link(options, index, port)
-        parent.send({})
-        for phase in (link.measure, link.load):
-            parent.recv()
-            parent.send(phase())
+        own = dist.TCPStore("localhost", 0, is_master=True, wait_for_workers=False)
+        parent.send({"store": own.port})
+        while True:
+            pairing, address = parent.recv()  # The first end's store serves both ends.
+            store = dist.PrefixStore(str(pairing), dist.TCPStore(*address) if address else own)
+            link = Link(options, port, store, end=int(bool(address)))
+            parent.send({})
+            while dist.is_initialized():
+                parent.send(getattr(link, parent.recv())())
+            del link
     except Exception as error:
         parent.send({"error": f"{type(error).__name__}: {error}"[:400]})
     parent.recv()  # The other end may still be reading, so this one stays until it is killed.
@@ -396,11 +408,15 @@ def serve(options: Namespace, index: int, rail: Rail, log: Path, parent: Connect
 class Worker:
     """Watches a rail's process, so that a hang or a crash does not affect the other rails."""
 
-    def __init__(self, options: Namespace, index: int, rail: Rail, folder: Path) -> None:
+    def __init__(self, options: Namespace, port: Port, is_fast: bool, log: Path) -> None:
         self.found: dict[str, Any] = {}
-        self._log = folder / f"{index}.log"
+        """What the process has reported with its present partner."""
+        self.store = 0
+        """The TCP port of its store, once the process has started."""
+        self.is_stopped = False
+        self._log, self._earlier_lines = log, 0
         self._pipe, far = _FORK.Pipe()
-        self._process = _FORK.Process(target=serve, args=(options, index, rail, self._log, far))
+        self._process = _FORK.Process(target=serve, args=(options, port, is_fast, log, far))
         self._process.start()
         far.close()
 
@@ -408,21 +424,20 @@ class Worker:
     def has_failed(self) -> bool:
         return "error" in self.found or "hung" in self.found
 
-    def begin(self) -> None:
-        """Starts the next phase."""
+    def begin(self, phase: object) -> None:
+        """Starts a phase: joining a partner, or a method of the Link."""
         with suppress(OSError):
-            self._pipe.send("go")
+            self._pipe.send(phase)
 
-    def collect(self, deadline: float) -> None:
+    def collect(self, partners: Partners, deadline: float) -> None:
         """Adds the result of the running phase to `found`."""
-        answer = self._answer(deadline)
+        answer = self._answer() if partners.await_answer(self._pipe, deadline) else {"hung": True}
+        self.store = answer.pop("store", self.store)
         for key in answer.keys() & self.found.keys():  # Both phases count stalls and wrong values.
             answer[key] = max(answer[key], self.found[key])
         self.found |= answer
 
-    def _answer(self, deadline: float) -> dict[str, Any]:
-        if not self._pipe.poll(max(0, deadline - time.monotonic())):
-            return {"hung": True}
+    def _answer(self) -> dict[str, Any]:
         try:
             return dict(self._pipe.recv())
         except (EOFError, OSError):
@@ -433,10 +448,17 @@ class Worker:
             return {"error": ": ".join(words)[:400]}
 
     def stop(self) -> None:
+        self.is_stopped = True
         self._process.kill()
 
+    def forget(self) -> None:
+        """Makes sure that nothing from an earlier partner counts for the next one."""
+        self.found, self._earlier_lines = {}, len(read(self._log).splitlines())
+
     def log_lines(self) -> list[str]:
-        return worth_keeping(read(self._log).splitlines())
+        lines = read(self._log).splitlines()
+        earlier, later = lines[: self._earlier_lines], lines[self._earlier_lines :]
+        return worth_keeping([*filter(ONCE.search, earlier), *later])
 
 
 def worth_keeping(lines: list[str]) -> list[str]:
@@ -454,27 +476,6 @@ def worth_keeping(lines: list[str]) -> list[str]:
     return [*path.values(), *ranked[:WARNINGS]]
 
 
-class Peer:
-    """The program on the other node, reached over the pod's ordinary network."""
-
-    def __init__(self) -> None:
-        self._store, self.rank, size = next(dist.rendezvous("env://", timeout=RENDEZVOUS_TIMEOUT))
-        if size != 2:
-            raise SystemExit(f"invalid argument: a rail has two ends, and {size} were started")
-
-    def exchange(self, topic: str, own: object) -> list[Any]:
-        """Exchanges a value with the other node, and returns both values in rank order."""
-        self._store.set(f"rails/{topic}/{self.rank}", json.dumps(own))
-        return [json.loads(self._store.get(f"rails/{topic}/{rank}")) for rank in (0, 1)]
-
-    def leave(self) -> None:
-        """Makes rank 0 leave last, since it may host the store."""
-        if self.rank:
-            self._store.set("rails/left", "")
-        else:
-            self._store.wait(["rails/left"])
-
-
 def waves(rails: dict[int, Rail], on_gpus: bool) -> list[list[int]]:
     """Returns the rails that send together. Processes on one GPU would only take turns."""
     found: list[list[int]] = []
@@ -489,85 +490,196 @@ def waves(rails: dict[int, Rail], on_gpus: bool) -> list[list[int]]:
     return found
 
 
-def run(options: Namespace, peer: Peer, rails: list[Rail], gpus: list[str], folder: Path) -> None:
-    """Measures each rail in turn, as NICs may share a PCIe link, and then all rails at once."""
-    live = {index: rail for index, rail in enumerate(rails) if all(p.state == "up" for p in rail)}
-    workers = {index: Worker(options, index, rail, folder) for index, rail in live.items()}
+class Node:
+    """This node's GPUs, and the processes of its rails, which outlast a pairing."""
 
-    def finish(phase: str, indexes: list[int], seconds: float) -> None:
-        """Waits for some rails, and gives up on each rail that failed at either end."""
-        deadline = time.monotonic() + options.patience + seconds
-        for index in indexes:
-            workers[index].collect(deadline)
-        failed = peer.exchange(phase, [index for index in indexes if workers[index].has_failed])
-        for index in {*failed[0], *failed[1]}:
-            workers[index].stop()
-            del live[index]
+    def __init__(self, options: Namespace, partners: Partners, folder: Path) -> None:
+        self.options, self.partners = options, partners
+        self._logs = (folder / f"{number}.log" for number in count())
+        self._workers: dict[tuple[str, int, bool], Worker] = {}
+        cards = self._cards() if options.device == "cuda" else []
+        self.model, self.gpus = cards[0][0] if cards else "", [path for _, path in cards]
 
-    try:
-        finish("ready", list(live), options.patience)
-        for index in list(live):
-            workers[index].begin()
-            finish(f"measured/{index}", [index], 2 * options.seconds)
+    def workers(self, rails: dict[int, Rail], end: int) -> dict[int, Worker]:
+        """Returns a process for each rail. It is a new one only if the earlier one will not do."""
+        idle = {key: each for key, each in self._workers.items() if not each.is_stopped}
+        self._workers, found = {}, {}
+        for index, rail in rails.items():
+            port, is_fast = rail[end], max(each.gbps for each in rail) > 400
+            key = port.id, port.gpu, is_fast
+            worker = idle.pop(key, None) or Worker(self.options, port, is_fast, next(self._logs))
+            worker.forget()
+            self._workers[key] = found[index] = worker
+        for worker in idle.values():
+            worker.stop()
+        return found
+
+    def _cards(self) -> list[tuple[str, str]]:
+        """Lists the GPUs in a process of its own, so that this one can still fork."""
+        pipe, far = _FORK.Pipe()
+        _FORK.Process(target=lambda: far.send(list_gpus(self.options.root))).start()
+        far.close()
+        seconds = 3 * self.options.patience
+        if not self.partners.await_answer(pipe, time.monotonic() + seconds):
+            raise SystemExit(f"CUDA error: the GPUs were not listed within {seconds:g} s")
+        try:
+            return list(pipe.recv())
+        except EOFError:
+            raise SystemExit("The GPUs could not be listed.") from None
+
+
+class Pair:
+    """This node's part in one pair. `run` and `close` raise Lost if the partner is lost."""
+
+    def __init__(self, node: Node, turn: schedule.Turn) -> None:
+        self._node, self._options, self._turn = node, node.options, turn
+        self._end = turn.ranks.index(node.options.rank)
+        self._partner = turn.ranks[1 - self._end]
+        self._workers: dict[int, Worker] = {}
+        self._live: dict[int, Rail] = {}
+
+    @property
+    def wrong(self) -> int:
+        """The number of wrong values that have arrived at this end."""
+        return sum(worker.found.get("wrong", 0) for worker in self._workers.values())
+
+    def run(self) -> None:
+        """Measures each rail in turn, as NICs may share a PCIe link, and then all rails at once."""
+        options, gpus, rails = self._options, self._node.gpus, self._rails()
+        load = options.load_seconds if self._turn.has_load else 0
+        about = {"device": options.device, "torch": str(torch.__version__), "load": load}
+        pairing = self._turn.pairing
+        emit(test="plan", pairing=pairing, rails=len(rails), gpu=self._node.model, **about)
+        self._live = {
+            at: rail for at, rail in enumerate(rails) if {p.state for p in rail} == {"up"}
+        }
+        self._workers = workers = self._node.workers(self._live, self._end)
+        self._join()
+        for index in list(self._live):
+            workers[index].begin("measure")
+            self._finish([index], 2 * options.seconds)
             if gpus:
-                workers[index].found |= pcie_link(gpus[rails[index][peer.rank].gpu])
-        for number, wave in enumerate(waves(live, bool(gpus))):
+                workers[index].found |= pcie_link(gpus[rails[index][self._end].gpu])
+        for wave in waves(self._live, bool(gpus)) if load else ():
             began = round(time.time(), 1)
             for index in wave:
-                workers[index].begin()
-            finish(f"loaded/{number}", wave, options.load_seconds)
+                workers[index].begin("load")
+            self._finish(wave, load)
             for index in wave:
                 workers[index].found["loadedAt"] = began
+        own = {at: worker.found | {"nccl": worker.log_lines()} for at, worker in workers.items()}
+        found = self._exchange([own.get(index, {}) for index in range(len(rails))])
         for index, rail in enumerate(rails):
-            worker = workers.get(index)
-            found = worker.found | {"nccl": worker.log_lines()} if worker else {}
-            ends = peer.exchange(f"ended/{index}", found)
-            ports = [asdict(port) | {"path": Path(port.path).name} for port in rail]
-            emit(test="rail", rail=index, ends=[a | b for a, b in zip(ports, ends, strict=True)])
-    finally:
-        for worker in workers.values():
+            ports = (asdict(port) | {"path": Path(port.path).name} for port in rail)
+            ends = [port | end[index] for port, end in zip(ports, found, strict=True)]
+            emit(test="rail", pairing=pairing, rail=index, ends=ends)
+
+    def close(self) -> None:
+        """Ends the communicators. A process that cannot is replaced, which is no fault."""
+        for index in self._live:
+            self._workers[index].begin("close")
+        self._finish(list(self._live), 0)
+
+    def abandon(self) -> None:
+        """Stops the processes, which may be waiting for the partner's."""
+        for worker in self._workers.values():
             worker.stop()
+
+    def _rails(self) -> list[Rail]:
+        gpus = self._node.gpus
+        # The ports are read when the partner is ready, as their state may have changed by then.
+        self._exchange("ready")
+        own = {"ports": list(map(asdict, own_ports(self._options, gpus))), "gpus": len(gpus)}
+        nodes = self._exchange(own)
+        rails = matched(*([Port(**port) for port in node["ports"]] for node in nodes))
+        rails = for_compute(rails, self._options.nics, max(node["gpus"] for node in nodes))
+        # The ports that were left out no longer compete for a GPU.
+        placed = with_gpus([rail[self._end] for rail in rails], gpus)
+        first, second = self._exchange(list(map(asdict, placed)))
+        return [(Port(**one), Port(**other)) for one, other in zip(first, second, strict=True)]
+
+    def _join(self) -> None:
+        workers, patience = self._workers, self._options.patience
+        self._finish([index for index in self._live if not workers[index].store], patience)
+        stores = self._exchange([workers[index].store for index in self._live])[0]
+        for index, port in zip(self._live, stores, strict=True):
+            address = (self._node.partners.host(self._partner), port) if self._end else None
+            workers[index].begin((self._turn.pairing, address))
+        self._finish(list(self._live), patience)
+
+    def _finish(self, indexes: list[int], seconds: float) -> None:
+        """Waits for some rails, and gives up on each rail that failed at either end."""
+        deadline = time.monotonic() + self._options.patience + seconds
+        for index in indexes:
+            self._workers[index].collect(self._node.partners, deadline)
+        failed = self._exchange([index for index in indexes if self._workers[index].has_failed])
+        for index in {*failed[0], *failed[1]}:
+            self._workers[index].stop()
+            del self._live[index]
+
+    def _exchange(self, own: object) -> list[Any]:
+        """Exchanges a value with the partner, and returns the values of both ends in order."""
+        theirs = self._node.partners.exchange(self._partner, own)
+        return [theirs, own] if self._end else [own, theirs]
+
+
+def run(options: Namespace, turns: list[schedule.Turn], partners: Partners, folder: Path) -> None:
+    """Runs the pod's pairs. A partner that is lost costs only its own pair."""
+    node = Node(options, partners, folder)
+    for turn in turns:
+        pair = Pair(node, turn)
+        try:
+            pair.run()
+        except Lost as lost:
+            emit(test="plan", pairing=turn.pairing, lost=str(lost), wrong=pair.wrong)
+            pair.abandon()
+            continue
+        try:
+            pair.close()
+        except Lost:
+            pair.abandon()
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--rank", type=int, required=True, help="this pod's rank in its cell")
+    parser.add_argument("--address", required=True, help="HOST:PORT of a pod, with %% for its rank")
+    parser.add_argument("--pairs", default="0:0-1", help="each PAIRING:RANK-RANK, joined by /")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--nics", type=int, default=0, help="NICs that the pod was given")
     parser.add_argument("--seconds", type=float, default=0.5, help="for each rail and direction")
     parser.add_argument("--load-seconds", type=float, default=10, help="for all rails at once")
     parser.add_argument("--bytes", type=int, default=0, help="size of one transfer")
     parser.add_argument("--patience", type=float, default=30, help="seconds until a rail is hung")
+    wait = schedule.WAIT_SECONDS
+    parser.add_argument("--wait", type=float, default=wait, help="seconds for partners to start")
     parser.add_argument("--interface", action="append", default=[], help="test this interface")
     parser.add_argument("--root", type=Path, default=Path("/"), help="holds sys, proc and dev")
     options = parser.parse_args()
     if options.load_seconds <= 0:
         parser.error("--load-seconds must be more than 0")
+    try:
+        turns = schedule.read(options.pairs, options.rank)
+        others = (rank for turn in turns for rank in turn.ranks if rank != options.rank)
+        limits = options.wait, 3 * options.patience
+        partners = Partners(options.rank, others, options.address, *limits)
+    except ValueError as error:
+        parser.error(f"invalid argument: {error}")
     os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
 
-    cards = []
-    if options.device == "cuda":
-        with ProcessPoolExecutor(1, _FORK) as child:
-            cards = child.submit(list_gpus, options.root).result()
-    gpus, peer = [folder for _, folder in cards], Peer()
-    own = {"ports": list(map(asdict, own_ports(options, gpus))), "gpus": len(gpus)}
-    nodes = peer.exchange("ports", own)
-    rails = matched(*([Port(**port) for port in node["ports"]] for node in nodes))
-    rails = for_compute(rails, options.nics, max(node["gpus"] for node in nodes))
-    # The ports that were left out no longer compete for a GPU.
-    placed = with_gpus([rail[peer.rank] for rail in rails], gpus)
-    first, second = peer.exchange("ends", list(map(asdict, placed)))
-    rails = [(Port(**one), Port(**other)) for one, other in zip(first, second, strict=True)]
-
-    about = {
-        "device": options.device,
-        "torch": str(torch.__version__),
-        "load": options.load_seconds,
-    }
-    emit(test="plan", rails=len(rails), gpu=cards[0][0] if cards else "", **about)
-    with tempfile.TemporaryDirectory() as folder:
-        run(options, peer, rails, gpus, Path(folder))
-    peer.leave()
-    os._exit(0)  # A plain exit would wait for a process that cannot die.
+    code = 1
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            run(options, turns, partners, Path(folder))
+        code = 0
+    except SystemExit as error:
+        print(error, flush=True)
+    except Exception:
+        traceback.print_exc()
+    for child in multiprocessing.active_children():
+        child.kill()
+    partners.leave()
+    os._exit(code)  # A plain exit would wait for a process that cannot die.
 
 
 if __name__ == "__main__":

@@ -54,6 +54,11 @@ STALL_SECONDS = 1
 """How late one transfer may be. A busy host delays it less, and a lost connection more."""
 _Amount = Annotated[float, Field(ge=0, lt=1e7)]
 _Name = Annotated[str, Field(max_length=160)]
+_LOST = {
+    "absent": Judgement("Interrupted", "The other node's program could not be reached in time."),
+    "gone": Judgement("Interrupted", "The other node's program ended before the pair did."),
+    "silent": Judgement("WorkloadStalled", "The other node stopped answering."),
+}
 _WHICH_END = re.compile(r" o[nf] end-\d(?:, end-\d)?(?:, but other hosts have it on)?")
 
 
@@ -115,6 +120,12 @@ class _RailRecord(Stored):
     """The seconds of the full load. The logs of earlier releases have no such phase."""
     rail: Annotated[int, Field(ge=0, lt=MAX_RAILS)] = 0
     ends: _Ends | None = None
+    pairing: int | None = None
+    """Which of the pod's pairs it is about. Earlier releases ran one, and did not say."""
+    lost: Literal["absent", "gone", "silent"] | None = None
+    """How the partner was lost."""
+    wrong: Annotated[int, Field(ge=0, lt=10**18)] = 0
+    """The wrong values that had arrived before the partner was lost."""
 
 
 class RailsReader(Reader):
@@ -129,7 +140,13 @@ class RailsReader(Reader):
         self._unreadable = False
 
     def is_followed_by(self, text: str) -> bool:
-        return '"plan"' in text and bool(self._rails)
+        return '"plan"' in text and bool(self._rails or self._about.lost)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the output has all that the program prints for this pair."""
+        about = self._about
+        return bool(about.lost or (about.device and len(self._rails) >= about.rails))
 
     def read(self, line: str, whole: bool) -> None:
         if MARK not in line:
@@ -148,7 +165,7 @@ class RailsReader(Reader):
 
     def finish(self) -> Result:
         if failure := self._unfinished():
-            if any(end.wrong for ends in self._rails.values() for end in ends):
+            if self._about.wrong or any(e.wrong for ends in self._rails.values() for e in ends):
                 failure = Judgement("WrongValues", f"Wrong values arrived. {failure.message}")
             return conclude(failure, 2, corrupt=failure.reason == "WrongValues")
         every = [self._rails[index] for index in range(self._about.rails)]
@@ -156,7 +173,7 @@ class RailsReader(Reader):
         used = {index: ends for index, ends in enumerate(every) if index not in spare}
         rails = list(used.values())
         faults = {index: found for index, ends in used.items() if (found := self._fault(ends))}
-        planned = METRICS if self._about.load else METRICS[:1]
+        planned = self._planned()
         # The first node's ends come first, and then the second node's.
         devices = {
             metric.key: [ends[rank].values.get(metric.key, 0) for rank in (0, 1) for ends in every]
@@ -205,6 +222,8 @@ class RailsReader(Reader):
         planned, rails = self._about.rails, self._rails
         if ending := self.ending(self._symptoms):
             return ending
+        if self._about.lost:
+            return _LOST[self._about.lost]
         if not self._about.device:
             return self._symptoms.unfinished(Judgement("NoOutput", "No rail was reported."))
         if not 0 < planned <= MAX_RAILS:
@@ -228,9 +247,14 @@ class RailsReader(Reader):
         is_rdma = self._about.device != "cpu" and len(down) < len(rails)
         return down if is_rdma and not (self.expected.nics or has_one_each) else []
 
+    def _planned(self) -> Sequence[Metric]:
+        if self._about.load:
+            return METRICS
+        return (METRIC,) if self._about.pairing is None else (METRIC, LATENCY)
+
     def _unmeasured(self, rails: dict[int, _Ends]) -> Judgement | None:
-        for index, ends in rails.items() if self._about.load else ():
-            for metric in METRICS:
+        for index, ends in rails.items() if self._planned()[1:] else ():
+            for metric in self._planned():
                 if not all(end.values.get(metric.key) for end in ends):
                     message = f"The output has no value of {metric.key} for rail {index}."
                     return Judgement("Unproven", message)
