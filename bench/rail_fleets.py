@@ -10,6 +10,7 @@ from nvcre.api.parts import Reading
 from nvcre.api.records import Group, PlannedCategory, PlannedNode, Round
 from nvcre.api.result import Expectation, Outcome, Progress, Result
 from nvcre.checks.rails.reader import LATENCY, LOADED, RAIL
+from nvcre.engine.pairings import split
 
 RATE, SPEED, FLOOR = 400, 385.0, 0.65
 CATEGORY = "communication/rails"
@@ -88,10 +89,14 @@ class RailFleet:
         )
 
     def run(self, round_: Round) -> Round:
-        groups = [Group(nodes=g.nodes, result=self.measure(g.nodes)) for g in round_.groups]
+        groups = [group for each in split(round_) for group in self._run_together(each.groups)]
+        return Round(round_.stage, groups)
+
+    def _run_together(self, pairs: Sequence[Group]) -> list[Group]:
+        groups = [g.model_copy(update={"result": self.measure(g.nodes)}) for g in pairs]
         sides = ({self.unit[name] for name in group.nodes} for group in groups)
         senders = Counter(unit for units in sides if len(units) > 1 for unit in units)
-        return Round(round_.stage, [self._loaded(g, at, senders) for at, g in enumerate(groups)])
+        return [self._loaded(group, at, senders) for at, group in enumerate(groups)]
 
     def _loaded(self, group: Group, position: int, senders: Counter[int]) -> Group:
         """Adds what a pair measures under full load, given how many nodes of each unit send."""
@@ -116,7 +121,7 @@ class RailFleet:
             "devices": result.devices | {LOADED.key: 2 * loaded, LATENCY.key: 2 * latency},
             "progress": Progress(started_at=began, ended_at=began + 10),
         }
-        return Group(nodes=group.nodes, result=result.model_copy(update=change))
+        return group.model_copy(update={"result": result.model_copy(update=change)})
 
     def measure(self, pair: Sequence[str]) -> Result:
         """A chance failure is that of the whole pair half the time, and else of one rail."""

@@ -36,18 +36,21 @@ class Evidence:
         """In how many rounds each part was tried while it was not clear."""
         self._fruitless: Counter[Element] = Counter()
         self._no_results: Counter[Element] = Counter()
+        self._counted: set[Element] = set()
+        """The parts that did not pass in this start of pods. One lost pod ends all its pairs."""
         self._retests: Counter[Element] = Counter()
         self._corrupt: list[Measurement] = []
 
     def add(self, measurements: Sequence[Measurement]) -> None:
-        """Takes in one round of pairs."""
+        """Takes in pairs that ran at the same time."""
         passed: set[Element] = set()
         failed: set[Element] = set()
         no_result: set[Element] = set()
         struck: set[Element] = set()
         for measurement in measurements:
             one, other = self.fabric.path(*measurement.nodes)
-            self._retests.update(self.saw_wrong_values.intersection((one[0], other[0])))
+            if self.saw_wrong_values:
+                self._retests.update(self.saw_wrong_values.intersection((one[0], other[0])))
             if measurement.passed:
                 passed.update(one, other)
                 continue
@@ -62,7 +65,10 @@ class Evidence:
         self.clear |= passed
         self.rounds.update(failed | no_result)
         self._fruitless.update(failed - struck)
-        self._no_results.update(no_result - failed)
+        if not any(measurement.group.pairing for measurement in measurements):
+            self._counted.clear()
+        self._no_results.update(no_result - failed - self._counted)
+        self._counted |= no_result | failed
         for part in struck - self.clear:
             if len(self.strikes[part]) >= self.rules.partners:
                 self.faulty[part] = list(self.strikes[part].values())

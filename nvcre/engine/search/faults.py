@@ -1,14 +1,14 @@
 """Finds the smallest parts that explain one rail's failures: NICs, leaves, uplinks or the spine."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from nvcre.api.result import Outcome, Result
 from nvcre.engine.measurements import Measurement
 from nvcre.engine.search.rail_evidence import RailEvidence
-from nvcre.engine.search.slow_together import slow_together, small_leaves
+from nvcre.engine.search.slow_together import are_alike, slow_together, small_leaves
 from nvcre.engine.search.topology import Element
 from nvcre.judge.peers import usual_speed
 
@@ -127,55 +127,56 @@ class Faults:
         rail, order = self._rail, self._fabric.order
         names = [n for n in order if not rail.is_clear(n) and n not in self._unfit]
         speeds = {n: rail.speed(n) for n in names if n not in rail.cut_off and rail.failures_of(n)}
-        for nodes in rail.disconnected_sets:
-            ways_out = [p for p in self._proof(nodes) if self._leads_to_a_sound_nic(p, nodes)]
-            if len(ways_out) >= rail.rules.partners:
-                speeds |= dict.fromkeys(nodes, usual_speed(pair.speed for pair in ways_out))
+        cut_off = self._cut_off(speeds)
+        if len(every := [n for each in cut_off for n in each]) > 2 * len(_clear(rail)):
+            cut_off = [every]
+        behind = (f for each in cut_off for f in behind_uplinks(rail, each, self._proof(each)))
+        yield from {tuple(fault.nodes): fault for fault in behind}.values()
+        for name in every:
+            speeds.pop(name, None)
         # Several nodes crash or run slow for one mistake in their set-up, wherever they stand.
         scattered = None if rail.rail is None else 2 * usual
-        left = rail.cut_off & speeds.keys()
         unexplained = self.of_nodes.keys() & speeds.keys() if rail.rail is not None else set()
         tested = [name for name in order if name in speeds or name not in self._unfit]
         for alike in slow_together(speeds, tested, rail.rules.peers, scattered):
-            left.difference_update(alike)
             unexplained.difference_update(alike)
-            yield from self._split(alike)
+            yield SwitchFault("leaf", alike, self._proof(alike))
         for few in small_leaves({name: speeds[name] for name in unexplained}, order):
             yield SwitchFault("leaf", few, self._proof(few))
-        if left:
-            yield from self._behind(sorted(left))
+
+    def _cut_off(self, lone: Mapping[str, float]) -> list[list[str]]:
+        """Returns the nodes behind each bad uplink. The `lone` nodes passed with no partner.
+
+        Equally slow nodes count as one unit, unless they have failed with each other.
+        """
+        rail, partners = self._rail, self._rail.rules.partners
+        sets = []
+        for nodes in rail.disconnected_sets:
+            ways_out = [p for p in self._proof(nodes) if self._leads_to_a_sound_nic(p, nodes)]
+            if len(ways_out) >= partners:
+                best = rail.ways_out(nodes) or ways_out
+                sets.append((usual_speed(pair.speed for pair in best), nodes))
+        units: list[tuple[float, set[str], set[str]]] = []
+        for speed, nodes in (*sets, *((speed, {name}) for name, speed in lone.items())):
+            failed_with = [pair.other(name) for name in nodes for pair in rail.failures_of(name)]
+            for theirs, core, members in units:
+                if are_alike(speed, theirs) and sum(n in core for n in failed_with) < partners:
+                    members |= nodes
+                    break
+            else:
+                units += [(speed, nodes, set(nodes))] if len(nodes) > 1 else []
+        return [sorted(members) for _, _, members in units]
 
     def _leads_to_a_sound_nic(self, pair: Measurement, inside: set[str]) -> bool:
         others = [name for name in pair.nodes if name not in inside]
         return any(self._rail.is_clear(name) or name in self._rail.cut_off for name in others)
-
-    def _split(self, alike: list[str]) -> Iterator[SwitchFault]:
-        """Divides equally slow nodes into those of a leaf and those behind uplinks."""
-        rail, rules = self._rail, self._rail.rules
-        inner = rail.cut_off.intersection(alike)
-        rest = [name for name in alike if name not in inner]
-        if not inner or len(rest) >= max(rules.peers, len(inner) / 2):
-            yield SwitchFault("leaf", rest, self._proof(rest))
-            rest = []
-        if inner:
-            apart = {
-                name
-                for name in rest
-                if sum(p.other(name) in inner for p in rail.failures_of(name)) >= rules.partners
-            }
-            yield from self._behind(
-                [n for n in alike if n in inner or (n in rest and n not in apart)]
-            )
-
-    def _behind(self, names: list[str]) -> Iterator[SwitchFault]:
-        return behind_uplinks(self._rail, names, self._proof(names))
 
 
 def behind_uplinks(
     rail: RailEvidence, names: list[str], proof: list[Measurement]
 ) -> Iterator[SwitchFault]:
     """Yields the fault that cuts these nodes off, where no label names their switch."""
-    others = list(filter(rail.is_clear, rail.fabric.order))
+    others = _clear(rail)
     if len(names) > 2 * len(others):
         yield SwitchFault("spine", names, proof)
         return
@@ -184,6 +185,10 @@ def behind_uplinks(
     across = [pair for pair in proof if any(map(rail.is_clear, pair.nodes))]
     if across and len(names) >= _AS_LARGE * len(others):
         yield SwitchFault("uplinks", others, across, None, True)
+
+
+def _clear(rail: RailEvidence) -> list[str]:
+    return list(filter(rail.is_clear, rail.fabric.order))
 
 
 def _dropped(pair: Measurement, name: str) -> Measurement | None:

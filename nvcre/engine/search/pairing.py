@@ -4,13 +4,15 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
-from itertools import product
+from itertools import permutations, product
 
 from nvcre.engine.search.evidence import Evidence
 from nvcre.engine.search.topology import Element, nearest
 
 _REPEATS = 3
 """For this many rounds a part may meet an old partner again, if there is no new one."""
+
+Pairs = list[list[str]]
 
 
 class _Partner(Enum):
@@ -21,7 +23,7 @@ class _Partner(Enum):
     OLD = auto()
 
 
-def next_pairs(evidence: Evidence, absent: Collection[str], controls: int = 0) -> list[list[str]]:
+def next_pairs(evidence: Evidence, absent: Collection[str], controls: int = 0) -> Pairs:
     """Returns the next pairs. With `controls`, pairs of good nodes outnumber the others."""
     fabric, pairing = evidence.fabric, _Pairing(evidence, absent)
     pairing.serve([node for node in fabric.nodes.values() if evidence.open(node)], each=1)
@@ -37,18 +39,21 @@ def more_pairs(
     parts: Sequence[Element],
     absent: Collection[str],
     fixed: Sequence[Sequence[str]],
-) -> list[list[str]]:
+    avoided: Sequence[Sequence[str]] = (),
+) -> Pairs:
     """Returns pairs for the nodes or uplinks that the `fixed` pairs do not test already."""
     if not parts:
         return []
     pairing = _Pairing(evidence, {*absent, *(name for pair in fixed for name in pair)})
     for pair in fixed:
         pairing.book(pair)
+    for pair in avoided:
+        pairing.avoid(pair)
     pairing.serve(parts, each=1 if parts[0].is_node else evidence.rules.partners)
     return pairing.pairs
 
 
-def halves(names: Sequence[str]) -> list[list[str]]:
+def halves(names: Sequence[str]) -> Pairs:
     """Pairs each node with the one that is half of the list away."""
     half = len(names) // 2
     return [list(pair) for pair in zip(names[:half], names[len(names) - half :], strict=True)]
@@ -56,12 +61,13 @@ def halves(names: Sequence[str]) -> list[list[str]]:
 
 class _Pairing:
     def __init__(self, evidence: Evidence, absent: Collection[str]) -> None:
-        self.pairs: list[list[str]] = []
+        self.pairs: Pairs = []
         self._evidence = evidence
         self._order = evidence.fabric.order
         self._nodes = list(evidence.fabric.nodes.values())
         self._booked: Counter[Element] = Counter()
         self._meets: set[tuple[Element, Element]] = set()
+        self._avoided: set[tuple[Element, ...]] = set()
         # The free nodes of each domain, by whether they and their way to it are good.
         self._free: defaultdict[tuple[Element, bool], list[int]] = defaultdict(list)
         self._listed: dict[int, list[list[int]]] = {}
@@ -124,6 +130,8 @@ class _Pairing:
 
     def _suits(self, part: Element, other: Element, kind: _Partner) -> bool:
         evidence = self._evidence
+        if (part, other) in self._avoided:
+            return False
         if kind is _Partner.OLD:
             return bool(evidence.rounds[part])
         if (part, other) in self._meets:
@@ -140,6 +148,9 @@ class _Pairing:
                 del free[bisect_left(free, place)]
         self.pairs.append([self._order[place] for place in places])
         self.book(self.pairs[-1])
+
+    def avoid(self, pair: Sequence[str]) -> None:
+        self._avoided.update(permutations(self._evidence.fabric.nodes[name] for name in pair))
 
     def book(self, pair: Sequence[str]) -> None:
         one, other = self._evidence.fabric.path(*pair)

@@ -11,6 +11,11 @@ from nvcre.engine.search.evidence import Evidence
 from nvcre.engine.search.topology import Element, Fabric
 from nvcre.judge.peers import usual_speed
 
+_BULK = 0.75
+"""The share of a cell that its passes must join. Of two even sides, neither is known to be good."""
+_WIDE = 128
+"""A smaller cell could be behind one switch."""
+
 
 def passing_share(category: PlannedCategory) -> float:
     """Returns the share of its peers' speed that a pair must reach."""
@@ -26,6 +31,7 @@ class RailEvidence(Evidence):
         category: PlannedCategory,
         labelled: bool = True,
         cleared: Iterable[Element] = (),
+        cells: Sequence[set[str]] = (),
     ) -> None:
         """With no `rail`, it is about whole nodes. The `cleared` parts passed before any pair."""
         super().__init__(fabric, category.rules)
@@ -36,7 +42,7 @@ class RailEvidence(Evidence):
         for pair in every:
             for name in pair.nodes:
                 self.by_node[name].append(pair)
-        self.disconnected_sets = [] if labelled else _disconnected(p for p in every if p.passed)
+        self.disconnected_sets = [] if labelled else _disconnected(every, cells)
         """Without labels: nodes that pass with each other, and that no pass joins to the rest."""
         self.cut_off = set[str]().union(*self.disconnected_sets)
         self.clear.update(cleared)
@@ -49,11 +55,20 @@ class RailEvidence(Evidence):
     def failures_of(self, name: str) -> list[Measurement]:
         return [pair for pair in self.by_node.get(name, ()) if pair.failed]
 
+    def ways_out(self, names: Iterable[str]) -> list[Measurement]:
+        """Returns the failures that the nodes had with good partners."""
+        return [p for name in names for p in self.failures_of(name) if self.is_clear(p.other(name))]
+
+    def speed_out(self, names: Iterable[str]) -> float | None:
+        """Returns what the nodes reached with good partners, or None if they had none."""
+        speeds = [pair.speed for pair in self.ways_out(names)]
+        return usual_speed(speeds) if speeds else None
+
     def speed(self, name: str) -> float:
         """Returns what a node reached in its failures, with good partners if it had any."""
-        failures = self.failures_of(name)
-        own = [pair.speed for pair in failures if self.is_clear(pair.other(name))]
-        return usual_speed(own) if own else max((pair.speed for pair in failures), default=0)
+        if (speed := self.speed_out([name])) is not None:
+            return speed
+        return max((pair.speed for pair in self.failures_of(name)), default=0)
 
     @cached_property
     def failed_domains(self) -> dict[Element, list[str]]:
@@ -92,14 +107,25 @@ class RailEvidence(Evidence):
         return [list(filter(counts, each)) for each in rounds]
 
 
-def _disconnected(passes: Iterable[Measurement]) -> list[set[str]]:
-    """Returns the sets of nodes that passing pairs join, except the largest."""
-    joined: dict[str, set[str]] = {}
-    for pair in passes:
-        one, other = (joined.setdefault(name, {name}) for name in pair.nodes)
+def joined(pairs: Iterable[Sequence[str]]) -> list[set[str]]:
+    """Returns the sets of nodes that the pairs join, directly or through others, largest first."""
+    sets: dict[str, set[str]] = {}
+    for first, second in pairs:
+        one = sets.get(first) or sets.setdefault(first, {first})
+        other = sets.get(second) or sets.setdefault(second, {second})
         if one is not other:
             small, large = (one, other) if len(one) < len(other) else (other, one)
             large |= small
-            joined.update(dict.fromkeys(small, large))
-    distinct: Sequence[set[str]] = list({id(each): each for each in joined.values()}.values())
-    return sorted(distinct, key=len, reverse=True)[1:]
+            sets.update(dict.fromkeys(small, large))
+    return sorted({id(each): each for each in sets.values()}.values(), key=len, reverse=True)
+
+
+def _disconnected(pairs: Iterable[Measurement], cells: Sequence[set[str]]) -> list[set[str]]:
+    """Returns the sets of nodes that no pass joins to the bulk of the fleet.
+
+    The `cells` of a large fleet never meet. Each spans the fleet, so most of one is its bulk too.
+    """
+    sets = joined(pair.nodes for pair in pairs if pair.passed)
+    wide = [cell for cell in cells if len(cell) >= _WIDE]
+    rest = [s for s in sets if not any(len(s & cell) > _BULK * len(cell) for cell in wide)]
+    return rest if len(rest) < len(sets) else sets[1:]

@@ -44,7 +44,7 @@ class FullLoad:
     ) -> None:
         self._speeds, self._fabric, self._category = speeds, fabric, category
         self._labelled, self._rules = labelled, category.rules
-        self._round = {p: n for n, each in enumerate(speeds.rounds) for p in each if p.loaded}
+        self._pairing = {p: n for n, each in enumerate(speeds.pairings) for p in each if p.loaded}
         self._expected = self._baselines()
         self._kept = {
             pair: {rail: pair.loaded[rail] / gbps for rail, gbps in expected.items()}
@@ -52,8 +52,8 @@ class FullLoad:
         }
         """By pair and rail, the share of the expected speed that arrived."""
         self._level = {pair: median_high(kept.values()) for pair, kept in self._kept.items()}
-        self._far = [pair for pair in self._kept if self._round[pair] == 1]
-        self._uplinks = {pair: self._crossed(pair) for pair in self._round}
+        self._far = [pair for pair in self._kept if self._pairing[pair] == 1]
+        self._uplinks = {pair: fabric.crossed(pair.group.nodes) for pair in self._pairing}
         self._means: dict[Element, float] = {}
         """By uplink, the worst mean score of its pairs."""
         self.oversubscriptions: list[Oversubscription] = []
@@ -69,7 +69,7 @@ class FullLoad:
             nodes = self._fabric.nodes
             return any(r.open(nodes[n]) for r in self.rails for n in self._stranded(r))
         # One round is never enough, as a switch with few nodes can be slow by chance.
-        is_first = len(self._speeds.rounds) == 2
+        is_first = len(self._speeds.pairings) == self._speeds.opening
         doubts = [(rail, uplink) for rail in self.rails for uplink in self._in_doubt(rail)]
         has_third = len(self._fabric.uplinks) > 2  # Two switches cannot be told apart.
         return any(is_first or (has_third and not rail.is_sure(up)) for rail, up in doubts)
@@ -129,15 +129,15 @@ class FullLoad:
     def unloaded(self) -> list[str]:
         """Returns the nodes whose switch never had most of its nodes sending across at once."""
         if not self._labelled:
-            far = [pair for pair, number in self._round.items() if number == 1]
+            far = [pair for pair, number in self._pairing.items() if number == 1]
             is_loaded = _at_once(far) >= _MOST * min(len(far), _UNIT)
             return [] if is_loaded else self._fabric.order
         loaded = {
-            up for (_, up), pairs in self._flows(self._round).items() if self._fills(up, pairs)
+            up for (_, up), pairs in self._flows(self._pairing).items() if self._fills(up, pairs)
         }
         leaves = {node.above[0] for node in self._fabric.nodes.values() if node.above[1:]} - loaded
         return [
-            n for n, node in self._fabric.nodes.items() if self._round and node.above[0] in leaves
+            n for n, node in self._fabric.nodes.items() if self._pairing and node.above[0] in leaves
         ]
 
     def _baselines(self) -> dict[Pair, dict[int, float]]:
@@ -146,7 +146,7 @@ class FullLoad:
         together: dict[tuple[str, int], float] = defaultdict(float)
         sound = {
             pair: [rail for rail in pair.loaded if self._speeds.passes(pair, rail)]
-            for pair in self._round
+            for pair in self._pairing
         }
         for pair, rails in sound.items():
             for port in ((name, rail) for name in pair.group.nodes for rail in rails):
@@ -212,9 +212,13 @@ class FullLoad:
             return self._by_switch(rail, scores, slow)
         rounds = [
             [self._measurement(pair, rail, scores[pair] >= 1) for pair in each if pair in scores]
-            for each in self._speeds.rounds
+            for number, each in enumerate(self._speeds.pairings)
+            # Only the first pairing of a retest has all the nodes in doubt sending.
+            if number < self._speeds.opening or not any(pair.group.pairing for pair in each)
         ]
-        return RailEvidence(rail, rounds, self._fabric, self._category, labelled=False)
+        return RailEvidence(
+            rail, rounds, self._fabric, self._category, False, cells=self._speeds.cells
+        )
 
     def _by_switch(
         self, rail: int | None, scores: _Scores, slow: list[Pair]
@@ -240,7 +244,7 @@ class FullLoad:
             self._measurement(pair, rail, passed=False)
             for pair in slow
             if any(nodes[name].above[0] in leaves for name in pair.group.nodes)
-            or any((self._round[pair], up) in short for up in set(self._uplinks[pair]) - clear)
+            or any((self._pairing[pair], up) in short for up in set(self._uplinks[pair]) - clear)
         ]
         clear.update(node for node in nodes.values() if node.above[0] not in leaves)
         if not failures:
@@ -256,15 +260,12 @@ class FullLoad:
         behind = Shortfall(gbps, expected, self._speeds.metric.unit)
         return Measurement(pair.group, SLOW, failed=True, speed=gbps, shortfall=behind, rail=rail)
 
-    def _crossed(self, pair: Pair) -> list[Element]:
-        return [uplink for side in self._fabric.path(*pair.group.nodes) for uplink in side[1:]]
-
     def _flows(self, pairs: Iterable[Pair]) -> dict[tuple[int, Element], list[Pair]]:
-        """Returns the pairs that crossed each uplink, by their round."""
+        """Returns the pairs that crossed each uplink, by their pairing."""
         found = defaultdict(list)
         for pair in pairs:
             for uplink in self._uplinks[pair]:
-                found[self._round[pair], uplink].append(pair)
+                found[self._pairing[pair], uplink].append(pair)
         return found
 
     def _fills(self, uplink: Element, pairs: Sequence[Pair]) -> bool:

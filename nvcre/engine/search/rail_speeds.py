@@ -18,13 +18,16 @@ from nvcre.api.result import Outcome, Result
 from nvcre.api.text import count, rounded
 from nvcre.checks import check_of
 from nvcre.engine.causes import KnownFaults
+from nvcre.engine.groups import NODES_PER_WORKFLOW
 from nvcre.engine.measurements import Measurement
-from nvcre.engine.search.rail_evidence import passing_share
+from nvcre.engine.search.rail_evidence import joined, passing_share
 from nvcre.engine.search.topology import Fabric
 from nvcre.judge import peers
 from nvcre.judge.reasons import Judgement, conclude
 from nvcre.judge.transport import SOCKET
 
+RETEST = "retest"
+"""The stage of the rounds that follow the whole fleet's."""
 PASS = Result(verdict=Outcome.PASSED, reason="Passed")
 SLOW = Result(verdict=Outcome.FAILED, reason=THRESHOLD_VIOLATED)
 _LATE, _LATE_MICROSECONDS = 2, 10
@@ -97,8 +100,14 @@ class RailSpeeds:
         self._plan, self._rules, self._known = category.recipe.expectation, category.rules, known
         self.metric, self._loaded, self._latency = check_of(category.recipe).metrics
         self._share, self._floor = passing_share(category), self._plan.floor_share(self.metric.key)
-        self.rounds = [list(map(self._pair, each.groups)) for each in history]
-        pairs = [pair for each in self.rounds for pair in each if pair.gbps]
+        self.pairings = [list(map(self._pair, each.groups)) for each in history]
+        opening = [each.groups for each in history if each.stage != RETEST]
+        self.opening = len(opening)
+        """How many pairings the whole fleet ran, before any result chose the pairs."""
+        is_dealt = not labelled and len(fabric.order) > NODES_PER_WORKFLOW
+        self.cells = joined(g.nodes for each in opening for g in each) if is_dealt else []
+        """The sets of nodes that those pairings join, if one Workflow cannot hold them all."""
+        pairs = [pair for each in self.pairings for pair in each if pair.gbps]
         self.width = median_high([len(pair.gbps) for pair in pairs] or [0])
         """How many ports most pairs have, with the spare ones."""
         pairs = [pair for pair in pairs if self._has_every_rail(pair)]
@@ -128,10 +137,10 @@ class RailSpeeds:
         self._allow(pairs, labelled)
 
     def of(self, rail: int | None) -> list[list[Measurement]]:
-        """Returns each round's measurements of one rail, or of the pairs as a whole."""
+        """Returns each pairing's measurements of one rail, or of the pairs as a whole."""
         if rail is None:
-            return [list(map(self._whole, each)) for each in self.rounds]
-        rounds = ((self._one(pair, rail) for pair in each if pair.level) for each in self.rounds)
+            return [list(map(self._whole, each)) for each in self.pairings]
+        rounds = ((self._one(pair, rail) for pair in each if pair.level) for each in self.pairings)
         return [list(filter(None, each)) for each in rounds]
 
     def best(self, name: str) -> dict[Metric, list[float | None]]:
@@ -162,7 +171,7 @@ class RailSpeeds:
 
     def too_slow(self) -> Iterator[Measurement]:
         """Yields the pairs that their judge passed, and that had a rail far behind its peers."""
-        for pair in (pair for each in self.rounds for pair in each if pair.level):
+        for pair in (pair for each in self.pairings for pair in each if pair.level):
             least, rail = min((score, rail) for rail, score in pair.scores.items())
             allowed = self._least.get(pair.tier, 1) if pair.level < 1 else 1
             if least < allowed and pair.judged.passed:
@@ -208,7 +217,7 @@ class RailSpeeds:
 
     def _place(self, fabric: Fabric, labelled: bool) -> None:
         """Without labels any pair may cross switches, except neighbours that were fast."""
-        for number, pairs in enumerate(self.rounds):
+        for number, pairs in enumerate(self.pairings):
             are_near = not number and 2 * sum(pair.level >= 1 for pair in pairs) > len(pairs)
             for pair in pairs:
                 if not labelled:
@@ -220,7 +229,7 @@ class RailSpeeds:
         """A tier that is slow for all pairs is one finding. Its pairs are held to its speed."""
         declared = 1 / (self._plan.oversubscription or 1)
         sound = {name for pair in pairs if pair.level >= 1 for name in pair.group.nodes}
-        loaded = set(self.rounds[1]) if self.rounds[1:] else set()
+        loaded = set(self.pairings[1]) if self.pairings[1:] else set()
         for tier in {pair.tier for pair in pairs if pair.tier is not None}:
             self._least[tier] = declared
             across = [p for p in pairs if p.tier == tier and p.level and p in loaded]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import zip_longest
 
 from nvcre.api.base import Object
 from nvcre.api.findings import Finding
@@ -11,22 +10,25 @@ from nvcre.api.reasons import THRESHOLD_VIOLATED, NodeReason
 from nvcre.api.records import Group, PlannedCategory, PlannedNode, Round
 from nvcre.api.status import NodeState
 from nvcre.api.text import hostlist, rounded
+from nvcre.engine import pairings
 from nvcre.engine.causes import KnownFaults
 from nvcre.engine.groups import named_groups
 from nvcre.engine.measurements import Measurement
 from nvcre.engine.search.driver import Search, unfinished
-from nvcre.engine.search.pairing import halves, more_pairs
+from nvcre.engine.search.pairing import Pairs, halves, more_pairs
 from nvcre.engine.search.rail_evidence import RailEvidence
 from nvcre.engine.search.rail_load import FullLoad
-from nvcre.engine.search.rail_speeds import Oversubscription, RailSpeeds
-from nvcre.engine.search.slow_together import ALIKE, natural
+from nvcre.engine.search.rail_meetings import Meetings, Timetable
+from nvcre.engine.search.rail_opening import far_by_labels, far_by_names
+from nvcre.engine.search.rail_speeds import RETEST, Oversubscription, RailSpeeds
+from nvcre.engine.search.slow_together import natural
 from nvcre.engine.search.topology import Element, Fabric
 
 ROUNDS = 5
-_SMALL = 8
-"""In a smaller fleet, a third round of far pairs tells less than a retest."""
+"""The most starts of pods."""
+_SINGLE_ROUNDS = 8
+"""The same, where a pod can run only one pairing."""
 _LOADED = "under full load, "
-Pairs = list[list[str]]
 
 
 class RailSearch(Search):
@@ -38,6 +40,7 @@ class RailSearch(Search):
         history: Sequence[Round],
         known: KnownFaults | None = None,
     ) -> None:
+        """`history` has a round for each pairing."""
         super().__init__(category, absent, known or KnownFaults())
         ran = {name for each in history for group in each.groups for name in group.nodes}
         nodes = [node for node in nodes if node.name in ran or node.name not in absent]
@@ -47,7 +50,14 @@ class RailSearch(Search):
         self.fabric = Fabric(nodes, keys if self._labelled else (), natural)
         self._speeds = RailSpeeds(history, category, self.fabric, self._labelled, self._known)
         self.rails = [
-            RailEvidence(rail, self._speeds.of(rail), self.fabric, category, self._labelled)
+            RailEvidence(
+                rail,
+                self._speeds.of(rail),
+                self.fabric,
+                category,
+                self._labelled,
+                cells=self._speeds.cells,
+            )
             for rail in (None, *self._speeds.rails)
         ]
         self._load = FullLoad(self._speeds, self.fabric, category, self._labelled)
@@ -173,12 +183,16 @@ class RailSearch(Search):
         return None
 
     def _next_round(self) -> Round | None:
-        done = len(self._history)
-        if done >= ROUNDS or self._is_hopeless():
+        starts = sum(not (each.groups and each.groups[0].pairing) for each in self._history)
+        most = ROUNDS if pairings.can_share_pods(self._category) else _SINGLE_ROUNDS
+        if starts >= most or self._is_hopeless():
             return None
-        pairs = self._by_labels(done) if self._labelled or not done else self._by_names(done)
-        stage = ("pairs", "across", "retest")[min(done, 2)]
-        return Round(stage, [Group(nodes=pair) for pair in pairs]) if pairs else None
+        if any(planned := self._opening()):
+            stage = "across" if self._history else "pairs"
+        else:
+            stage, planned = RETEST, self._by_labels() if self._labelled else self._by_names()
+        groups = [[Group(nodes=pair) for pair in pairs] for pairs in planned]
+        return pairings.joined(stage, groups) if any(groups) else None
 
     def _is_hopeless(self) -> bool:
         """Where a few pairs are fast, the others may only have crossed a narrow fabric."""
@@ -187,45 +201,49 @@ class RailSearch(Search):
             return False
         return not (common[0].is_slow and self.rails[0].clear and len(self._history) < 2)
 
-    def _by_labels(self, done: int) -> Pairs:
-        named = [] if done else named_groups(self._category, set(self._present()))
-        pairs = self._retests(named)
-        if not done:
-            return pairs
-        for_nodes = len(pairs)
-        evidence = self.rails[0]
-        broken = {uplink for uplink in self.fabric.uplinks if uplink in evidence.faulty}
+    def _opening(self) -> list[Pairs]:
+        """Returns the first round's pairings, or the rest of them if only the neighbours' ran."""
+        if self._history[1:]:
+            return []
+        present = self._present()
+        if self._history:
+            near = [group.nodes for group in self._history[0].groups]
+        else:
+            near = self._retests(named_groups(self._category, set(present)))
+        if self._labelled:
+            far = list(far_by_labels(near, self.fabric, self._rules, self.gone))
+        else:
+            far = far_by_names(near, present)
+        return far if self._history else [near, *far]
+
+    def _by_labels(self) -> list[Pairs]:
+        pairs, tested = self._retests([]), set[Element]()
+        broken = {uplink for uplink in self.fabric.uplinks if uplink in self.rails[0].faulty}
         for rail in self.rails:
-            if uplinks := [u for u in self.fabric.uplinks if rail.open(u)]:
-                wanted = [uplink for uplink in uplinks if uplink not in broken]
-                pairs += more_pairs(rail, wanted, self._unfit(rail), pairs)
-        is_across = done == 1 or len(pairs) > for_nodes
+            if wanted := [u for u in self.fabric.uplinks if rail.open(u) and u not in broken]:
+                across = more_pairs(rail, wanted, self._unfit(rail), pairs)
+                tested.update(set(wanted) & set().union(*map(self.fabric.crossed, across)))
+                pairs += across
         if self._load.is_open:
             pairs += self._load.retests(self._busy(pairs))
-        if is_across:
-            # An uplink shows what it can carry only when all that are behind it send at once.
+        if tested:  # An uplink shows what it can carry only when all that are behind it send.
             busy = self._busy(pairs)
             far = halves([name for name in self.fabric.order if name not in busy])
-            pairs += (pair for pair in far if max(map(len, self.fabric.path(*pair))) > 1)
-        # Pairs start in this order, so those that load one leaf start within seconds.
-        nodes, half = self.fabric.nodes, (len(self.fabric.order) + 1) // 2
-        return sorted(pairs, key=lambda p: nodes[p[0]].span.start % half) if done == 1 else pairs
+            pairs += (pair for pair in far if tested.intersection(self.fabric.crossed(pair)))
+        # It takes two good partners to blame a node, so the second need not wait for a round.
+        return [pairs, self._retests([], again=pairs)]
 
-    def _by_names(self, done: int) -> Pairs:
-        """Returns far pairs until passes join all nodes, which takes two rounds if all is well."""
-        present = self._present()
-        is_open = any(rail.disconnected_sets or self._in_doubt(rail) for rail in self.rails)
-        if not (is_open or self._load.is_open):
-            return []
-        if done == 1 and len(present) > 2:
-            return self._ring(present)
-        if done == 2 and len(present) >= _SMALL:
-            middle = len(present) // 4 * 2
-            return halves(present[:middle]) + halves(present[middle:])
-        pairs = self._retests([])
-        for rail in self.rails:
-            pairs += self._among_themselves(rail, {name for pair in pairs for name in pair})
-        return [*pairs, *self._load.retests(self._busy(pairs))]
+    def _by_names(self) -> list[Pairs]:
+        # A pass says nothing of congested uplinks, unless the nodes behind them all send.
+        loading = list(self._load.retests(self.gone))
+        table = Timetable(self._retests(list(loading)))
+        meetings = [Meetings(rail, self._unfit(rail), table) for rail in self.rails]
+        for each in meetings:
+            each.with_good_partners()
+        for each in meetings:
+            each.with_each_other()
+        is_open = self._load.is_open or sum(map(len, table.pairings)) > len(loading)
+        return table.pairings if is_open else []
 
     def _busy(self, pairs: Pairs) -> set[str]:
         return self.gone.union(*pairs)
@@ -233,10 +251,14 @@ class RailSearch(Search):
     def _present(self) -> list[str]:
         return [name for name in self.fabric.order if name not in self.gone]
 
-    def _retests(self, pairs: Pairs) -> Pairs:
+    def _retests(self, pairs: Pairs, again: Sequence[Sequence[str]] = ()) -> Pairs:
+        """Adds partners for the nodes in doubt, other than those that they have in `again`."""
         for rail in self.rails:
-            if nodes := self._in_doubt(rail):
-                pairs += more_pairs(rail, nodes, self._unfit(rail), pairs)
+            nodes = self._in_doubt(rail)
+            if again:  # A node that has had no result, or needs one more failure, can wait.
+                nodes = [node for node in nodes if rail.failures[node] and not rail.strikes[node]]
+            if nodes:
+                pairs += more_pairs(rail, nodes, self._unfit(rail), pairs, again)
         return pairs
 
     def _unfit(self, rail: RailEvidence) -> set[str]:
@@ -256,40 +278,6 @@ class RailSearch(Search):
                 for name in set(names).difference(rail.slower_than_the_rest(names)):
                     nodes.pop(name, None)
         return list(nodes.values())
-
-    def _ring(self, present: Sequence[str]) -> Pairs:
-        """Joins the first round's pairs in one ring, each to two that are half the fleet away."""
-        blocks = [[n for n in g.nodes if n not in self.gone] for g in self._history[0].groups]
-        half = (len(blocks) + 1) // 2
-        turns = zip_longest(blocks[:half], blocks[half:], fillvalue=list[str]())
-        blocks = [block for turn in turns for block in turn]
-        ring = [name for block in blocks if len(block) == 2 for name in block]
-        ring += sorted(set(present).difference(ring))
-        ring = [*ring[1:], ring[0]]
-        return [ring[at : at + 2] for at in range(0, len(ring) - 1, 2)]
-
-    def _among_themselves(self, rail: RailEvidence, busy: set[str]) -> Iterator[list[str]]:
-        """Nodes behind a slow uplink pass with each other, and those with slow NICs do not."""
-        stranded = [n for n in rail.by_node if not rail.is_clear(n) and rail.failures_of(n)]
-        unfit = busy | self._unfit(rail)
-        free = {name: rail.speed(name) for name in stranded if name not in unfit}
-        for name in stranded:
-            met = {pair.other(name) for pair in rail.by_node[name]}
-            tries = sum(not rail.is_clear(other) for other in met)
-            if name not in free or name in rail.cut_off or tries > bool(rail.disconnected_sets):
-                continue
-            speed = free.pop(name)
-            like = [
-                other
-                for other, theirs in free.items()
-                if other not in met and min(speed, theirs) >= ALIKE * max(speed, theirs)
-            ]
-            if like:
-                other = min(like, key=lambda n: (n not in rail.cut_off, abs(free[n] - speed)))
-                del free[other]
-                yield [name, other]
-            else:
-                free[name] = speed
 
 
 def _maybe_built_so(nodes: list[str], speeds: str, ratio: str) -> Finding:

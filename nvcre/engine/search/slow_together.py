@@ -8,12 +8,17 @@ from math import comb
 ALIKE = 0.88
 """Two speeds are alike if the lower is this share of the higher."""
 _BY_CHANCE = 0.01
-_SMALL_FLEET = range(8, 64)
+_LARGE_FLEET = 256
+"""From this size, equally slow NICs on one rail are far more common than a small unit's leaf."""
 
 
 def natural(name: str) -> list[str]:
     """Sorts gpu-9 before gpu-10."""
     return [word.zfill(20) if word.isdecimal() else word for word in re.split(r"(\d+)", name)]
+
+
+def are_alike(one: float, other: float) -> bool:
+    return min(one, other) >= ALIKE * max(one, other)
 
 
 def slow_together(
@@ -46,14 +51,12 @@ def slow_together(
 def small_leaves(speeds: Mapping[str, float], order: Sequence[str]) -> Iterator[list[str]]:
     """Yields the few equally slow NICs of one rail that a leaf explains better than chance does.
 
-    Those are three in a small fleet, or the last nodes of any fleet, whose unit may be part-filled.
+    Those are any two in a small fleet, or the last nodes of a large one, whose unit may be small.
     """
-    for alike in _by_speed(speeds) if len(order) >= _SMALL_FLEET.start else ():
+    for alike in _by_speed(speeds):
         last = list(takewhile(alike.__contains__, reversed(order)))
-        if len(alike) >= 3 and len(order) in _SMALL_FLEET:
-            yield sorted(alike)
-        elif last[1:]:
-            yield sorted(last)
+        if len(few := sorted(alike if len(order) < _LARGE_FLEET else last)) > 1:
+            yield few
 
 
 def _by_speed(speeds: Mapping[str, float]) -> Iterator[set[str]]:

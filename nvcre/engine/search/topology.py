@@ -67,6 +67,10 @@ class Fabric:
                 break
         return one.up_to(scope), other.up_to(scope)
 
+    def crossed(self, pair: Sequence[str]) -> list[Element]:
+        """Returns the uplinks between the two nodes of a pair."""
+        return [uplink for side in self.path(*pair) for uplink in side[1:]]
+
     def _grow(
         self,
         nodes: list[PlannedNode],

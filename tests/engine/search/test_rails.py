@@ -18,11 +18,11 @@ def in_state(found, state):
 
 
 @pytest.mark.parametrize("naming", NAMINGS)
-@pytest.mark.parametrize("size", [2, 3, 7, 64])
+@pytest.mark.parametrize("size", [2, 3, 7, 18, 35, 64])
 def test_a_healthy_fleet_passes_whole_and_an_odd_node_too(naming, size):
     found, rounds = run(RailFleet(size, naming=naming))
     assert (len(in_state(found, "Passed")), found.failed) == (size, False)
-    assert len(rounds) <= 2 + size % 2
+    assert (len(rounds), found.unloaded) == (1, None)
 
 
 @pytest.mark.parametrize("naming", NAMINGS)
@@ -135,7 +135,7 @@ def test_the_full_load_names_the_smallest_switch_that_explains_it(fault, part, r
 def test_collisions_a_declared_ratio_and_shared_pcie_links_cost_no_round(naming, built, declared):
     found, rounds = run(RailFleet(32, 8, naming, noise=0.03, **built), oversubscription=declared)
 
-    assert (len(in_state(found, "Passed")), len(rounds), found.unloaded) == (32, 2, None)
+    assert (len(in_state(found, "Passed")), len(rounds), found.unloaded) == (32, 1, None)
 
 
 @pytest.mark.parametrize("naming", [LABELLED, IN_ORDER])
@@ -145,7 +145,7 @@ def test_a_ratio_that_only_the_full_load_shows_must_be_declared_too(naming):
     found, rounds = run(fleet)
 
     assert {node.reason for node in found.nodes.values()} == {"Oversubscribed"}
-    assert "measures 3.0" in found.message and len(rounds) == 2
+    assert "measures 3.0" in found.message and len(rounds) == 1
     assert [each.part for each in run(fleet, oversubscription=1)[0].fabric_faults] == ["spine"]
 
 
@@ -205,7 +205,7 @@ def test_a_link_that_drops_at_full_speed_counts_against_its_nic_alone(naming, si
     (finding,) = found.findings
     assert (finding.result, finding.part.node, finding.part.index) == ("Failed", "n0001", 4)
     assert (finding.symptom, finding.message) == ("LinkDown", "its link dropped")
-    assert len(in_state(found, "Passed")) == size - 1 and len(rounds) <= 2 + size % 2
+    assert len(in_state(found, "Passed")) == size - 1 and len(rounds) == 1
 
 
 def test_a_link_that_drops_behind_a_slow_leaf_of_another_rail_is_still_named():
