@@ -1,4 +1,4 @@
-"""`python -m bench [NAME...]` runs the benchmarks named, or all, and prints their figures."""
+"""`python -m bench [NAME...]` runs the benchmarks named, or the main ones, and prints figures."""
 
 import asyncio
 import logging
@@ -9,39 +9,44 @@ from collections.abc import AsyncIterator, Callable
 import click
 import structlog
 
-from bench import bundle, fleet, handover, memory, planning, quick, refusal, sizes, startup
+from bench import estimate, fleet, idle, memory, planning, quick, refusal, sizes, startup
 
-NAMES = ["startup", "planning", "judge", "bundle", "refusal", "handover", "memory", "sizes"]
-NAMES += ["quick", "fleet"]
+MAIN = ["estimate", "quick", "fleet", "memory", "rails"]
+OTHERS = ["startup", "planning", "judge", "refusal", "idle", "admission", "many-runs", "sizes"]
+_PROGRAMS = "judge", "rails"
+"""These run as processes. A child's peak memory starts from its parent's, which must be small."""
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(NAMES))
-@click.option("--nodes", default=2048, show_default=True, help="The size of `fleet`.")
+@click.argument("names", nargs=-1, type=click.Choice([*MAIN, *OTHERS, "all"]))
+@click.option("--nodes", type=click.IntRange(2), help="The size of `quick` and `fleet`.")
 @click.option("--turns", default=1, show_default=True, help="How often `fleet` runs each side.")
-def main(names: tuple[str, ...], nodes: int, turns: int) -> None:
+def main(names: tuple[str, ...], nodes: int | None, turns: int) -> None:
     """Measure nvcre against its baselines. Run it on an otherwise idle machine."""
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     measurements: dict[str, Callable[[], AsyncIterator[object]]] = {
+        "estimate": estimate.measure,
+        "quick": lambda: quick.measure(nodes or quick.NODES),
+        "fleet": lambda: fleet.measure(nodes or fleet.NODES, turns),
+        "memory": memory.measure,
         "startup": startup.measure,
         "planning": planning.measure,
-        "bundle": bundle.measure,
-        "quick": quick.measure,
         "refusal": refusal.measure,
-        "handover": handover.measure,
-        "memory": memory.measure,
+        "idle": idle.measure,
+        "admission": lambda: memory.measure(times_admission=True),
+        "many-runs": memory.after_many_runs,
         "sizes": sizes.measure,
-        "fleet": lambda: fleet.measure(nodes, turns),
     }
 
     async def show(name: str) -> None:
         async for figure in measurements[name]():
             click.echo(figure)
 
-    for name in names or NAMES:
-        if name == "judge":
-            # A child's peak memory starts from its parent's, so that parent must be small.
-            subprocess.run([sys.executable, "-m", "bench.judge"], check=True)
+    for name in [*MAIN, *OTHERS] if "all" in names else names or MAIN:
+        if name in _PROGRAMS:
+            subprocess.run(
+                [sys.executable, "-m", f"bench.{name}"], check=False
+            )  # It says what failed.
         else:
             asyncio.run(show(name))
 

@@ -1,12 +1,6 @@
-"""Baselines: the least that a kubernetes-asyncio loop can do for the same outcome.
-
-`python -m bench.bare refuse`, or `python -m bench.bare hand-over WORKFLOW.json`.
-"""
+"""The baseline of a refusal: the least that a kubernetes-asyncio loop can do for one."""
 
 import asyncio
-import json
-import sys
-from pathlib import Path
 from typing import Any
 
 from kubernetes_asyncio import client, config, watch
@@ -38,31 +32,11 @@ async def refuse(api: Any) -> None:
             )
 
 
-async def hand_over(api: Any, workflow: dict[str, Any]) -> None:
-    """Watch pods, and create a Workflow for each that ends."""
-    pods: Any = client.CoreV1Api(api.api_client)
-    response = await pods.list_namespaced_pod(
-        "default", watch=True, resource_version="0", _preload_content=False
-    )
-    done = set()
-    async for line in response.content:
-        pod = json.loads(line)["object"]
-        name = pod["metadata"]["labels"]["workflows.argoproj.io/workflow"]
-        if pod["status"]["phase"] == "Succeeded" and name.endswith("-first") and name not in done:
-            done.add(name)
-            workflow["metadata"]["name"] = name.replace("-first", "-second")
-            await api.create_namespaced_custom_object(
-                "argoproj.io", "v1alpha1", "default", "workflows", workflow
-            )
-
-
-async def main(mode: str, *files: str) -> None:
-    workflows = [json.loads(await asyncio.to_thread(Path(file).read_text)) for file in files]
+async def main() -> None:
     await config.load_kube_config()
     async with client.ApiClient() as connection:
-        api = client.CustomObjectsApi(connection)
-        await (refuse(api) if mode == "refuse" else hand_over(api, *workflows))
+        await refuse(client.CustomObjectsApi(connection))
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main())

@@ -1,5 +1,6 @@
 """What nvcre adds to Argo's own time on a large fleet."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import datetime
@@ -30,12 +31,15 @@ from nvcre.catalog.load import load_catalog
 from nvcre.controller import preview
 from nvcre.controller.admission.category import Request
 from nvcre.controller.admission.targets import Overrides
+from nvcre.controller.kube.cache import Cache
 from nvcre.controller.kube.client import Client
 from nvcre.controller.kube.lease import TERM_SECONDS
 from sandbox.cluster import Cluster
 
+NODES = 2048
 
-async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
+
+async def measure(nodes: int = NODES, turns: int = 1) -> AsyncIterator[object]:
     shapes = {
         "a pod a node": certification("large", LOOPBACK),
         "in pairs": certification("large", NCCL, nodesPerJob=2),
@@ -56,7 +60,7 @@ async def measure(nodes: int = 2048, turns: int = 1) -> AsyncIterator[object]:
 
 
 async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> tuple[float, str]:
-    """The seconds to the verdict, and how the controller fared."""
+    """The seconds until the verdict is given and no pod runs, and how the controller fared."""
     renewals: list[float] = []
 
     def renewed(lease: Object) -> None:
@@ -68,7 +72,8 @@ async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> 
             await watch.moment("Refused", "warm-up")
             started, before = monotonic(), cluster_cpu(cluster)
             await client.create(manifest)
-            seconds = await watch.moment("Passed", "large") - started
+            await watch.moment("Passed", "large")
+            seconds = await _workers_gone(client) - started
             spent, peak = _spent(cluster, before), memory_mib(pid, "VmHWM")
     gap = max(later - earlier for earlier, later in pairwise(renewals))
     goal = outcome(f"within its term of {TERM_SECONDS} s", gap < TERM_SECONDS)
@@ -77,7 +82,7 @@ async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> 
 
 
 async def _directly(cluster: Cluster, client: Client, manifest: Object) -> tuple[float, str]:
-    """Until the Workflows have succeeded. A verdict also waits until no pod holds a GPU."""
+    """The seconds until the Workflows have succeeded and no pod runs."""
     spec = CertificationSpec.model_validate(manifest["spec"])
     request = Request(Owner("large", NAMESPACE, "direct"), spec, load_catalog(), Installation())
     objects = (await preview.dry_run(request, client, Overrides())).objects
@@ -87,10 +92,24 @@ async def _directly(cluster: Cluster, client: Client, manifest: Object) -> tuple
         started, before = monotonic(), cluster_cpu(cluster)
         for obj in objects:
             await client.create(obj)
-        seconds = await watch.moment("Succeeded", *workflows) - started
+        succeeded = await watch.moment("Succeeded", *workflows) - started
+        seconds = await _workers_gone(client) - started
         spent = _spent(cluster, before)
-    running = [None async for _ in client.items(kinds.POD, fields="status.phase=Running")]
-    return seconds, f"Directly: {spent}, and {len(running)} pods still ran."
+    return seconds, f"Directly: {spent}. The Workflows had succeeded after {succeeded:.0f} s."
+
+
+async def _workers_gone(client: Client) -> float:
+    """When no pod runs. Argo calls a Workflow succeeded while its workers still hold GPUs."""
+    running = Cache(client, kinds.POD, lambda pod: True, fields="status.phase=Running")
+    watch = asyncio.create_task(running.run())
+    try:
+        async with asyncio.timeout(1800):
+            await running.synced.wait()
+            while running.items:
+                await asyncio.sleep(0.1)
+    finally:
+        watch.cancel()
+    return monotonic()
 
 
 def _spent(cluster: Cluster, before: Counter[str]) -> str:

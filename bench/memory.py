@@ -40,13 +40,6 @@ _PRESENT = [names.DEFAULT_IMAGE, str(load_catalog().categories["hardware/invento
 _IMPORTED = "import nvcre.cli.controller, sys; print(flush=True); sys.stdin.read()"
 
 
-async def measure() -> AsyncIterator[object]:
-    imported = _after_imports()
-    async for figure in _large_cluster(imported):
-        yield figure
-    yield await _many_runs()
-
-
 def _after_imports() -> float:
     command = [sys.executable, "-c", _IMPORTED]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -55,7 +48,8 @@ def _after_imports() -> float:
         return memory_mib(process.pid)
 
 
-async def _large_cluster(imported: float) -> AsyncIterator[Figure]:
+async def measure(times_admission: bool = False) -> AsyncIterator[Figure]:
+    imported = _after_imports()
     async with rig() as (cluster, client), verdicts(client) as watch:
         # Nothing has to run, and these would only slow the filling of the cluster.
         for name in ("kubelet", "argo", "scheduler", "controller-manager"):
@@ -73,7 +67,8 @@ async def _large_cluster(imported: float) -> AsyncIterator[Figure]:
             await watch.moment("Incomplete", "large")
             await asyncio.sleep(5)
             rest, peak = memory_mib(pid), memory_mib(pid, "VmHWM")
-        yield await _admission(client)
+        if times_admission:
+            yield await _admission(client)
     where = f"with {NODES} Nodes and {PODS} other pods"
     yield Figure(f"Memory at rest after an admission, {where}", [rest], [imported], "MiB", 1.5)
     yield Figure(f"Memory at the peak, {where}", [peak], [imported], "MiB", 2)
@@ -102,7 +97,7 @@ def _started(certification: Object) -> str | None:
     return status.get("verdict") or ("InProgress" if "categoryStatuses" in status else None)
 
 
-async def _many_runs() -> str:
+async def after_many_runs() -> AsyncIterator[str]:
     """Each runs one real Workflow and passes, and all are kept."""
     async with rig() as (cluster, client), verdicts(client) as watch:
         nodes, sizes = cluster.add_nodes("onprem-h100", AT_ONCE), {}
@@ -116,7 +111,7 @@ async def _many_runs() -> str:
                 sizes[done] = memory_mib(pid)
     shown = ", ".join(f"{sizes[n]:.1f} after {n}" for n in range(RUNS // 5, RUNS + 1, RUNS // 5))
     met = sizes[RUNS] <= sizes[RUNS // 5] * 1.03
-    return f"Memory over Certifications, in MiB: {shown}. {outcome('flat, within 3%', met)}"
+    yield f"Memory over Certifications, in MiB: {shown}. {outcome('flat, within 3%', met)}"
 
 
 def _node(index: int) -> Object:

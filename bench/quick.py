@@ -1,29 +1,50 @@
-"""What nvcre adds to Argo's own time over all the rounds of the profile `quick`."""
+"""The profile `quick` on simulated nodes, against an earlier commit in the same run."""
 
+import subprocess
+import sys
+import tempfile
 from collections.abc import AsyncIterator
-from itertools import groupby
 from time import monotonic
 
-from bench.figures import Figure
-from bench.rig import certification, large_rig, operator, verdicts, workflow_ends
-from nvcre.api import kinds
-from nvcre.api.base import Object
-from nvcre.api.records import Owner
-from nvcre.catalog.load import load_catalog
-from nvcre.controller.admission.builder import Builder
-from nvcre.controller.ledger import LedgerStore
+import click
 
-NODES = 512
+from bench.figures import Figure
+from bench.rig import NAMESPACE, certification, large_rig, operator, verdicts
+from nvcre.api import kinds
+from nvcre.catalog.load import load_catalog
+from sandbox.processes import REPOSITORY
+
+NODES, BASELINE = 512, "9c616da"
+_AT_BASELINE = """
+import asyncio, os, sys, nvcre
+from bench.quick import _through_nvcre
+assert os.path.samefile(os.path.dirname(nvcre.__file__), "nvcre")
+print(asyncio.run(_through_nvcre(int(sys.argv[1])))[0])
+"""
+"""That commit's own benchmark measures the same span, with its own controller and sandbox."""
 
 
 async def measure(nodes: int = NODES) -> AsyncIterator[object]:
-    ours, rounds = await _through_nvcre(nodes)
-    direct = await _directly(nodes, rounds)
-    yield Figure(f"quick on {nodes} nodes, in {len(rounds)} rounds", [ours], [direct], "s", 1.15)
+    before = _at_baseline(nodes)
+    ours, pods = await _now(nodes)
+    yield Figure(
+        f"quick on {nodes} simulated nodes, against {BASELINE}", [ours], [before], "s", 0.7
+    )
+    yield f"  It started {pods / nodes:.2f} pods a node."
 
 
-async def _through_nvcre(nodes: int) -> tuple[float, list[list[Object]]]:
-    """The seconds to the verdict, and the objects of each round."""
+def _at_baseline(nodes: int) -> float:
+    archive = subprocess.run(["git", "archive", BASELINE], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        raise click.ClickException(f"This clone lacks {BASELINE}. Run git fetch --unshallow.")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+        command = [sys.executable, "-c", _AT_BASELINE, str(nodes)]
+        return float(subprocess.check_output(command, cwd=folder).split()[-1])
+
+
+async def _now(nodes: int) -> tuple[float, int]:
+    """The seconds to the verdict, and the number of pods."""
     manifest = certification("quick")
     manifest["spec"] |= load_catalog().profiles["quick"].spec
     async with large_rig(nodes) as (cluster, client), verdicts(client) as watch:
@@ -31,28 +52,6 @@ async def _through_nvcre(nodes: int) -> tuple[float, list[list[Object]]]:
             await client.create(certification("warm-up", {"domain": "no", "variant": "such"}))
             await watch.moment("Refused", "warm-up")
             started = monotonic()
-            owner = Owner.of(await client.create(manifest))
+            await client.create(manifest)
             seconds = await watch.moment("Passed", "quick") - started
-        ledger = await LedgerStore(client, owner).load()
-    assert ledger
-    batches = (batch for _, batch in sorted(ledger.batches.items()) if batch.groups)
-    return seconds, [
-        [
-            obj
-            for batch in same
-            for obj in Builder(owner, index, ledger.plan.categories[index]).objects(batch)
-        ]
-        for (index, _), same in groupby(batches, lambda batch: (batch.category, batch.round))
-    ]
-
-
-async def _directly(nodes: int, rounds: list[list[Object]]) -> float:
-    """Each round is submitted as soon as the one before has succeeded."""
-    async with large_rig(nodes) as (_, client), workflow_ends(client) as watch:
-        started = monotonic()
-        for objects in rounds:
-            for obj in objects:
-                await client.create(obj)
-            workflows = (o["metadata"]["name"] for o in objects if o["kind"] == kinds.WORKFLOW.name)
-            await watch.moment("Succeeded", *workflows)
-        return monotonic() - started
+        return seconds, len([None async for _ in client.items(kinds.POD, NAMESPACE)])

@@ -45,7 +45,7 @@ async def _refuse(client: Client, watch: Stopwatch, number: int = 1) -> float:
 async def _latency(
     cluster: Cluster, client: Client, watch: Stopwatch, nodes: int, target: float
 ) -> Figure:
-    times: dict[tuple[str, str], list[float]] = {NVCRE: [], ("bench.bare", "refuse"): []}
+    times: dict[tuple[str, ...], list[float]] = {NVCRE: [], ("bench.bare",): []}
     for _, (command, measured) in itertools.product(range(TURNS), times.items()):
         with operator(cluster, *command):
             for attempt in range(2 + EACH):
