@@ -10,6 +10,7 @@ from nvcre.api.reasons import GroupReason
 from nvcre.api.records import Group
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.api.text import count
+from nvcre.checks import check_of
 from nvcre.controller.model.children import Pod
 from nvcre.controller.supervision.actions import BatchActions, BatchView, Ending
 
@@ -66,9 +67,9 @@ class Stragglers:
 
     @cached_property
     def _are_comparable(self) -> bool:
-        """A restarted group has less left to do, and a pod of several pairings waits for others."""
-        has_pairings = any(group.pairing for group in self._groups)
-        return not (self._view.category.recipe.checkpoint or has_pairings)
+        """A restarted group has less left to do, and the rails end a silent node by themselves."""
+        recipe = self._view.category.recipe
+        return not (recipe.checkpoint or check_of(recipe).per_rail)
 
     def _peers_of_size(self, size: int) -> _Peers | None:
         """Returns None if too few groups of that size or more are done to stand for the rest."""

@@ -131,3 +131,10 @@ def test_groups_that_may_resume_from_a_checkpoint_are_not_compared():
 
     assert is_ended(500, done(), category(name))
     assert not is_ended(500, done(), category(name, enableCheckpoint=True))
+
+
+def test_a_pair_of_the_rails_may_wait_for_its_partners():
+    def pair_is_ended(name):
+        return is_ended(500, done(), category(name))
+
+    assert pair_is_ended("training/nemotron5-8b") and not pair_is_ended("communication/rails")
