@@ -3,6 +3,7 @@
 Run it as `nice python -m bench.rails`. docs/performance.md describes the fleets.
 """
 
+import gc
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -117,7 +118,9 @@ class Score:
                 counts["passed"] += states == {NodeState.PASSED}
         healthy = set(fleet.unit) - fleet.whole.keys() - {name for name, _ in fleet.nics}
         counts["healthy"] += len(healthy)
-        counts["wronged"] += sum(found.nodes[n].result == NodeState.FAILED for n in healthy)
+        wronged = [name for name in healthy if found.nodes[name].result == NodeState.FAILED]
+        counts["wronged"] += len(wronged)
+        counts["alone"] += sum(fleet.members(fleet.unit[name]) == {name} for name in wronged)
         bad_rails = {fault.rail for fault in faults if fault.kind in KINDS[2:]}
         counts["invented"] += sum(each.rail not in bad_rails for each in found.fabric_faults)
 
@@ -149,6 +152,7 @@ def _table(scores: Mapping[str, Score]) -> Iterator[list[str]]:
         "Healthy nodes failed",
         *(f"{s.counts['wronged']} of {s.counts['healthy']:,}" for s in every),
     ]
+    yield ["Of those, alone on a bad switch", *(str(s.counts["alone"]) for s in every)]
     yield ["Faults whose nodes all passed", *(str(s.counts["passed"]) for s in every)]
     yield ["Switches named on a rail with no bad one", *(str(s.counts["invented"]) for s in every)]
     yield ["Most rounds", *(str(max(s.rounds)) for s in every)]
@@ -166,6 +170,8 @@ def _table(scores: Mapping[str, Score]) -> Iterator[list[str]]:
 @click.option("--seed", default=0)
 def main(each: int, bands: int, namings: tuple[str, ...], seed: int) -> None:
     scores = {naming: Score() for naming in namings}
+    gc.freeze()
+    gc.set_threshold(200_000)  # Collecting as often as usual takes a third of the time.
     for naming, score in scores.items():
         for fleet in fleets(naming, each, seed, bands):
             score.add(fleet)

@@ -16,7 +16,14 @@ from nvcre.engine.measurements import Measurement
 from nvcre.engine.search.faults import Faults, SwitchFault, behind_uplinks
 from nvcre.engine.search.pairing import halves
 from nvcre.engine.search.rail_evidence import RailEvidence
-from nvcre.engine.search.rail_speeds import PASS, SLOW, Oversubscription, Pair, RailSpeeds
+from nvcre.engine.search.rail_speeds import (
+    PASS,
+    SLOW,
+    Oversubscription,
+    Pair,
+    RailSpeeds,
+    keep_best,
+)
 from nvcre.engine.search.topology import Element, Fabric
 
 _OF_PEERS = 0.7
@@ -142,35 +149,40 @@ class FullLoad:
 
     def _baselines(self) -> dict[Pair, dict[int, float]]:
         """Returns the Gb/s that each rail of a pair should carry, if it passed by itself."""
-        alone: dict[tuple[str, int], float] = defaultdict(float)
-        together: dict[tuple[str, int], float] = defaultdict(float)
+        alone: dict[str, dict[int, float]] = defaultdict(dict)
+        together: dict[str, dict[int, float]] = defaultdict(dict)
         sound = {
             pair: [rail for rail in pair.loaded if self._speeds.passes(pair, rail)]
             for pair in self._pairing
         }
         for pair, rails in sound.items():
-            for port in ((name, rail) for name in pair.group.nodes for rail in rails):
-                alone[port] = max(alone[port], pair.gbps[port[1]])
+            for name in pair.group.nodes:
+                keep_best(alone[name], pair.gbps, rails)
                 if pair.tier is None or not self._labelled:
-                    together[port] = max(together[port], pair.loaded[port[1]])
-        by_node, by_rail = defaultdict(list), defaultdict(list)
-        for (name, rail), gbps in together.items():
-            by_node[name].append(gbps / alone[name, rail])
-            by_rail[rail].append(gbps / alone[name, rail])
-        usual = {rail: median(shares) for rail, shares in by_rail.items()}
-        unshared = {name: _unshared(shares) for name, shares in by_node.items()}
-        least = 0.5 / max(len(self._speeds.rails), 1)  # All rails, both ways, on one link.
-        expected = {}
-        for (name, rail), gbps in alone.items():
-            share = unshared.get(name, usual.get(rail, 0))
-            if self._labelled:  # A rail that lags inside every switch was built so.
-                share = min(share, usual.get(rail, 0))
-            expected[name, rail] = max(together[name, rail], gbps * max(share, least))
-        return {
-            pair: {rail: min(expected[name, rail] for name in pair.group.nodes) for rail in rails}
-            for pair, rails in sound.items()
-            if rails
+                    keep_best(together[name], pair.loaded, rails)
+        shares = {
+            name: {rail: gbps / alone[name][rail] for rail, gbps in own.items()}
+            for name, own in together.items()
         }
+        usual = {
+            rail: median([own[rail] for own in shares.values() if rail in own] or [0])
+            for rail in self._speeds.rails
+        }
+        least = 0.5 / max(len(self._speeds.rails), 1)  # All rails, both ways, on one link.
+        expected: dict[str, dict[int, float]] = defaultdict(dict)
+        for name, own in alone.items():
+            unshared = _unshared([*shares[name].values()]) if shares.get(name) else None
+            for rail, gbps in own.items():
+                share = usual[rail] if unshared is None else unshared
+                if self._labelled:  # A rail that lags inside every switch was built so.
+                    share = min(share, usual[rail])
+                expected[name][rail] = max(together[name].get(rail, 0), gbps * share, gbps * least)
+        found = {}
+        for pair, rails in sound.items():
+            one, other = map(expected.__getitem__, pair.group.nodes)
+            if rails:
+                found[pair] = {r: one[r] if one[r] < other[r] else other[r] for r in rails}
+        return found
 
     def _scores(self) -> Iterator[tuple[int | None, _Scores]]:
         """Yields the scores of the pairs as a whole, and of each rail beside its pair's others."""

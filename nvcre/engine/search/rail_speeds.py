@@ -5,7 +5,7 @@ on all rails alike. A rail fails by falling behind the level, so it shows even i
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from statistics import median, median_high
@@ -135,13 +135,25 @@ class RailSpeeds:
         self._least: dict[int | None, float] = {None: 1}
         """By tier, the lowest level that passes."""
         self._allow(pairs, labelled)
+        self._whole = {pair: self._as_a_whole(pair) for each in self.pairings for pair in each}
 
     def of(self, rail: int | None) -> list[list[Measurement]]:
         """Returns each pairing's measurements of one rail, or of the pairs as a whole."""
         if rail is None:
-            return [list(map(self._whole, each)) for each in self.pairings]
-        rounds = ((self._one(pair, rail) for pair in each if pair.level) for each in self.pairings)
-        return [list(filter(None, each)) for each in rounds]
+            return [list(map(self._whole.__getitem__, each)) for each in self.pairings]
+        # A pass stands for all its rails, unless a finding may have to quote this rail's speed.
+        quoted = {n for p in self._whole if p.scores.get(rail, 1) < 1 for n in p.group.nodes}
+        measurements = (
+            (
+                self._whole[pair]
+                if pair.level >= 1 and not pair.flapped and quoted.isdisjoint(pair.group.nodes)
+                else self._one(pair, rail)
+                for pair in each
+                if pair.level
+            )
+            for each in self.pairings
+        )
+        return [list(filter(None, each)) for each in measurements]
 
     def best(self, name: str) -> dict[Metric, list[float | None]]:
         """Returns by metric the best value that each of a node's rails reached with any partner."""
@@ -152,15 +164,20 @@ class RailSpeeds:
             (self._latency, [pair.latency for pair in pairs]),
         ):
             if any(measured):
-                by_rail = ([m[rail] for m in measured if rail in m] for rail in range(self.width))
-                found[metric] = [max(own, key=metric.merit, default=None) for own in by_rail]
+                best: dict[int, float] = {}
+                sign = 1 if metric.better == "higher" else -1
+                for rail, value in (item for each in measured for item in each.items()):
+                    if rail not in best or sign * value > sign * best[rail]:
+                        best[rail] = value
+                found[metric] = list(map(best.get, range(self.width)))
         return found
 
     def passes(self, pair: Pair, rail: int) -> bool:
         """Returns whether a rail passed when it was measured by itself."""
         score = pair.scores[rail]
-        is_level = self._least.get(pair.tier, 1) <= pair.level < 1
-        return score >= 1 or (is_level and score >= self._share * pair.level)
+        return score >= 1 or (
+            self._least.get(pair.tier, 1) <= pair.level < 1 and score >= self._share * pair.level
+        )
 
     def expected(self, pair: Measurement) -> float | None:
         """Returns the rate of the rail's ports, or else the speed that its peers reach."""
@@ -196,10 +213,12 @@ class RailSpeeds:
         for port in pair.ports:
             rail = port.index
             pair.rates[rail] = pair.rates[rail] or float(port.expected.get("gbps", 0))
+            if not port.reason:
+                continue
             has_carried = pair.gbps[rail] and loaded.get(rail, 1) and not judged.result.corrupt
             if port.reason == "LinkDown" and has_carried:
                 pair.flapped.add(rail)
-            elif port.reason and (port.reason != THRESHOLD_VIOLATED or self._plan.thresholds):
+            elif port.reason != THRESHOLD_VIOLATED or self._plan.thresholds:
                 pair.faults.setdefault(rail, port)
         return pair
 
@@ -245,7 +264,7 @@ class RailSpeeds:
             )
             self._least[tier] = min(declared, self._share * level)
 
-    def _whole(self, pair: Pair) -> Measurement:
+    def _as_a_whole(self, pair: Pair) -> Measurement:
         if not pair.gbps:
             return replace(pair.judged, passed=False, speed=0)
         gbps = _upper(pair.gbps)
@@ -332,12 +351,19 @@ def _upper(values: Mapping[int, float]) -> float:
     return sorted(values.values())[-2 if len(values) > 3 else -1]
 
 
+def keep_best(best: dict[int, float], gbps: Mapping[int, float], rails: Iterable[int]) -> None:
+    """Raises a node's `best` speeds to those that one of its pairs reached on these rails."""
+    for rail in rails:
+        if gbps[rail] > best.get(rail, 0):
+            best[rail] = gbps[rail]
+
+
 def _usual_speeds(pairs: Sequence[Pair]) -> dict[float, float]:
     """Returns by rate the median of each port's best, over all rails, as one rail may be slow."""
-    best: dict[tuple[float, str, int], float] = {}
+    best: dict[tuple[float, str], dict[int, float]] = defaultdict(dict)
     for pair in pairs:
-        for rail, gbps in pair.gbps.items():
-            for port in ((pair.rates[rail], name, rail) for name in pair.group.nodes):
-                if gbps > best.get(port, 0):
-                    best[port] = gbps
-    return peers.usual_speeds((port[0], gbps) for port, gbps in best.items())
+        for rate in set(pair.rates.values()):
+            rails = [rail for rail in pair.gbps if pair.rates[rail] == rate]
+            for name in pair.group.nodes:
+                keep_best(best[rate, name], pair.gbps, rails)
+    return peers.usual_speeds((r, gbps) for (r, _), own in best.items() for gbps in own.values())
