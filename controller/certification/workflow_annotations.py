@@ -63,7 +63,7 @@ def _failures(batch: Batch, outliers: Mapping[str, Shortfall]) -> list[str]:
             alike[sentences(why, result.remedy)] += group.nodes
         elif name in outliers:
             alike[sentences(outliers[name].message)] += group.nodes
-    return [f"{hostlist(set(nodes), 60)}: {why}" for why, nodes in alike.items()]
+    return [f"{hostlist(nodes, 60)}: {why}" for why, nodes in alike.items()]
 
 
 class MessageReconciler:

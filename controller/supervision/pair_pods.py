@@ -19,8 +19,7 @@ Logged = Mapping[int, Result] | str | None
 class PairPods:
     def __init__(self, groups: Sequence[Group]) -> None:
         self._groups = groups
-        is_shared = any(group.pairing or group.without_load for group in groups)
-        self._cells = pairings.cells(groups) if is_shared else []
+        self._cells = pairings.cells(groups) if any(group.pairing for group in groups) else []
         self._pairs: dict[tuple[int, int], list[int]] = {}
         """The positions of each pod's pairs, by the pod's cell and rank."""
         for number, cell in enumerate(self._cells):
@@ -77,9 +76,7 @@ def _without_log(pod: Pod, logged: Logged) -> Result:
     text = f"The results of the pod {pod.name} could not be read: {why}"
     if (worst := message.decode(pod.termination)) and worst.verdict != Outcome.PASSED:
         text += f". The pod ended with: {worst.message}"
-    # Wrong values are never forgotten, even if it is unknown which partner sent them.
-    corrupt = bool(worst and worst.corrupt)
-    return no_result(GroupReason.NO_RESULT, text).model_copy(update={"corrupt": corrupt})
+    return no_result(GroupReason.NO_RESULT, text)
 
 
 def _on_node(result: Result, host: str, node: str) -> Result:

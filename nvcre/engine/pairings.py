@@ -77,9 +77,9 @@ def cells(groups: Sequence[Group]) -> list[Cell]:
         found[members[group.nodes[0]][0]].append(at)
 
     def ranked(own: Sequence[int]) -> list[str]:
-        """Follows the last pairing with the full load, so that its neighbours overlap in time."""
+        """Follows the last pairing, so that the loads of its neighbouring pairs overlap."""
         pairs = (groups[at] for at in own)
-        in_order = sorted(pairs, key=lambda pair: (bool(pair.without_load), -(pair.pairing or 0)))
+        in_order = sorted(pairs, key=lambda pair: -(pair.pairing or 0))
         return list(dict.fromkeys(name for pair in in_order for name in pair.nodes))
 
     return [Cell(ranked(own), own) for own in found.values()]
@@ -87,7 +87,7 @@ def cells(groups: Sequence[Group]) -> list[Cell]:
 
 def schedules(groups: Sequence[Group]) -> list[list[str]]:
     """Returns each pod's schedule by cell and rank, or nothing if each runs one ordinary group."""
-    if not any(group.pairing or group.without_load for group in groups):
+    if not any(group.pairing for group in groups):
         return []
     found = []
     for cell in cells(groups):
@@ -96,7 +96,7 @@ def schedules(groups: Sequence[Group]) -> list[list[str]]:
         for pair in map(groups.__getitem__, cell.groups):
             ranks = rank[pair.nodes[0]], rank[pair.nodes[1]]
             for name in pair.nodes:
-                turns[name].append(schedule.Turn(pair.pairing or 0, ranks, not pair.without_load))
+                turns[name].append(schedule.Turn(pair.pairing or 0, ranks))
         found.append([schedule.write(turns[name]) for name in cell.nodes])
     return found
 

@@ -2,11 +2,15 @@
 
 import asyncio
 import random
+from collections import defaultdict
+from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from nvcre.api.base import Object
 from nvcre.api.names import GROUP_INDEX, WORKFLOW
+from nvcre.checks.rails.schedule import WAIT_SECONDS
 from sandbox.kubelet.node import Node
 from sandbox.names import Fault, faults
 from sandbox.workloads.job import Host
@@ -31,6 +35,9 @@ class Group:
     seed: float = field(default_factory=random.random)
     """Shared, so that the members agree on how fast they ran."""
     _met: asyncio.Event = field(default_factory=asyncio.Event)
+    _came: dict[int, asyncio.Event] = field(
+        default_factory=lambda: defaultdict(asyncio.Event)
+    )
     _ends: float | None = None
 
     async def rendezvous(self, rank: int, member: Member, size: int) -> None:
@@ -40,6 +47,18 @@ class Group:
         if len(self.members) >= size:
             self._met.set()
         await self._met.wait()
+
+    async def meet(self, rank: int, member: Member, partners: Set[int]) -> dict[int, Member]:
+        """Returns the partners of a pod of the rails that came in time, after working with them."""
+        self.members.setdefault(rank, member)
+        self._came[rank].set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WAIT_SECONDS):
+                for partner in partners:
+                    await self._came[partner].wait()
+        met = {partner: self.members[partner] for partner in partners if partner in self.members}
+        await asyncio.sleep(max(each.node.workload_seconds for each in (member, *met.values())))
+        return met
 
     async def work(self) -> None:
         """All end at one moment. Output comes only then, so one stopped early would have none."""

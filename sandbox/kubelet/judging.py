@@ -28,7 +28,8 @@ def expectation_of(pod: Object) -> Expectation | None:
         return None
     flags = Job(argv, {}, [])
     given = {"nodes": flags.option("--nodes"), "node_rank": flags.option("--node-rank")}
-    overrides = {field: int(value) for field, value in given.items() if value}
+    overrides: Object = {field: int(value) for field, value in given.items() if value}
+    overrides |= {"pairs": pairs} if (pairs := flags.option("--pairs")) else {}
     return Expectation.model_validate_json(flags.option("--expect")).model_copy(update=overrides)
 
 

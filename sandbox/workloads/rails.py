@@ -1,10 +1,14 @@
-"""What nvcre's own test of each rail prints. Both nodes print the same."""
+"""What nvcre's own test of each rail prints. Both nodes of a pair print the same."""
 
 import json
+import random
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
+from nvcre.checks.rails import schedule
 from sandbox.names import Fault
 from sandbox.real.stand_ins.nvidia_smi import model_of
-from sandbox.workloads import fabric
+from sandbox.workloads import fabric, kernel
 from sandbox.workloads.job import SLOW_NIC, Host, Job, Output
 
 _EFFICIENCY, _SOCKETS, _WITHOUT_GPU_DIRECT = 0.96, 32.0, 0.35
@@ -15,17 +19,40 @@ _LOADED_AT = 1_800_000_000.0
 """Simulated pairs take no time, so all of them load the fabric at the same moment."""
 
 
-def run(job: Job) -> Output:
+def of_pod(job: Job, partners: Mapping[int, Host], lost: Collection[int], seed: float) -> Output:
+    """Returns what the pod on the job's one host prints, given its partners that came, by rank."""
+    rank, (own,) = int(job.option("--rank")), job.hosts
+    if job.crashed:
+        return Output(["Segmentation fault (core dumped)"], 139)
+    if own.has(Fault.HANG):
+        return Output([], None)
+    lines, hosts = [], {**partners, rank: own}
+    for turn in schedule.read(job.option("--pairs"), rank):
+        if not hosts.keys() >= set(turn.ranks):
+            lines.append(_record(test="plan", pairing=turn.pairing, lost="absent"))
+            continue
+        chance = random.Random(f"{seed}/{turn}")
+        pair = replace(job, hosts=[hosts[each] for each in turn.ranks], chance=chance)
+        if pair.crashed or any(each in lost for each in turn.ranks):
+            lines.append(_record(test="plan", pairing=turn.pairing, lost="gone"))
+        elif pair.host_with(Fault.HANG):
+            lines.append(_record(test="plan", pairing=turn.pairing, lost="silent"))
+        else:
+            lines += run(pair, turn.pairing).lines
+    return kernel.after(replace(job, hosts=[own, *partners.values()], rank=0), Output(lines))
+
+
+def run(job: Job, pairing: int = 0) -> Output:
     if len(job.hosts) != 2:
         return Output([f"invalid argument: a rail has two ends, and {len(job.hosts)} started"], 1)
     rails, on_cpu = max(map(_rails, job.hosts)), job.option("--device") == "cpu"
     about = {"device": "cpu" if on_cpu else "cuda", "gpu": job.hosts[0].product}
-    lines = [_record(test="plan", rails=rails, torch="2.10.0a0", load=10, **about)]
+    lines = [_record(test="plan", pairing=pairing, rails=rails, torch="2.10.0a0", load=10, **about)]
     for rail in range(rails):
         ends = [_port(host, rail) for host in job.hosts]
         if all(end["state"] == "up" for end in ends):
             ends = [end | _received(job, h, rail) for end, h in zip(ends, job.hosts, strict=True)]
-        lines.append(_record(test="rail", rail=rail, ends=ends))
+        lines.append(_record(test="rail", pairing=pairing, rail=rail, ends=ends))
     return Output(lines)
 
 

@@ -1,34 +1,34 @@
 """The program of the rails, with real PyTorch on the CPU, and with made-up trees of sysfs."""
 
 import json
-import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from nvcre.judge import message
 from sandbox import tools
+from tests.checks.rails_pods import installed, judged, run_pods
 from tests.judge.logs import saved
 
-PROGRAM = Path(__file__).parents[2] / "nvcre/checks/rails/rails.py"
-PLANTED = """
-import os, runpy, sys, torch.distributed as dist
+UNDER_LOAD = """
+import os, torch.distributed as dist
 
 gather = dist.all_gather_into_tensor
 
 def faulty(both, own):
     gather(both, own)
-    if os.environ["RANK"] == "1":
-        {}
+    {}
 
 dist.all_gather_into_tensor = faulty
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
+ROUND = ["0:0-1/1:3-0/2:0-2", "0:0-1/1:1-2/2:3-1", "0:2-3/1:1-2/2:0-2", "0:2-3/1:3-0/2:3-1"]
+"""The schedules of four pods, in which each meets every other."""
 CHOICE = """
 import json, runpy, sys
 from argparse import Namespace
 from pathlib import Path
 
+sys.path.insert(0, str(Path(sys.argv[1]).parent))
 program, found = runpy.run_path(sys.argv[1]), {}
 for root in Path(sys.argv[2]).iterdir():
     gpus = [f"{root}/sys/devices/gpu{n}" for n in range(8)]
@@ -49,39 +49,93 @@ MACHINES = {
 """Each card's model, and then the rate of each of its ports. A port of 0 is down."""
 
 
-def with_fault(fault):
-    """Returns both ends' output, and its result, when the second end's full load has a fault."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
-    command = [tools.pytorch() / "bin/python", "-c", PLANTED.format(fault), PROGRAM, "--device=cpu"]
-    command += ["--seconds=0.05", "--load-seconds=0.3", "--bytes=65536", "--interface=lo"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    ends = [subprocess.Popen(command, env=meeting | {"RANK": rank}, **pipes) for rank in "01"]
-    logs = [end.communicate(timeout=300)[0] for end in ends]
-    assert [end.returncode for end in ends] == [0, 0]
-    return logs[1], saved("rails", logs[1])
+def with_fault(folder, fault):
+    """Returns the second end's output, and its result, when that end's full load has a fault."""
+    _, (code, log) = run_pods(folder, ["0:0-1"] * 2, {1: UNDER_LOAD.format(fault)})
+    assert code == 0
+    return log, saved("rails", log)
 
 
-def test_the_full_load_and_the_latency_are_measured_at_both_ends():
-    _, result = with_fault("pass")
+def reasons(pods, schedules):
+    """Returns each pod's reasons, in the order of its pairs."""
+    results = (judged(log, code, rank, schedules[rank]) for rank, (code, log) in pods.items())
+    return [[each.reason for each in own.values()] for _, own in results]
 
-    assert result.verdict == "Passed" and result.progress.started_at > PROGRAM.stat().st_mtime
+
+def test_the_full_load_and_the_latency_are_measured_at_both_ends(tmp_path):
+    _, result = with_fault(tmp_path, "pass")
+
+    assert result.verdict == "Passed" and result.progress.started_at > tmp_path.stat().st_mtime
     for key in "railLoadedGbps", "railLatencyMicroseconds":
         assert len(result.devices[key]) == 2 and min(result.devices[key]) > 0
 
 
-def test_a_wrong_bit_that_arrives_only_under_full_load_is_caught():
-    assert with_fault("both[7] ^= 1")[1].reason == "WrongValues"
+def test_a_wrong_bit_that_arrives_only_under_full_load_is_caught(tmp_path):
+    assert with_fault(tmp_path, "both[7] ^= 1")[1].reason == "WrongValues"
 
 
-def test_what_a_dying_rail_prints_counts_against_that_rail_alone():
+def test_what_a_dying_rail_prints_counts_against_that_rail_alone(tmp_path):
     words = "NET/IB : mlx5_3:1 Got async event: port error(10)"
 
-    log, result = with_fault(f"os.write(2, b'{words}\\n'); os._exit(9)")
+    log, result = with_fault(tmp_path, f"os.write(2, b'{words}\\n'); os._exit(9)")
 
     assert [line.startswith("NVCRE_RAIL") for line in log.splitlines() if words in line] == [True]
     assert result.verdict == "Failed" and result.devices["railGbps"][0] > 0
+
+
+def test_three_nodes_take_turns_and_each_keeps_its_process(tmp_path):
+    schedules = ["0:0-1/1:2-0", "0:0-1/2:1-2", "1:2-0/2:1-2"]
+    note = UNDER_LOAD.format(f"open(f'{tmp_path}/{{os.getpid()}}.pid', 'w').close()")
+
+    pods = run_pods(tmp_path, schedules, dict.fromkeys(range(3), note))
+
+    summaries, results = zip(
+        *(judged(log, code, r, schedules[r]) for r, (code, log) in enumerate(pods)), strict=True
+    )
+    assert [message.exit_code(each) for each in summaries] == [0, 0, 0]
+    assert results[0][1].devices == results[2][1].devices != results[0][0].devices
+    assert len(list(tmp_path.glob("*.pid"))) == 3
+    assert saved("rails", pods[0][1]).message.endswith("All runs passed.")
+
+
+def test_a_rail_whose_process_died_works_with_the_next_partner(tmp_path):
+    schedules = ["0:0-1/1:0-1"] * 2
+    once = f"os.path.exists('{tmp_path}/died') or (os.mkdir('{tmp_path}/died'), os._exit(9))"
+
+    pods = run_pods(tmp_path, schedules, {1: UNDER_LOAD.format(once)})
+
+    assert reasons(dict(enumerate(pods)), schedules) == [["NetworkError", "Passed"]] * 2
+
+
+def test_a_node_that_dies_costs_only_its_own_pairs(tmp_path):
+    pods = run_pods(tmp_path, ROUND, {3: UNDER_LOAD.format("os.killpg(0, 11)")})
+
+    assert reasons(dict(enumerate(pods)), ROUND) == [
+        ["Passed", "Interrupted", "Passed"],
+        ["Passed", "Passed", "Interrupted"],
+        ["Interrupted", "Passed", "Passed"],
+        ["WorkloadFailed", "Interrupted", "Interrupted"],
+    ]
+
+
+def test_a_node_that_freezes_costs_only_its_own_pairs(tmp_path):
+    freeze = {3: UNDER_LOAD.format("os.killpg(0, 19)")}
+
+    pods = run_pods(tmp_path, ROUND, freeze, "--patience=5", awaited=3)
+
+    assert reasons(dict(enumerate(pods)), ROUND) == [
+        ["Passed", "WorkloadStalled", "Passed"],
+        ["Passed", "Passed", "WorkloadStalled"],
+        ["WorkloadStalled", "Passed", "Passed"],
+    ]
+
+
+def test_a_node_that_never_starts_counts_against_nobody(tmp_path):
+    schedules = ["0:0-2/1:0-1", "1:0-1"]
+
+    pods = run_pods(tmp_path, schedules, {}, "--wait=15")
+
+    assert reasons(dict(enumerate(pods)), schedules) == [["Interrupted", "Passed"], ["Passed"]]
 
 
 def write(folder, **files):
@@ -113,7 +167,8 @@ def chosen(tmp_path_factory):
             (device / "device").symlink_to(card)
     write(folder / "spare", current_link_width=8, current_link_speed="16.0 GT/s PCIe")
     write(folder / "bare", current_link_width=8, current_link_speed="Unknown")
-    command = [tools.pytorch() / "bin/python", "-c", CHOICE, PROGRAM, folder]
+    program = installed(tmp_path_factory.mktemp("scripts"))
+    command = [tools.pytorch() / "bin/python", "-c", CHOICE, program, folder]
     return json.loads(subprocess.check_output(command, env={}))
 
 

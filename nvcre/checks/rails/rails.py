@@ -546,13 +546,11 @@ class Pair:
     def run(self) -> None:
         """Measures each rail in turn, as NICs may share a PCIe link, and then all rails at once."""
         options, gpus, rails = self._options, self._node.gpus, self._rails()
-        load = options.load_seconds if self._turn.has_load else 0
+        load = options.load_seconds
         about = {"device": options.device, "torch": str(torch.__version__), "load": load}
         pairing = self._turn.pairing
         emit(test="plan", pairing=pairing, rails=len(rails), gpu=self._node.model, **about)
-        self._live = {
-            at: rail for at, rail in enumerate(rails) if {p.state for p in rail} == {"up"}
-        }
+        self._live = {at: r for at, r in enumerate(rails) if all(p.state == "up" for p in r)}
         self._workers = workers = self._node.workers(self._live, self._end)
         self._join()
         for index in list(self._live):
@@ -560,7 +558,7 @@ class Pair:
             self._finish([index], 2 * options.seconds)
             if gpus:
                 workers[index].found |= pcie_link(gpus[rails[index][self._end].gpu])
-        for wave in waves(self._live, bool(gpus)) if load else ():
+        for wave in waves(self._live, bool(gpus)):
             began = round(time.time(), 1)
             for index in wave:
                 workers[index].begin("load")

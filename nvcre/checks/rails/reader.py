@@ -120,8 +120,6 @@ class _RailRecord(Stored):
     """The seconds of the full load. The logs of earlier releases have no such phase."""
     rail: Annotated[int, Field(ge=0, lt=MAX_RAILS)] = 0
     ends: _Ends | None = None
-    pairing: int | None = None
-    """Which of the pod's pairs it is about. Earlier releases ran one, and did not say."""
     lost: Literal["absent", "gone", "silent"] | None = None
     """How the partner was lost."""
     wrong: Annotated[int, Field(ge=0, lt=10**18)] = 0
@@ -173,7 +171,7 @@ class RailsReader(Reader):
         used = {index: ends for index, ends in enumerate(every) if index not in spare}
         rails = list(used.values())
         faults = {index: found for index, ends in used.items() if (found := self._fault(ends))}
-        planned = self._planned()
+        planned = METRICS if self._about.load else METRICS[:1]
         # The first node's ends come first, and then the second node's.
         devices = {
             metric.key: [ends[rank].values.get(metric.key, 0) for rank in (0, 1) for ends in every]
@@ -247,14 +245,9 @@ class RailsReader(Reader):
         is_rdma = self._about.device != "cpu" and len(down) < len(rails)
         return down if is_rdma and not (self.expected.nics or has_one_each) else []
 
-    def _planned(self) -> Sequence[Metric]:
-        if self._about.load:
-            return METRICS
-        return (METRIC,) if self._about.pairing is None else (METRIC, LATENCY)
-
     def _unmeasured(self, rails: dict[int, _Ends]) -> Judgement | None:
-        for index, ends in rails.items() if self._planned()[1:] else ():
-            for metric in self._planned():
+        for index, ends in rails.items() if self._about.load else ():
+            for metric in METRICS:
                 if not all(end.values.get(metric.key) for end in ends):
                     message = f"The output has no value of {metric.key} for rail {index}."
                     return Judgement("Unproven", message)
