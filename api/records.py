@@ -238,7 +238,8 @@ class Plan(Stored):
 
     def joined(self) -> "Plan":
         """Returns the plan with the categories of all sets. Each excludes the other sets' nodes."""
-        categories, why = [], Exclusion(reason="", message="is in another set")
+        categories: list[PlannedCategory] = []
+        why = Exclusion(reason="", message="is in another set")
         for own in self.sets or ():
             others = {node.name for node in self.nodes} - {node.name for node in own.nodes}
             categories += (
@@ -288,8 +289,6 @@ class Group(Stored):
     """Whether a node's GPUs were taken before the group started. It then counts as unplanned."""
     pairing: int | None = None
     """Which of its round's pairings a pair of the rails is in. A node's one pod runs them all."""
-    without_load: bool | None = None
-    """Whether a pair of the rails leaves out the full load."""
 
 
 class Reference(Stored):

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from nvcre.api import kinds, names
 from nvcre.api.base import Object
 from nvcre.api.recipe import CatalogError, Site
 from nvcre.api.records import Batch, Plan
@@ -13,7 +12,7 @@ from nvcre.catalog.resolve import resolve
 from nvcre.controller.admission import cluster_checks, planner, targets
 from nvcre.controller.admission.builder import Builder
 from nvcre.controller.admission.category import Request
-from nvcre.controller.admission.cluster_reader import ClusterReader, ClusterSource
+from nvcre.controller.admission.cluster_reader import ClusterReader, ClusterSource, read_nodes
 from nvcre.controller.admission.preflight import Preflight
 from nvcre.controller.admission.targets import MAX_NODES, Overrides, TargetNodes
 from nvcre.controller.model.nodes import Node
@@ -29,6 +28,8 @@ class Preview:
     batches: list[Batch] = field(default_factory=list)
     """The batches of each category's first round."""
     objects: list[Object] = field(default_factory=list)
+    sets: list["Preview"] = field(default_factory=list)
+    """For a mixed fleet, the plan and the batches of each set of like machines."""
 
 
 async def offline(request: Request, fleet: TargetNodes) -> Preview:
@@ -37,8 +38,7 @@ async def offline(request: Request, fleet: TargetNodes) -> Preview:
 
 async def dry_run(request: Request, source: ClusterSource, overrides: Overrides) -> Preview:
     """Plans on the cluster's own nodes, and has the API server validate every object."""
-    nodes = [Node.of(node) async for node in source.items(kinds.NODE)]
-    reader = ClusterReader(source, nodes, preview=True)
+    reader = ClusterReader(source, await read_nodes(source), preview=True)
     admission = await planner.admit(request, reader, datetime.now(UTC), overrides)
     preflight = admission.preflight
     if admission.plan is None and not preflight.refusals:
@@ -54,12 +54,17 @@ def _built(request: Request, admission: planner.Admission) -> Preview:
     preview = Preview(admission.preflight, plan)
     if plan is None:
         return preview
-    for index, category in enumerate(plan.categories):
-        builder, detected = Builder(request.owner, index, category), admission.networks.get(index)
-        if first := next(repeats(plan.nodes, category, [], category.excluded)).next:
-            for batch in builder.first_batches(first, detected, plan.admitted_at):
-                preview.batches.append(batch)
-                preview.objects.extend(builder.objects(batch))
+    for own, networks in zip(plan.each_set, admission.networks, strict=True):
+        batches: list[Batch] = []
+        for index, category in enumerate(own.categories):
+            builder = Builder(request.owner.of_set(own.set_number), index, category)
+            if first := next(repeats(own.nodes, category, [], category.excluded)).next:
+                for batch in builder.first_batches(first, networks.get(index), plan.admitted_at):
+                    batches.append(batch)
+                    preview.objects.extend(builder.objects(batch))
+        preview.batches.extend(batches)
+        if plan.sets:
+            preview.sets.append(Preview(admission.preflight, own, batches))
     return preview
 
 
@@ -70,7 +75,7 @@ def made_up_nodes(request: Request, overrides: Overrides, size: int | None) -> T
     """
     target = request.spec.target
     selector = target.node_selector or {}
-    product = selector.get(names.GPU_PRODUCT, "")
+    product = Node("", "", selector, {}).product
     architecture = overrides.architecture or (product and architecture_of(product))
     if not architecture:
         return None

@@ -31,6 +31,7 @@ from nvcre.controller.admission.preflight import Preflight
 from nvcre.controller.admission.taints import Tolerance
 from nvcre.controller.admission.targets import TargetNodes
 from nvcre.controller.admission.usage import Usage
+from nvcre.controller.model import slices
 from nvcre.controller.model.daemon_sets import DaemonSet
 from nvcre.controller.model.nodes import Node
 from nvcre.engine import groups
@@ -50,6 +51,10 @@ _ASSUMED = {
     "gke_networks": "The GKE networks are shown as gpu-nic0 to gpu-nic7, the usual set.",
     "tcpxo_plugin": "The images are those for the oldest TCPXO plugin release.",
 }
+
+
+class NoGroupSize(CatalogError):
+    """The nodes are too few for any group that the test allows."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ class AdmissionContext:
     usage: Mapping[str, Usage]
     offered: Mapping[str, int]
     """What a healthy node has of each extended resource."""
+    shortage: Preflight | None = None
+    """In a mixed fleet, it takes the refusals for too few nodes, as other sets may still run."""
 
     @cached_property
     def unavailable(self) -> dict[str, Exclusion]:
@@ -188,9 +195,15 @@ async def plan_category(context: AdmissionContext, index: int) -> PlannedCategor
         max_below_median_percent=options.max_below_median_percent or default_gate,
         excluded=excluded,
         looked_at=looked_at or None,
-        node_groups=spec.categories[index].node_groups or [],
+        node_groups=_own_groups(spec.categories[index].node_groups or [], context),
         rules=Rules(usual=usual or None),
     )
+
+
+def _own_groups(given: list[list[str]], context: AdmissionContext) -> list[list[str]]:
+    """Returns the groups of `nodeGroups` without those of a mixed fleet's other sets."""
+    own = set(context.fleet.names)
+    return [group for group in given if not context.shortage or own.intersection(group)]
 
 
 def _max_concurrent(recipe: Recipe, options: Options) -> int:
@@ -218,7 +231,7 @@ def _topology_keys(recipe: Recipe, options: Options, nodes: Sequence[Node]) -> l
     """Returns the topology labels that the nodes have: the platform's, or else topograph's."""
     if options.topology_keys is not None:
         return options.topology_keys
-    for keys in recipe.topology_keys, _TOPOGRAPH:
+    for keys in recipe.topology_keys, _TOPOGRAPH, slices.TOPOLOGY:
         if found := [key for key in keys if any(key in node.labels for node in nodes)]:
             return found
     return recipe.topology_keys
@@ -295,14 +308,18 @@ def _group_size(
         found = f"nodesPerJob is {asked}" if asked < targeted else f"the target has {targeted}"
         if least and options.nodes_per_job and asked < least:
             found = f"nodesPerJob is {asked}"
-        raise CatalogError(
+        raise NoGroupSize(
             f"No group size is valid: the test needs {recipe.size_rule}, which takes "
             f"{count(least or groups.MAX_GROUP + 1, 'node')}, and {found}. Raise it."
         )
 
     needed = max(least, 2 if multi_node and targeted > 1 else 1)
     if_busy = _LOOK_INSTEAD if context.needs_gpus else "Test them when they are free."
-    _report(excluded, usable, needed, recipe.category, if_busy, preflight)
+    if context.shortage:
+        _report(excluded, usable, needed, recipe.category, if_busy, context.shortage)
+    _report(
+        excluded, usable, 0 if context.shortage else needed, recipe.category, if_busy, preflight
+    )
     size = groups.largest_size(recipe, min(asked, usable)) or least
     if scale == "intra-rack":
         racks = Counter(n.labels.get(recipe.rack_key) for n in context.candidates)
@@ -327,9 +344,8 @@ def _report(
 ) -> None:
     busy = _busy(excluded) if usable < needed else {}
     if busy:
-        first, where = min(busy), hostlist(busy, 200)
-        message = f"Too few nodes are free, as the GPUs of {where} are in use. "
-        message += f"{first}: {busy[first].message}."
+        message = f"Too few nodes are free, as the GPUs of {hostlist(busy, 200)} are in use. "
+        message += f"{describe_exclusions(busy)}."
         preflight.refuse_once(_GPUS, Reason.TOO_FEW_NODES, message, if_busy)
 
     by_check: dict[tuple[ConditionType, Reason], dict[str, Exclusion]] = {}

@@ -12,12 +12,18 @@ from functools import partial
 
 from nvcre import __version__
 from nvcre.api import names, site_labels
-from nvcre.api.conditions import Reason
-from nvcre.api.recipe import CatalogError, Site
-from nvcre.api.records import Plan, PlannedCategory, PlannedNode
+from nvcre.api.conditions import ConditionType, Reason
+from nvcre.api.recipe import CatalogError, Inapplicable, Site
+from nvcre.api.records import Plan, PlannedCategory, PlannedNode, PlannedSet
+from nvcre.api.text import hostlist
 from nvcre.catalog.resolve import OTHER_GPU
-from nvcre.controller.admission import cluster_checks, gpus, offers, taints, targets
-from nvcre.controller.admission.category import AdmissionContext, Request, plan_category
+from nvcre.controller.admission import cluster_checks, gpus, mixed, offers, taints, targets
+from nvcre.controller.admission.category import (
+    AdmissionContext,
+    NoGroupSize,
+    Request,
+    plan_category,
+)
 from nvcre.controller.admission.cluster_reader import ClusterReader
 from nvcre.controller.admission.discovery import accept_fabric, detect_fabric
 from nvcre.controller.admission.dry_run import DryRun, building
@@ -41,8 +47,19 @@ class Admission:
     preflight: Preflight
     plan: Plan | None = None
     """None if the run is refused, or if no node matches."""
-    networks: dict[int, Detected] = field(default_factory=dict)
-    """The detected networks, by the index of the category."""
+    networks: list[dict[int, Detected]] = field(default_factory=list)
+    """For each set of machines, the detected networks by the index of the category."""
+
+
+@dataclass
+class _PlannedSet:
+    """What admission has made of one set of like machines."""
+
+    dry_run: DryRun
+    categories: dict[int, PlannedCategory] = field(default_factory=dict)
+    """By the index in the spec."""
+    skipped: dict[int, str] = field(default_factory=dict)
+    """Why each of the categories that it leaves out cannot apply."""
 
 
 async def admit(
@@ -87,15 +104,22 @@ async def _admit(
     enabled, _ = await together(installation, find_usage())
     if all(node.name in (target.partners or ()) for node in nodes):
         return Admission(preflight)
-    fleet = await targets.identify(target, nodes, request.catalog, reader, overrides, preflight)
-    if fleet is None:
+    fleets = targets.identify(target, nodes, request.catalog, reader.nodes, overrides, preflight)
+    if not fleets:
         return Admission(preflight)
 
-    if target.max_nodes and len(fleet.names) > target.max_nodes:
-        scratch = await _context(request, Preflight(), fleet, reader, usage)
-        fleet = await _first_usable(scratch, indexes, target.max_nodes)
-    context = await _context(request, preflight, fleet, reader, usage)
-    return await _plan(DryRun(context, now, accepts_pods=bool(enabled)), indexes)
+    dry_runs, is_mixed = [], len(fleets) > 1
+    for fleet, limit in zip(fleets, mixed.shares(fleets, target.max_nodes), strict=True):
+        if not limit:
+            continue
+        if len(fleet.names) > limit:
+            scratch = await _context(request, Preflight(), fleet, reader, usage)
+            fleet = await _first_usable(scratch, indexes, limit)
+        own = Preflight(statements=list(preflight.statements)) if is_mixed else preflight
+        context = await _context(request, own, fleet, reader, usage)
+        context = replace(context, shortage=Preflight()) if is_mixed else context
+        dry_runs.append(DryRun(context, now, accepts_pods=bool(enabled)))
+    return await _plan(dry_runs, indexes, preflight)
 
 
 async def admit_offline(request: Request, fleet: TargetNodes, now: datetime) -> Admission:
@@ -105,19 +129,58 @@ async def admit_offline(request: Request, fleet: TargetNodes, now: datetime) -> 
     if targets.is_too_large(len(fleet.nodes), preflight):
         return Admission(preflight)
     context = await _context(request, preflight, fleet, None, {})
-    return await _plan(DryRun(context, now, accepts_pods=True), indexes)
+    return await _plan([DryRun(context, now, accepts_pods=True)], indexes, preflight)
 
 
-async def _plan(dry_run: DryRun, indexes: Sequence[int]) -> Admission:
-    context, now = dry_run.context, dry_run.now
+async def _plan(
+    dry_runs: Sequence[DryRun], indexes: Sequence[int], preflight: Preflight
+) -> Admission:
+    """Plans each set of machines, and joins their plans if the run is not one plain set."""
+    request, now = dry_runs[0].context.request, dry_runs[0].now
+    planned = await together(*(_plan_set(each, indexes) for each in dry_runs))
+    contexts = [each.context for each in dry_runs]
+    if contexts[0].shortage:
+        mixed.check(contexts, [each.categories for each in planned], preflight)
+    if preflight.refusals:
+        return Admission(preflight)
+
+    networks = [each.dry_run.detected for each in planned]
+    if not contexts[0].shortage and len(planned[0].categories) == len(request.spec.categories):
+        return Admission(preflight, _as_plan(planned[0], None), networks)
+    plans = [_as_plan(each, number) for number, each in enumerate(planned, 1)]
+    whole = {
+        "format": 2,
+        "architecture": "/".join(sorted({each.architecture for each in plans})),
+        "product": "",
+        "fabric": None,
+        "nodes": sorted((node for each in plans for node in each.nodes), key=lambda n: n.name),
+        "categories": [],
+        "checks": preflight.conditions(now),
+        "statements": preflight.statements,
+        "manifest": request.owner.manifest(request.spec.wire()),
+        "sets": plans,
+        "place": None,
+    }
+    return Admission(preflight, plans[0].model_copy(update=whole), networks)
+
+
+async def _plan_set(dry_run: DryRun, indexes: Sequence[int]) -> _PlannedSet:
+    context, found = dry_run.context, _PlannedSet(dry_run)
     request, preflight, fleet = context.request, context.preflight, context.fleet
+    if fleet.doubt:
+        preflight.state_limit(fleet.doubt, "GPUsLeftOut")
+    own = [index for index in indexes if mixed.is_for(request.spec.categories[index], fleet)]
+    for index, each in zip(own, await together(*(_planned(dry_run, i) for i in own)), strict=True):
+        if isinstance(each, str):
+            found.skipped[index] = each
+            name = request.spec.categories[index].name
+            preflight.note(f"{name} is not run: {each}.", "CategoryNotRun", warning=True)
+        elif each:
+            found.categories[index] = each
+    categories = list(found.categories.values())
+    by_position = enumerate(map(dry_run.detected.get, found.categories))
+    dry_run.detected = {position: network for position, network in by_position if network}
 
-    async def plan_and_check(index: int) -> PlannedCategory | None:
-        with building(request.spec.categories[index].name, preflight):
-            return await dry_run.check_pods(index, await plan_category(context, index))
-        return None
-
-    categories = [each for each in await together(*map(plan_and_check, indexes)) if each]
     used = (node for node in fleet.nodes if any(node.name not in c.excluded for c in categories))
     taints.note_overridden(used, request.spec, preflight)
     if why := lockout(request.daemon_sets, fleet.nodes, names.FAILED_TAINT):
@@ -125,10 +188,63 @@ async def _plan(dry_run: DryRun, indexes: Sequence[int]) -> Admission:
         preflight.remark(cluster_checks.CHECK, Reason.TAINT_WITHHELD, message)
     for name in sorted({each.recipe.runtime_class_name or "" for each in categories} - {""}):
         preflight.note(f"The pods that use GPUs run with the RuntimeClass {name}.")
+    if not (categories or preflight.refusals):
+        message = f"No category applies to {hostlist(fleet.names, 200)}. Add one, or leave these "
+        message += "nodes out of the target."
+        preflight.refuse(ConditionType.SPEC_VALID, Reason.WORKFLOW_VALIDATION_FAILED, message)
     if not preflight.refusals:
         await dry_run.check_other_objects(categories)
-    if preflight.refusals:
-        return Admission(preflight)
+    return found
+
+
+async def _planned(dry_run: DryRun, index: int) -> PlannedCategory | str | None:
+    """Returns a checked category, or why the set leaves it out, or None if it cannot be built."""
+    context = dry_run.context
+    entry = context.request.spec.categories[index]
+    # What admission says of a category counts only if the set does not leave it out.
+    trial = (
+        replace(context, preflight=Preflight(), shortage=Preflight())
+        if context.shortage
+        else context
+    )
+    with building(entry.name, context.preflight):
+        try:
+            category = await plan_category(trial, index)
+        except CatalogError as error:
+            is_of_the_set = isinstance(error, Inapplicable) or (
+                context.shortage and isinstance(error, NoGroupSize)
+            )
+            if entry.where_applicable and is_of_the_set:
+                return str(error).rstrip(".")
+            raise
+        if context.shortage and trial.shortage:
+            if why := mixed.obstacle(trial, category):
+                if entry.where_applicable:
+                    return why
+                mixed.refuse_named(trial, category, why)
+            context.preflight.absorb(trial.preflight)
+            context.shortage.absorb(trial.shortage)
+            if len(category.excluded) == len(context.fleet.names):
+                return category
+        return await dry_run.check_pods(index, category)
+    return None
+
+
+def _as_plan(planned: _PlannedSet, number: int | None) -> Plan:
+    """Returns one set's plan. With a number, it is a part of the run's plan."""
+    context, now = planned.dry_run.context, planned.dry_run.now
+    request, preflight, fleet = context.request, context.preflight, context.fleet
+    categories, spec, place = list(planned.categories.values()), request.spec, None
+    if number:
+        skipped = {spec.categories[index].name: why for index, why in planned.skipped.items()}
+        indexes = list(planned.categories)
+        place = PlannedSet(
+            number=number,
+            name=fleet.title or fleet.architecture.upper(),
+            indexes=indexes,
+            skipped=skipped,
+        )
+        spec = mixed.spec_of(spec, planned.categories, fleet)
     plan = Plan(
         admitted_at=now,
         nvcre_version=__version__,
@@ -140,9 +256,10 @@ async def _plan(dry_run: DryRun, indexes: Sequence[int]) -> Admission:
         categories=categories,
         checks=preflight.conditions(now),
         statements=preflight.statements,
-        manifest=request.owner.manifest(request.spec.wire()),
+        manifest=request.owner.manifest(spec.wire()),
+        place=place,
     )
-    return Admission(preflight, partners.spared(plan), dry_run.detected)
+    return partners.spared(plan)
 
 
 async def _context(
@@ -159,6 +276,7 @@ async def _context(
         platform=fleet.platform,
         architecture=fleet.architecture,
         product=fleet.product,
+        **gpus.site_fields(own),
         gpu_memory_gib=gpus.memory_of(fleet.nodes, fleet.product, None) or None,
         gpus_per_node=gpus.per_node(peers),
         runtime_class=_runtime_class(own, usage),

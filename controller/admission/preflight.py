@@ -83,7 +83,7 @@ class Preflight:
             self.statements.append(message)
 
     def absorb(self, other: "Preflight", where: str = "") -> None:
-        """Adds what another part of admission found. `where` names the machines that it is about."""
+        """Adds what another part of admission found. `where` names its set of machines."""
 
         def placed(each: Objection) -> Objection:
             return replace(each, category=" on ".join(filter(None, [each.category, where])))

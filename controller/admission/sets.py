@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 
 from nvcre.catalog.load import architecture_of
 from nvcre.controller.model.nodes import Node
@@ -50,7 +50,7 @@ def split(nodes: Sequence[Node], products: Mapping[str, str]) -> list[MachineSet
             closest(node, like).nodes.append(node)
         else:
             found[key] = MachineSet(product, [node])
-    every = [part for each in found.values() for part in by_gpu_count(each)]
+    every = [part for each in found.values() for part in subdivide(each)]
     for each in every:
         each.nodes.sort(key=lambda node: node.name)
     return sorted(every, key=lambda each: (-len(each.nodes), each.nodes[0].name))
@@ -82,12 +82,26 @@ def closest(node: Node, among: Sequence[MachineSet]) -> MachineSet:
         shared = (
             bool(own) and own == its for own, its in zip(marks(node), marks(other), strict=True)
         )
-        return *shared, len(commonprefix([node.name, other.name]))
+        letters = takewhile(
+            lambda pair: pair[0] == pair[1], zip(node.name, other.name, strict=False)
+        )
+        return *shared, len(list(letters))
 
     return max(among, key=lambda each: likeness(each.nodes[0]))
 
 
-def by_gpu_count(like: MachineSet) -> list[MachineSet]:
+def subdivide(like: MachineSet) -> list[MachineSet]:
+    """Splits machines with one GPU product by how pods get their GPUs, and by how many."""
+    alike = defaultdict(list)
+    for node in like.nodes:
+        alike[node.gpus.allocation].append(node)
+    found = [MachineSet(like.product, nodes) for how, nodes in alike.items() if how] or [like]
+    for node in alike[None] if alike.keys() - {None} else ():
+        closest(node, found).nodes.append(node)
+    return [part for each in found for part in _by_gpu_count(each)]
+
+
+def _by_gpu_count(like: MachineSet) -> list[MachineSet]:
     """Splits machines with one GPU product, where the smaller ones are plainly built that way."""
     alike = defaultdict(list)
     for node in like.nodes:
@@ -125,9 +139,8 @@ def titles(sets: Sequence[MachineSet]) -> list[str]:
             max(map(machine_type, each.nodes))
             or f"x{max(node.gpus.installed for node in each.nodes)}"
         )
-        first = each.nodes[0].name
-        forms.append(
-            [architecture_of(each.product).upper(), model, f"{model} {kind}", f"{model} {first}"]
-        )
+        how = "DRA" if any(node.gpus.allocation == "claim" for node in each.nodes) else "plugin"
+        longer = (f"{model} {more}" for more in (kind, how, each.nodes[0].name))
+        forms.append([architecture_of(each.product).upper(), model, *longer])
     uses = Counter(form for own in forms for form in enumerate(own))
     return [next(form for at, form in enumerate(own) if uses[at, form] == 1) for own in forms]

@@ -1,41 +1,28 @@
-"""Finds the nodes that a target selects, and identifies their platform and GPU."""
+"""Finds the nodes that a target selects, and identifies their platform and their GPUs."""
 
 import json
-import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from nvcre.api import kinds, names
-from nvcre.api.base import Object
-from nvcre.api.catalog import Catalog, Platform
+from nvcre.api.catalog import Catalog
 from nvcre.api.conditions import ConditionType, Reason
-from nvcre.api.errors import Forbidden, NotFound, Unavailable
+from nvcre.api.errors import Unavailable
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.records import Exclusion
 from nvcre.api.target import Target
-from nvcre.api.text import count, hostlist, listing
-from nvcre.catalog.load import architecture_of
-from nvcre.controller.admission import fitness, gpus
+from nvcre.api.text import count, listing
+from nvcre.catalog.load import architecture_of, vendors
+from nvcre.controller.admission import fitness, gpus, sets
 from nvcre.controller.admission.cluster_reader import ClusterReader
 from nvcre.controller.admission.preflight import Preflight
 from nvcre.controller.model.nodes import Node
 
 CHECK = ConditionType.GPUS_READY
 MAX_NODES = 10_000
-_MACHINE_TYPE = "node.kubernetes.io/instance-type"
-_MACHINE_LABELS = _MACHINE_TYPE, "nvidia.com/gpu.machine"
-_NO_TYPE = ("k3s", "rke2")
-"""These distributions write their own name as the instance type of every machine."""
-_FIND_GPUS = "check its GPUs, its driver and GPU Feature Discovery, or leave it out of the target"
-_SIGNS_OF_GPUS = {
-    names.GPU_PRESENT,
-    names.GPU_PRODUCT,
-    "nvidia.com/gpu.count",
-    "feature.node.kubernetes.io/pci-0302_10de.present",
-}
+MAX_SETS = 32
+_FIND_GPUS = "check its GPUs, its driver and {labeller}, or leave it out of the target"
 
 
 @dataclass(frozen=True)
@@ -48,6 +35,8 @@ class Overrides:
 
 @dataclass(frozen=True)
 class TargetNodes:
+    """One set of like machines in a target."""
+
     platform: str
     architecture: str
     product: str
@@ -57,6 +46,11 @@ class TargetNodes:
     """Nodes that no category can use."""
     real_platform: str | None = None
     """The nodes' own platform, if a preview overrides it."""
+    title: str = ""
+    """The name that tells it from the target's other sets."""
+    is_alone: bool = False
+    """Whether there is only one such machine, even without `nodeNames` and `maxNodes`."""
+    doubt: str = ""
 
     @cached_property
     def names(self) -> list[str]:
@@ -93,13 +87,19 @@ def peers(target: Target, nodes: Sequence[Node], every: Iterable[Node]) -> list[
     """
 
     def machine(node: Node) -> tuple[str | None, ...]:
-        return node.product, *map(node.labels.get, _MACHINE_LABELS)
+        return node.product, *map(node.labels.get, (sets.MACHINE_TYPE, sets.CHASSIS))
 
     if not (target.node_names or target.max_nodes):
         return list(nodes)
-    like = set(map(machine, nodes))
-    pool = select(target.model_copy(update={"node_names": None}), every)
-    return [node for node in pool if machine(node) in like and not gpus.shares_gpus(node)]
+    like, own = set(map(machine, nodes)), {node.name for node in nodes}
+    pool = [n for n in _pool(target, every) if machine(n) in like and not gpus.shares_gpus(n)]
+    found = sets.split(pool, {node.name: node.product for node in pool})
+    same = (each.nodes for each in found if any(node.name in own for node in each.nodes))
+    return sorted((node for each in same for node in each), key=lambda node: node.name)
+
+
+def _pool(target: Target, every: Iterable[Node]) -> list[Node]:
+    return select(target.model_copy(update={"node_names": None}), every)
 
 
 async def confirm(target: Target, reader: ClusterReader) -> None:
@@ -123,7 +123,8 @@ def no_match(target: Target) -> str:
     if target.node_names:
         shown["nodeNames"] = listing(target.node_names)
     return (
-        f"No node offers {names.GPU} or has the label {names.GPU_PRESENT}=true, and matches "
+        f"No node offers {' or '.join(each.resource for each in vendors().values())}, has GPUs in "
+        f"a ResourceSlice or has the label {names.GPU_PRESENT}=true, and matches "
         f"spec.target {json.dumps(shown)}. Compare it with `kubectl get nodes --show-labels`."
     )
 
@@ -132,48 +133,75 @@ def refuse_no_match(target: Target, preflight: Preflight) -> None:
     preflight.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, no_match(target))
 
 
-async def identify(
+def identify(
     target: Target,
     nodes: Sequence[Node],
     catalog: Catalog,
-    reader: ClusterReader,
+    every: Sequence[Node],
     overrides: Overrides,
     preflight: Preflight,
-) -> TargetNodes | None:
-    """Identifies the nodes' platform and GPU. Returns None if the run is refused for them."""
+) -> list[TargetNodes]:
+    """Returns the sets of like machines among the nodes, or none if the run is refused for them."""
     preflight.made.add(CHECK)
     if is_too_large(min(len(nodes), target.max_nodes or len(nodes)), preflight):
-        return None
+        return []
 
     platforms = {catalog.platform_of(n.provider_id, n.labels): n.name for n in reversed(nodes)}
     if len(platforms) > 1 and not overrides.platform:
-        found = listing(f"{platform} ({node})" for platform, node in platforms.items())
-        message = f"The target's nodes are on several platforms: {found}. Select one of them."
+        where = listing(f"{platform} ({node})" for platform, node in platforms.items())
+        message = f"The target's nodes are on several platforms: {where}. Select one of them."
         preflight.refuse(CHECK, Reason.HETEROGENEOUS_PLATFORM, message)
-        return None
+        return []
 
     platform = overrides.platform or next(iter(platforms))
-    products = await _products(nodes, reader, catalog.platforms[platform])
-    votes = Counter(map(architecture_of, products.values()))
-    architecture = overrides.architecture or next((name for name, _ in votes.most_common(1)), None)
-    if architecture is None and any(node.count(names.GPU) for node in nodes):
-        architecture = architecture_of(None)
-    if architecture is None:
+    by_machine = catalog.platforms[platform].product_of
+    # The machines that nodeNames leaves out still show what each set should have.
+    pool = _pool(target, every) if target.node_names else nodes
+    products = {n.name: found for n in pool if (found := n.product or by_machine(n.labels))}
+    is_known = any(node.name in products for node in nodes)
+    if not (is_known or overrides.architecture or any(node.gpus.usable for node in nodes)):
+        vendor = nodes[0].gpus.vendor
         message = (
             f"No target node ({listing(node.name for node in nodes)}) has the label "
-            f"{names.GPU_PRODUCT}, so the GPU is unknown. Run NVIDIA's GPU Feature Discovery."
+            f"{vendor.product_label}, so the GPU is unknown. Run {vendor.labeller}."
         )
         preflight.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, message)
-        return None
+        return []
 
-    excluded = _lost_gpus(target, nodes, reader.nodes) | _unmatched_names(target, reader.nodes)
-    if architecture in votes:
-        excluded |= _other_gpus(nodes, products, architecture, votes[architecture])
-    excluded |= {node.name: cause for node in nodes if (cause := gpus.shares_gpus(node))}
-    product = _usual_product({n: p for n, p in products.items() if n not in excluded}, preflight)
-    check_count(target, len({*(node.name for node in nodes), *excluded}), preflight)
-    real = None if platform in platforms else listing(platforms)
-    return TargetNodes(platform, architecture, product, nodes, excluded, real)
+    chosen = {node.name for node in nodes}
+    own = chosen.difference(target.partners or ())
+    found = sets.split(pool, products) if is_known else sets.split(nodes, {})
+    found = [each for each in found if any(node.name in own for node in each.nodes)]
+    if len(found) > MAX_SETS:
+        message = f"The target has {len(found)} kinds of machine, and a Certification holds "
+        preflight.refuse(
+            CHECK, Reason.TOO_MANY_NODES, f"{message}{MAX_SETS}. Split it with nodeSelector."
+        )
+        return []
+    asked = [each for each in found if architecture_of(each.product) == overrides.architecture]
+    lost = _lost_gpus(target, nodes, every)
+    unusable = {node.name: _without_gpus(node) for node in lost}
+    unusable |= _unmatched_names(target, every)
+    check_count(target, len(chosen | unusable.keys()), preflight)
+    found = asked or found
+    home = {node.name: sets.closest(node, found) for node in lost}
+
+    identified, real = [], None if platform in platforms else listing(platforms)
+    for each, title in zip(found, sets.titles(found), strict=True):
+        members = [node for node in each.nodes if node.name in chosen]
+        excluded = {name: why for name, why in unusable.items() if home.get(name, found[0]) is each}
+        for node in members:
+            if why := gpus.shares_gpus(node):
+                excluded[node.name] = why
+            elif is_known and node.name not in products:
+                excluded[node.name] = _unidentified(node)
+        architecture = overrides.architecture or architecture_of(each.product)
+        is_alone = len({*excluded, *(node.name for node in each.nodes)}) == 1
+        about = real, title, is_alone, each.doubt
+        identified.append(
+            TargetNodes(platform, architecture, each.product, members, excluded, *about)
+        )
+    return identified
 
 
 def is_too_large(nodes: int, preflight: Preflight) -> bool:
@@ -195,44 +223,25 @@ def check_count(target: Target, found: int, preflight: Preflight) -> None:
         preflight.state_limit(f"maxNodes: only {target.max_nodes} of {found} nodes were tested.")
 
 
-def _usual_product(products: Mapping[str, str], preflight: Preflight) -> str:
-    ranked = [product for product, _ in Counter(products.values()).most_common()]
-    for other in ranked[1:]:
-        nodes = hostlist((name for name, product in products.items() if product == other), 200)
-        preflight.state_limit(f"Mixed GPUs: {nodes}: {other}, among {ranked[0]}.")
-    return ranked[0] if ranked else ""
-
-
-def _lost_gpus(
-    target: Target, found: Sequence[Node], every: Sequence[Node]
-) -> dict[str, Exclusion]:
+def _lost_gpus(target: Target, found: Sequence[Node], every: Sequence[Node]) -> list[Node]:
     """Returns the target's machines that show no GPUs, but had some or are of a type that does."""
-    types = {node.labels.get(_MACHINE_TYPE) for node in found} - {None, *_NO_TYPE}
-    return {
-        node.name: Exclusion(
-            reason=ExclusionReason.GPUS_MISSING,
-            message=f"is a GPU machine without the label {names.GPU_PRESENT}=true; "
-            + (fitness.locked_out(node) or _FIND_GPUS),
-        )
-        for node in matching(target, (node for node in every if not node.has_gpus))
-        if names.GPU in node.allocatable
-        or not _SIGNS_OF_GPUS.isdisjoint(node.labels)
-        or node.labels.get(_MACHINE_TYPE) in types
-    }
+    types = set(map(sets.machine_type, found)) - {""}
+    without = matching(target, (node for node in every if not node.has_gpus))
+    return [node for node in without if node.gpus.expected or sets.machine_type(node) in types]
 
 
-def _other_gpus(
-    nodes: Sequence[Node], products: Mapping[str, str], architecture: str, votes: int
-) -> dict[str, Exclusion]:
-    return {
-        node.name: Exclusion(
-            reason=ExclusionReason.OTHER_ARCHITECTURE,
-            message=f"has {products.get(node.name) or f'no label {names.GPU_PRODUCT}'}, while the "
-            f"run is for {architecture} ({count(votes, 'node')}); certify it separately",
-        )
-        for node in nodes
-        if node.name not in products or architecture_of(products[node.name]) != architecture
-    }
+def _without_gpus(node: Node) -> Exclusion:
+    vendor = node.gpus.vendor
+    remedy = fitness.locked_out(node) or _FIND_GPUS.format(labeller=vendor.labeller)
+    message = f"is a GPU machine without the label {vendor.present_labels[0]}=true; {remedy}"
+    return Exclusion(reason=ExclusionReason.GPUS_MISSING, message=message)
+
+
+def _unidentified(node: Node) -> Exclusion:
+    vendor = node.gpus.vendor
+    message = f"has no label {vendor.product_label}, so its GPU is unknown; "
+    message += _FIND_GPUS.format(labeller=vendor.labeller)
+    return Exclusion(reason=ExclusionReason.GPUS_MISSING, message=message)
 
 
 def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Exclusion]:
@@ -247,48 +256,4 @@ def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Exclusi
         )
         for name in target.node_names
         if name not in known or not known[name].has_gpus
-    }
-
-
-async def _products(
-    nodes: Sequence[Node], reader: ClusterReader, platform: Platform
-) -> dict[str, str]:
-    """Returns each node's GPU product, from its labels, its DRA driver or its machine type."""
-    published: dict[str, str] = {}
-    if not all(node.product for node in nodes):
-        with suppress(Forbidden):
-            for name, devices in (await dra_devices(reader, "gpu.nvidia.com")).items():
-                for device in devices:
-                    if device.get("type") != "vfio" and (product := device.get("productName")):
-                        published[name] = "-".join(re.sub(r"[^-\w. ]", "", product).split())
-    found = (
-        (n.name, n.product or published.get(n.name) or platform.product_of(n.labels)) for n in nodes
-    )
-    return {name: product for name, product in found if product}
-
-
-async def dra_devices(reader: ClusterReader, driver: str) -> dict[str, list[dict[str, str]]]:
-    """Returns, by node, the string and bool attributes of each device of a DRA driver."""
-
-    async def ask() -> dict[str, list[dict[str, str]]]:
-        pools: dict[tuple[str, str], dict[int, list[dict[str, str]]]] = {}
-        with suppress(NotFound):
-            async for item in reader.scan(kinds.RESOURCE_SLICE, fields=f"spec.driver={driver}"):
-                spec = item["spec"]
-                pool = pools.setdefault((spec.get("nodeName", ""), spec["pool"]["name"]), {})
-                devices = pool.setdefault(spec["pool"]["generation"], [])
-                devices += map(_attributes, spec.get("devices") or [])
-        by_node: dict[str, list[dict[str, str]]] = {}
-        for (node, _), generations in pools.items():
-            by_node.setdefault(node, []).extend(generations[max(generations)])
-        return by_node
-
-    return await reader.once(("devices", driver), ask)
-
-
-def _attributes(device: Object) -> dict[str, str]:
-    return {
-        name: value["string"] if "string" in value else json.dumps(value["bool"])
-        for name, value in (device.get("attributes") or {}).items()
-        if "string" in value or "bool" in value
     }

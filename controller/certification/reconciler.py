@@ -281,6 +281,7 @@ class CertificationReconciler:
 
     def _run(self, writer: CertificationWriter, ledger: Ledger, store: LedgerStore) -> Run:
         spec = CertificationSpec.stored(writer.object["spec"])
+        self._cache.follow(writer.owner.uid, {node.name for node in ledger.plan.nodes})
         workflows = Workflows(self._client, self._cache, writer.owner, spec.target, ledger, store)
         return Run(writer, spec, workflows, self._marks, self.known_marks)
 

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from nvcre.api import kinds, names
+from nvcre.api import kinds
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.fleet import Fleet
 from nvcre.api.policy import READY, Wait
 from nvcre.api.text import nearest
 from nvcre.cli.common import ClusterError, InputError, note
-from nvcre.controller.admission.cluster_reader import ClusterReader
+from nvcre.controller.admission.cluster_reader import ClusterReader, with_devices
 from nvcre.controller.admission.usage import usage_by_node
 from nvcre.controller.kube.cache import Key, key_of
 from nvcre.controller.kube.client import Client
@@ -50,12 +50,13 @@ async def _fleet(client: Client, entry: CachedPolicy, every: dict[Key, CachedPol
 
     found = [(Node.of(each), state.NodeFacts.of(each)) async for each in client.items(kinds.NODE)]
     signs = {node.name: each for node, each in found}
-    nodes, overlaps = state.divide(policy, older_than(entry, every), (node for node, _ in found))
+    whole = await with_devices(client, (node for node, _ in found))
+    nodes, overlaps = state.divide(policy, older_than(entry, every), whole)
     marks, records = await MarkStore(client, home).read(), await RecordStore(client, home).read()
     holders: dict[str, str] = {}
     try:
         usage = await usage_by_node(ClusterReader(client, nodes))
-        holders = {n: min(pods) for n, used in usage.items() if (pods := used.holders[names.GPU])}
+        holders = {n: min(pods) for n, used in usage.items() if (pods := used.gpu_holders)}
     except Forbidden as error:
         note(f"Warning: busy nodes are shown as idle, as pods cannot be listed: {error}")
 

@@ -1,11 +1,12 @@
 """Finds the idle nodes that `nvcre run` and `nvcre rerun` may borrow, and lends them to a run."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nvcre.api import kinds, names
+from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.catalog import Catalog
 from nvcre.api.certification import Certification, CertificationSpec
@@ -17,8 +18,8 @@ from nvcre.api.status import NodeState
 from nvcre.api.target import Target
 from nvcre.api.text import count, hostlist
 from nvcre.cli.common import note
-from nvcre.controller.admission import fitness, targets
-from nvcre.controller.admission.cluster_reader import ClusterReader
+from nvcre.controller.admission import fitness, sets, targets
+from nvcre.controller.admission.cluster_reader import ClusterReader, with_devices
 from nvcre.controller.admission.taints import Tolerance
 from nvcre.controller.admission.usage import usage_by_node
 from nvcre.controller.ledger import read_node_results
@@ -106,7 +107,7 @@ async def read_lenders(client: "Client", nodes: Sequence[Node]) -> Lenders:
     can_yield = True
     with suppress(Forbidden):
         usage = await usage_by_node(ClusterReader(client, list(nodes)))
-        busy = {name for name, used in usage.items() if used.holders.get(names.GPU)}
+        busy = {name for name, used in usage.items() if used.gpu_holders}
     with suppress(Forbidden):
         can_yield = bool(await client.get(kinds.PRIORITY_CLASS, IDLE_PRIORITY))
     with suppress(Forbidden, NotFound):
@@ -120,9 +121,13 @@ async def read_lenders(client: "Client", nodes: Sequence[Node]) -> Lenders:
 async def with_partners(
     client: "Client", certification: Certification, catalog: Catalog
 ) -> Certification:
-    """Returns the Certification with partners, if it has too few nodes to blame one of them."""
+    """Returns the Certification with partners, if each set has too few nodes to blame one."""
     spec, target = certification.spec, certification.spec.target
-    if target.partners is not None or target.max_nodes or len(set(target.node_names or ())) > _FEW:
+    if (
+        target.partners is not None
+        or target.max_nodes
+        or len(set(target.node_names or ())) > _FEW * targets.MAX_SETS
+    ):
         return certification
     every: list[Node] = []
     own: list[Node] = []
@@ -130,8 +135,13 @@ async def with_partners(
         async for item in client.items(kinds.NODE):
             every.append(Node.of(item))
             own += targets.select(target, every[-1:])
-            if len(own) > _FEW:
+            if len(own) > _FEW and max(Counter(node.product for node in own).values()) > _FEW:
                 return certification
+    every = await with_devices(client, every)
+    own = targets.select(target, every)
+    by_set = [each.nodes for each in sets.split(own, {n.name: n.product for n in own if n.product})]
+    if any(len(each) > _FEW for each in by_set):
+        return certification
     is_known = all(each.name in catalog.categories for each in spec.categories)
     if not is_known or len(own) < (target.expected_nodes or 1):
         return certification
@@ -140,24 +150,27 @@ async def with_partners(
     shared = [test for test in tests if test.min_nodes > 1]
     # Two nodes can run a test by themselves, and only a search has any use for more.
     if not any(
-        test.is_search or test.options.get("diagnoseOnFailure") or not own[1:] for test in shared
+        test.is_search or test.options.get("diagnoseOnFailure") or not by_set[-1][1:]
+        for test in shared
     ):
         return certification
     lenders = await read_lenders(client, every)
     if all(node.name in lenders.busy or fitness.unavailable(node, target) for node in own):
         return certification
 
-    mine = [node.name for node in own]
-    for test in shared:
-        test.open.append((mine, Requirement(category=test.entry["variant"])))
-    topology = {node.name: node.labels for node in every}
-    free = Candidates(lenders.idle(spec, own, every), topology, CLIQUE)
-    if not (partners := retest.partners(shared, mine, free)):
-        if not own[1:]:
+    topology, partners = {node.name: node.labels for node in every}, []
+    for like in by_set:
+        mine = [node.name for node in like]
+        for test in shared:
+            test.open[:] = [(mine, Requirement(category=test.entry["variant"]))]
+        free = Candidates(lenders.idle(spec, like, every), topology, CLIQUE)
+        partners += (found := retest.partners(shared, mine, free))
+        if not (found or like[1:]):
             note(
                 f"Warning: no idle node can be a partner of {mine[0]}, so its network will not be "
                 f"tested. {FIND_PARTNERS}"
             )
+    if not partners:
         return certification
     lenders.announce(partners)
     manifest = certification.wire()
@@ -177,4 +190,7 @@ async def _blamed_by(client: "Client", status: Object) -> list[str]:
 
 def _has_the_devices(node: Node, like: Node) -> bool:
     """Returns whether a node offers as many GPUs and NICs as another."""
-    return all(node.count(name) >= like.count(name) for name in like.allocatable if "/" in name)
+    resources = all(
+        node.count(name) >= like.count(name) for name in like.allocatable if "/" in name
+    )
+    return resources and node.gpus.usable >= like.gpus.usable

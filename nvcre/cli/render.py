@@ -180,8 +180,8 @@ def _print_preflight(preview: Preview) -> None:
         note(f"{'Warning' if item.warning else 'Note'}: {item.message}")
     for remark in preflight.remarks:
         note(f"Warning: {remark}")
-    categories = preview.plan.categories if preview.plan else []
-    for download in dict.fromkeys(d for each in categories for d in each.recipe.downloads):
+    recipes = preview.plan.recipes if preview.plan else []
+    for download in dict.fromkeys(d for each in recipes for d in each.downloads):
         note(f"Warning: pods download {download}.")
     for refusal in preflight.refusals:
         nad = refusal.reason == Reason.SECONDARY_NETWORK_DETECTION_FAILED

@@ -34,7 +34,7 @@ from nvcre.cli.report import SignOffFlags, sign_off_options
 from nvcre.cli.run import WaitFlags, wait_options
 from nvcre.cli.sign_off import cluster_of, is_marked, other_runs, read_nodes
 from nvcre.cli.source import taint_options, tolerations
-from nvcre.report.merge import Cluster, Terms, merge
+from nvcre.report.merge import Terms, merge
 
 if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client

@@ -175,7 +175,7 @@ def _joined(reruns: Sequence[Rerun]) -> Rerun:
         "target": target,
         "tolerations": list({str(one): one for one in tolerations}.values()),
         "categories": [
-            entry | {"forSetsOf": rerun.nodes}
+            entry | {"forSetsOf": rerun.nodes, "whereApplicable": True}
             for rerun, own in zip(reruns, specs, strict=True)
             for entry in own["categories"]
         ],

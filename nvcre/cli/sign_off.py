@@ -13,12 +13,13 @@ from nvcre.api.errors import Forbidden
 from nvcre.api.reasons import ExclusionReason, NodeReason
 from nvcre.api.records import Exclusion
 from nvcre.api.report import Report
-from nvcre.api.status import CertificationStatus, Verdict
+from nvcre.api.status import CertificationStatus, NodeState, Verdict
 from nvcre.api.target import Target
 from nvcre.catalog.load import architecture_of
 from nvcre.cli import runs
 from nvcre.cli.common import NIC_RESOURCE, ClusterError, note
 from nvcre.controller.admission import fitness, gpus, taints, targets
+from nvcre.controller.admission.cluster_reader import with_devices
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.node_marks.rules import RESULT, WHY
 from nvcre.report import sets
@@ -49,7 +50,7 @@ async def read_nodes(client: "Client") -> tuple[list[Node], dict[str, str]]:
     async for each in client.items(kinds.NODE):
         nodes.append(Node.of(each))
         messages[nodes[-1].name] = each["metadata"].get("annotations", {}).get(WHY, "")
-    return nodes, messages
+    return await with_devices(client, nodes), messages
 
 
 def is_marked(node: Node) -> bool:
@@ -62,7 +63,7 @@ def cluster_of(
 ) -> Cluster:
     """Returns what the Nodes say of these runs: whom their targets select, and who cannot work."""
     # A machine that has lost its GPUs may have lost the label that says so too.
-    machines = [n for n in nodes if n.has_gpus or n.product or names.GPU in n.allocatable]
+    machines = [n for n in nodes if n.gpus.expected]
     # A refused run, and a merged report of format 1, cannot be merged and may have no manifest.
     every = sets.sections_of(named)
     whole = (run for run in every if run.nodes and (run.sign_off or not run.merged_from))
@@ -72,27 +73,25 @@ def cluster_of(
     expected = {key for spec in specs for key in named_taints(spec)}
     own = targeted.union(node.name for run in named for node in run.nodes)
     members = [node for node in nodes if node.name in own]
-    needs = {}
-    for runs in sets.families([run for run in named if run.nodes]):
-        needed = _most_tested(runs, "gpusPerNode"), _most_tested(runs, "mlnxPerNode")
-        needs |= {
-            node.name: needed
-            for run in runs
-            for node in run.nodes
-            if node.product or node.name not in needs
-        }
-    unfit = {
-        node.name: why
-        for node in members
-        if (why := _unfit(node, expected, *needs.get(node.name, (0, 0))))
-    }
+    families = sets.families([run for run in named if run.nodes])
+    needs = [(_most_tested(f, "gpusPerNode"), _most_tested(f, "mlnxPerNode")) for f in families]
+    # GPUs that come through DRA cannot be counted without the right to list ResourceSlices.
+    counted = {node.product for node in members if node.gpus.allocation}
+    home, unfit = sets.homes(families), {}
+    for node in members:
+        gpus_needed, nics = needs[home[node.name]] if node.name in home else (0, 0)
+        is_counted = node.product in counted or (counted and not families[1:])
+        if why := _unfit(node, expected, gpus_needed if is_counted else 0, nics):
+            unfit[node.name] = why
     # The run that found the fault may have been deleted, and not every failed node is tainted.
     for node in filter(is_marked, members):
         if node.name not in unfit or unfit[node.name].reason == ExclusionReason.UNTOLERATED_TAINT:
             unfit[node.name] = _marked(node, (messages or {}).get(node.name))
     in_order = sorted(every, key=lambda run: run.start_time)
     seen = ((node, run) for run in in_order if not run.merged_from for node in run.nodes)
-    tested = {node.name: run.gpu for node, run in seen if node.product or not run.set}
+    tested = {
+        node.name: run.gpu for node, run in seen if node.result != NodeState.UNTESTED or not run.set
+    }
     for node in (node for node in members if node.product and tested.get(node.name)):
         if architecture_of(node.product) != architecture_of(tested[node.name]):
             message = (
@@ -137,7 +136,7 @@ def _unfit(
             message = f"has the taint {taint['key']}:{taint['effect']}, so it takes no work"
             return Exclusion(reason=ExclusionReason.UNTOLERATED_TAINT, message=message)
     # A node that was partitioned after its test offers its GPUs under other names.
-    offered = needed_gpus if gpus.shares_gpus(node) else node.count(names.GPU)
+    offered = needed_gpus if gpus.shares_gpus(node) else node.gpus.usable
     if not node.has_gpus or offered < needed_gpus:
         message = f"offers {offered if node.has_gpus else 'no'} GPUs now, fewer than were tested"
         message += "; check its GPUs, its driver and its device plugin"
@@ -164,7 +163,8 @@ async def other_runs(client: "Client", named: Sequence[Report]) -> tuple[list[Re
     )
     statuses = ((each, _status(each)) for each in every)
     began = [(s.start_time, s, each) for each, s in statuses if s and s.start_time]
-    others, unread, any_failed = [], [], False
+    others: list[Report] = []
+    unread, any_failed = [], False
     for start, status, each in sorted(began, key=lambda run: run[0]):
         namespace, name = each["metadata"]["namespace"], each["metadata"]["name"]
         has_failed = status.verdict == Verdict.FAILED or any(

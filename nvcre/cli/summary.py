@@ -35,26 +35,55 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
     if plan is None:
         return "\n".join([f"{name}  {paint('WOULD BE REFUSED', 'red')}", "", *checks])
 
-    fleet = f"{count(len(plan.nodes), f'{plan.architecture.upper()} node')} on {plan.platform}"
-    fleet += f", {FABRICS.get(plan.fabric, plan.fabric)}" if plan.fabric else ""
-    worst = [_worst_case(plan, index) for index in range(len(plan.categories))]
+    head = f"{name}  {_fleet(plan)}" + (
+        "" if on_cluster else " (assumed; --dry-run uses the real nodes)"
+    )
+    every = [(each, each.plan) for each in preview.sets or [preview] if each.plan]
+    lines = [head, ""]
+    for own, its_plan in every:
+        lines += [f"=== {_fleet(its_plan)}", ""] if every[1:] else []
+        worst = [_worst_case(its_plan, index) for index in range(len(its_plan.categories))]
+        lines += _of_set(certification, own, its_plan, worst)
+        if not every[1:]:
+            lines += [*section("IMAGES", plan.images), *checks]
+        lines += section("EXPECTED", [_expected(its_plan)])
+        lines += section("LONGEST", _longest(certification, its_plan, worst))
+        lines += [""] if every[1:] else []
+    if every[1:]:
+        lines += [
+            "=== All sets, which run at the same time",
+            "",
+            *section("IMAGES", plan.images),
+            *checks,
+        ]
+    return "\n".join(lines)
+
+
+def _fleet(plan: Plan) -> str:
+    if plan.sets and plan.sets[1:]:
+        return f"{count(len(plan.nodes), 'node')} in {len(plan.sets)} sets on {plan.platform}"
+    plan = plan.each_set[0]
+    kind = plan.place.name if plan.place else plan.architecture.upper()
+    fabric = f", {FABRICS.get(plan.fabric, plan.fabric)}" if plan.fabric else ""
+    return f"{count(len(plan.nodes), f'{kind} node')} on {plan.platform}{fabric}"
+
+
+def _of_set(
+    certification: Certification, preview: Preview, plan: Plan, worst: list[_WorstCase]
+) -> list[str]:
     head = ["CATEGORY", "GROUPS x NODES", "ROUNDS", "EXPECTED", "AT MOST", "JUDGED BY"]
-    rows = [_row(preview, plan, index, each) for index, each in enumerate(worst)]
-    networks = _networks(certification.spec, preview, plan)
-    lines = [
-        f"{name}  {fleet}" + ("" if on_cluster else " (assumed; --dry-run uses the real nodes)"),
-        "",
+    rows = [_row(preview, plan, at, each) for at, each in enumerate(worst)]
+    skipped = plan.place.skipped.items() if plan.place else ()
+    return [
         *table([head, *rows]),
         "",
         *section("NODES", [hostlist((node.name for node in plan.nodes), 80)]),
         *section("EXCLUDED", _exclusions(plan) or ["none"]),
-        *section("NETWORK", networks or ["no NIC is requested"]),
-        *section("IMAGES", plan.images),
-        *checks,
-        *section("EXPECTED", [_expected(plan)]),
-        *section("LONGEST", _longest(certification, plan, worst)),
+        *section("NOT CHECKED", [f"{name.partition('/')[2]}: {why}" for name, why in skipped]),
+        *section(
+            "NETWORK", _networks(certification.spec, preview, plan) or ["no NIC is requested"]
+        ),
     ]
-    return "\n".join(lines)
 
 
 def _worst_case(plan: Plan, index: int) -> _WorstCase:
@@ -68,7 +97,7 @@ def _worst_case(plan: Plan, index: int) -> _WorstCase:
 
     times = category.repeat_count * (1 + category.recipe.max_restarts)
     waves = sum(ceil(len(r.groups) / (category.max_concurrent or len(r.groups))) for r in history)
-    nodes = sum(len(group.nodes) for round_ in history for group in round_.groups)
+    nodes = sum(len({name for group in each.groups for name in group.nodes}) for each in history)
     allowed = times * _per_group(category)
     gpus = nodes * category.recipe.gpus_per_node
     return _WorstCase(times * len(history), waves * allowed, gpus * allowed)
@@ -131,7 +160,10 @@ def _networks(spec: CertificationSpec, preview: Preview, plan: Plan) -> list[str
         devices += [f"{claim.count} x {claim.device_class}" for claim in recipe.claims.values()]
         if "/dev/infiniband" in recipe.mounts:
             devices.append("the host's /dev/infiniband")
-        named = spec.options_for(index).network_attachments or []
+        named = (
+            spec.options_for(plan.place.indexes[index] if plan.place else index).network_attachments
+            or []
+        )
         network = networks.get(index) or listing({each.network for each in named})
         if devices:
             found.append(f"{', '.join(devices)} a node" + (f", on {network}" if network else ""))

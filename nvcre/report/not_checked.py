@@ -43,17 +43,18 @@ def of_run(
 def of_merge(history: History, by_node: Mapping[str, Mapping[Test, Sequence[Entry]]]) -> Object:
     """Returns a merged report's fields, from the test runs that give each node its results."""
     used: dict[tuple[int, str], set[str]] = defaultdict(set)
-    ever_ran = {name for name, _ in history.tests}
     for name, tests in by_node.items():
         for entry in (entry for entries in tests.values() for entry in entries):
             if not (entry.finding and entry.finding.reason == NodeReason.NODE_REPLACED):
                 origin = history.origin[entry.source]
-                # A test that cannot apply to these machines is in none of the run's categories.
-                ran = {each.name for each in origin.report.categories}
-                skipped = {each.category for each in origin.report.not_checked or ()} - ran
-                for category in (origin.category.name, "", *skipped.difference(ever_ran)):
+                for category in (origin.category.name, ""):
                     used[id(origin.report), category].add(name)
     runs = {id(each.report): each.report for each in history.origin.values()}.values()
+    # A test that cannot apply to the machines stays unchecked, whichever run gave their passes.
+    ever_ran = {name for name, _ in history.tests}
+    for run in runs:
+        for skipped in {each.category for each in run.not_checked or ()} - ever_ran:
+            used[id(run), skipped].update(by_node)
     gaps = (
         (
             each.category,

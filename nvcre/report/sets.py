@@ -41,8 +41,9 @@ def sections_of(reports: Iterable[Report]) -> list[Report]:
 
 
 def product_of(section: Report) -> str:
-    """Returns the GPU product that most nodes of a set have, or nothing if none names one."""
-    found = Counter(node.product for node in section.nodes if node.product)
+    """Returns the GPU product of a set's nodes, or nothing if none names one."""
+    tested = [node for node in section.nodes if node.result != NodeState.UNTESTED]
+    found = Counter(node.product for node in tested or section.nodes if node.product)
     return next((product for product, _ in found.most_common(1)), "")
 
 
