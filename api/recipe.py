@@ -17,6 +17,10 @@ class CatalogError(Exception):
     """The category is known not to work with these options on this cluster."""
 
 
+class Inapplicable(CatalogError):
+    """The catalog says that a category cannot run on these machines."""
+
+
 class Claim(Stored):
     device_class: str
     count: int

@@ -8,7 +8,16 @@ from nvcre.api.base import Object
 from nvcre.api.catalog import Architecture, Catalog, Layer, Vendor
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.quantities import seconds
-from nvcre.api.recipe import CatalogError, Installation, Mount, Process, Recipe, Sidecar, Site
+from nvcre.api.recipe import (
+    CatalogError,
+    Inapplicable,
+    Installation,
+    Mount,
+    Process,
+    Recipe,
+    Sidecar,
+    Site,
+)
 from nvcre.api.result import Expectation
 from nvcre.api.text import listing, nearest
 from nvcre.catalog import placement
@@ -167,7 +176,7 @@ def _choose(
         layers.insert(0, _HOST_ACCESS)
     settings = merged(layers)
     if settings.refusal:
-        raise CatalogError(settings.refusal)
+        raise Inapplicable(settings.refusal)
 
     nics = nic_count(settings, options, site, defaults.mlnx_per_node)
     network = plan_network(settings, options, site, gpus, nics)

@@ -117,14 +117,12 @@ class Discovery:
 
     async def _claimed_nics(self, wanted: Devices) -> Nics | None:
         """Returns a claim for the NICs that a DRA driver publishes, if there are any."""
-        machines = {_machine(node) for node in self.nodes}
-        peers = [node for node in self.reader.nodes if node.devices and _machine(node) in machines]
-        if not (found := nic_claims.find(wanted, self.nodes, peers)):
+        if not (found := await nic_claims.find(wanted, self.nodes, self.reader)):
             return None
         claim = None
         with self.preflight.checking(CHECK, f"the DeviceClasses of {wanted.driver}"):
             asked = self.options.mlnx_per_node
-            claim = await nic_claims.claim_of(found, asked, self.nodes, self.reader)
+            claim = await nic_claims.claim_of(found, asked, self.reader)
         self.claimable = found
         if claim is None:
             return None
@@ -142,7 +140,7 @@ class Discovery:
             )
             for name, claim in claims.items()
             if (devices := known.get(claim.device_class))
-            and nic_claims.find(devices, self.nodes, ())
+            and await nic_claims.find(devices, self.nodes, self.reader)
         }
         return Nics(claims=counted) if len(counted) == len(claims) else None
 
@@ -301,10 +299,6 @@ class Discovery:
             "hostPath. To test TCP, set:\nspec:\n  mlnxPerNode: 0"
         )
         self.preflight.refuse(CHECK, Reason.NIC_RESOURCE_UNAVAILABLE, message, self.recipe.category)
-
-
-def _machine(node: Node) -> tuple[str, str | None, int]:
-    return node.product, node.labels.get("node.kubernetes.io/instance-type"), node.gpus.installed
 
 
 def _spread(total: int, resources: Mapping[str, int]) -> dict[str, int]:

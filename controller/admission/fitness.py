@@ -100,6 +100,8 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
         return other
     if is_gpu:
         reason, advice = ExclusionReason.INSUFFICIENT_GPUS, "repair it or its device plugin"
+        if node.gpus.allocation is None:
+            advice += ", or its DRA driver and the right to list ResourceSlices"
         if not has:
             advice = locked_out(node) or advice
         advice = "; ".join([*node.gpus.faults[:3], advice])
@@ -129,7 +131,7 @@ def _unclaimable(node: Node, name: str, recipe: Recipe, usage: Usage | None) -> 
     if is_gpu and (other := _other_allocation(node, "claim")):
         return other
     held = {n: pod for (d, n), pod in usage.claimed.items() if d == claim.driver} if usage else {}
-    devices = [each for each in node.devices if each.matches(claim.driver, claim.attributes)]
+    devices = node.devices_like(claim.driver, claim.attributes, usage.lent if usage else None)
     tolerations = placement.device_tolerations(claim, recipe.tolerations)
     faults = {
         each.name: each.describe(taint)
@@ -137,10 +139,10 @@ def _unclaimable(node: Node, name: str, recipe: Recipe, usage: Usage | None) -> 
         for taint in each.taints
         if taint.blocks and not is_tolerated(taint._asdict(), tolerations)
     }
-    usable = {each.name for each in devices if each.name not in faults}
+    usable = [each.name for each in devices if each.name not in faults]
     # A claim on a part of a GPU, such as a MIG device, takes a whole one that is not named.
-    held = held if is_gpu else {n: pod for n, pod in held.items() if n in usable}
-    free = max(0, len(usable) - len(held.keys() - faults.keys()))
+    held = {n: pod for n, pod in held.items() if n in usable or (is_gpu and n not in faults)}
+    free = max(0, len(usable) - len(held))
     if free >= claim.count:
         return None
 

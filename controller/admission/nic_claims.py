@@ -1,7 +1,7 @@
 """Finds the fabric's NICs among the nodes' DRA devices, and the class to claim them from."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from nvcre.api.errors import NotFound
 from nvcre.api.recipe import Claim
 from nvcre.controller.admission.cluster_reader import ClusterReader
 from nvcre.controller.admission.offers import usual
+from nvcre.controller.admission.usage import allocated_claims
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.slices import Device, kept_name
 
@@ -31,13 +32,21 @@ class Found(NamedTuple):
     devices: Devices
     per_node: int
     """How many a healthy node has."""
-    others: int = 0
+    others: int
     """How many further RDMA devices of another kind it has."""
+    samples: frozenset[Device]
 
 
-def find(wanted: Devices, nodes: Sequence[Node], peers: Sequence[Node]) -> Found | None:
+async def find(wanted: Devices, nodes: Sequence[Node], reader: ClusterReader) -> Found | None:
     """Returns the commonest kind of the wanted devices, or None if no node has any."""
-    every = [device for node in nodes for device in _of(node, wanted)]
+    lent: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for claim in await allocated_claims(reader):
+        lent[claim.node].update(claim.devices)
+
+    def of(node: Node, kind: Devices) -> list[Device]:
+        return node.devices_like(kind.driver, kind.attributes, lent.get(node.name, ()))
+
+    every = [device for node in nodes for device in of(node, wanted)]
     if not every:
         return None
     attributes = dict(wanted.attributes)
@@ -47,23 +56,22 @@ def find(wanted: Devices, nodes: Sequence[Node], peers: Sequence[Node]) -> Found
             attributes[name] = values.most_common(1)[0][0]
             every = [device for device in every if device.get(name) == attributes[name]]
     chosen = wanted.model_copy(update={"attributes": attributes})
-    number = usual(len(_of(node, chosen)) for node in peers or nodes)
-    total = usual(len(_of(node, wanted)) for node in peers or nodes)
-    return Found(chosen, number, total - number)
+    # A node that is retested alone is still expected to have what like machines have.
+    machines = set(map(_machine, nodes))
+    peers = [node for node in reader.nodes if node.devices and _machine(node) in machines]
+    number, total = (usual(len(of(node, kind)) for node in peers) for kind in (chosen, wanted))
+    return Found(chosen, number, total - number, frozenset(every))
 
 
-async def claim_of(
-    found: Found, asked: int | None, nodes: Sequence[Node], reader: ClusterReader
-) -> Claim | None:
+async def claim_of(found: Found, asked: int | None, reader: ClusterReader) -> Claim | None:
     """Returns None if no DeviceClass covers the devices. Raises Forbidden."""
     devices = found.devices
     name = devices.device_class
     if name is None:
-        every = {device for node in nodes for device in _of(node, devices)}
         covering = (
             (-len(selected.attributes), str(selected.device_class))
             for selected in await classes(reader)
-            if all(device.matches(selected.driver, selected.attributes) for device in every)
+            if all(each.may_match(selected.driver, selected.attributes) for each in found.samples)
         )
         name = min(covering, default=(0, None))[1]
     if name is None:
@@ -84,8 +92,8 @@ async def classes(reader: ClusterReader) -> list[Devices]:
         return []
 
 
-def _of(node: Node, wanted: Devices) -> list[Device]:
-    return [each for each in node.devices if each.matches(wanted.driver, wanted.attributes)]
+def _machine(node: Node) -> tuple[str, str | None]:
+    return node.product, node.labels.get("node.kubernetes.io/instance-type")
 
 
 def _selected(device_class: Object) -> Devices | None:

@@ -52,6 +52,8 @@ class Usage:
     """The pods that hold GPUs of any maker, by a request, by a claim or for Slurm."""
     claimed: dict[tuple[str, str], str] = field(default_factory=dict)
     """The holder of each claimed device, by its driver and name."""
+    lent: set[tuple[str, str]] | None = None
+    """The devices that any claim holds, nvcre's own included. Only admission knows them."""
     by_priority: dict[int, "Usage"] = field(default_factory=dict)
     slurmds: set[str] = field(default_factory=set)
     slurm_use: str | None = None
@@ -110,9 +112,14 @@ async def usage_by_node(reader: ClusterReader, most_pods: int | None = None) -> 
             name := pod["spec"].get("runtimeClassName")
         ):
             usage[node].runtime_class = name
+    lent: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for claim in await allocated_claims(reader):
+        lent[claim.node].update(claim.devices)
         if claim.node in nodes and not claim.is_ours:
             usage[claim.node].add_claim(claim)
+    for each in reader.nodes:
+        if each.devices and each.name in nodes:
+            usage[each.name].lent = lent[each.name]
     return dict(usage)
 
 

@@ -1,6 +1,6 @@
 """The few fields of a Node that nvcre uses."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from sys import intern
@@ -106,6 +106,22 @@ class Node:
     @property
     def driver(self) -> str:
         return self.gpus.driver
+
+    def devices_like(
+        self,
+        driver: str | None,
+        attributes: Mapping[str, str] | None,
+        lent: Collection[tuple[str, str]] | None,
+    ) -> list[slices.Device]:
+        """Returns the matching devices. `lent` are those in pods, or None if any may be in one."""
+        return [
+            each
+            for each in self.devices
+            if each.matches(driver, attributes)
+            or (
+                (lent is None or (driver, each.name) in lent) and each.may_match(driver, attributes)
+            )
+        ]
 
     def lacks(self, image: str) -> bool:
         return self._position(image) is None

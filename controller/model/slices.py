@@ -21,6 +21,7 @@ ATTRIBUTES = {
     "dra.vpc.amazonaws.com/deviceType",
 }
 """The attributes that are kept, without the driver's own domain. Like machines agree on them."""
+_OF_LINK = "rdma", "ifName", "encapsulation"
 
 
 class Taint(NamedTuple):
@@ -57,6 +58,12 @@ class Device(NamedTuple):
             for name, value in (wanted or {}).items()
         )
 
+    def may_match(self, driver: str | None, wanted: Mapping[str, str] | None) -> bool:
+        """As `matches`, for a NIC that may be in a pod. DRANET cannot see its link from there."""
+        if self.get("ifName") or not self.get("pciDevice"):
+            return self.matches(driver, wanted)
+        return self.matches(driver, {k: v for k, v in (wanted or {}).items() if k not in _OF_LINK})
+
     def describe(self, taint: Taint) -> str:
         address = f" ({self.get(PCI_ADDRESS)})" if self.get(PCI_ADDRESS) else ""
         xid = f", for Xid {taint.value}" if taint.key.endswith("/xid") and taint.value else ""
@@ -90,7 +97,7 @@ class Slice(NamedTuple):
                 key: attributes.pop(key) for key in TOPOLOGY if key in attributes
             } | topology
             # DRANET also lists every ordinary interface, under names that differ between nodes.
-            if attributes.get("rdma") != "false":
+            if attributes.get("rdma") != "false" or "ifName" not in attributes:
                 devices.append(_device(driver, device, attributes))
         return cls(
             obj["metadata"]["name"],

@@ -188,7 +188,7 @@ def _nics(nodes: Sequence[Node], declared: set[str | None]) -> list[Object]:
 
 def _dra_nics(nodes: Sequence[Node]) -> list[Object]:
     """Returns the RDMA devices that each DRA driver publishes, in the form that resources have."""
-    found = {n.name: Counter(d.driver for d in n.devices if d.get("rdma")) for n in nodes}
+    found = {n.name: Counter(d.driver for d in n.devices if d.get("rdma") == "true") for n in nodes}
     nics = []
     for driver in sorted({driver for each in found.values() for driver in each}):
         usual = Counter(each[driver] for each in found.values()).most_common(1)[0][0]

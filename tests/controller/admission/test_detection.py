@@ -11,11 +11,12 @@ from nvcre.api.options import Options
 from nvcre.api.recipe import Site
 from nvcre.api.target import Target
 from nvcre.controller.admission import targets
-from nvcre.controller.admission.cluster_reader import ClusterReader
+from nvcre.controller.admission.cluster_reader import ClusterReader, with_devices
 from nvcre.controller.admission.discovery import Discovery, accept_fabric, detect_fabric
 from nvcre.controller.admission.offers import Offer, usual_counts
 from nvcre.controller.admission.preflight import Preflight
 from nvcre.controller.admission.usage import usage_by_node
+from nvcre.controller.model.slices import Slice
 from tests.controller.admission import shapes
 from tests.controller.builders import CATALOG, node, recipe
 
@@ -46,14 +47,16 @@ def reader(nodes=(), **by_kind):
     )
 
 
-def devices(name, *attributes, generation=1):
+def devices(name, *attributes, generation=1, driver="dra.networking.k8s.aws"):
     listed = [{"attributes": {k: {"string": v} for k, v in each.items()}} for each in attributes]
     return {
+        "metadata": {"name": f"{name}-{generation}"},
         "spec": {
+            "driver": driver,
             "nodeName": name,
             "pool": {"name": name, "generation": generation},
             "devices": listed,
-        }
+        },
     }
 
 
@@ -112,9 +115,12 @@ async def test_the_majority_gpu_wins_and_a_tie_goes_to_the_first_name():
 
 async def test_a_missing_product_label_is_taken_from_the_dra_driver():
     published = devices(
-        "a", {"productName": "NVIDIA  GB300®"}, {"productName": "x", "type": "vfio"}
+        "a",
+        {"productName": "x", "type": "vfio"},
+        {"productName": "NVIDIA  GB300®"},
+        driver="gpu.nvidia.com",
     )
-    fleet, _ = await identify([node("a")], RESOURCE_SLICE=[published])
+    fleet, _ = await identify([node("a").with_slices([Slice.of(published)])])
     assert (fleet.product, fleet.architecture) == ("NVIDIA-GB300", "gb300")
 
     fleet, preflight = await identify([node("a")], RESOURCE_SLICE=error_for(403, "no"))
@@ -189,6 +195,7 @@ async def test_the_fabric_where_there_are_two(asked, efa, roce, expected, refuse
         slices = [devices("a", ROCE, generation=1), devices("a", generation=2)]
 
     view = reader(RESOURCE_SLICE=slices)
+    nodes = await with_devices(Listed({kinds.RESOURCE_SLICE: slices}), nodes)
     found = await detect_fabric(asked, ["roce", "efa"], nodes, view, preflight)
 
     assert (found, bool(preflight.refusals), bool(preflight.notes)) == (expected, refused, noted)

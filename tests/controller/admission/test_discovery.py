@@ -97,7 +97,8 @@ def test_gkes_dra_driver_gives_the_nics_where_there_are_no_networks():
 
     category, _ = admitted([*nodes("gke-a4", devices={}), *slices])
 
-    assert category.recipe.claims["rdma"].wire() == {"deviceClass": "mrdma.google.com", "count": 8}
+    claim = category.recipe.claims["rdma"]
+    assert (claim.device_class, claim.count) == ("mrdma.google.com", 8)
     assert list(category.excluded) == ["n-0001"]
 
 

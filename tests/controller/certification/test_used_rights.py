@@ -10,24 +10,23 @@ from tests.controller.lab import eventually
 
 
 async def test_dra_claims_are_made_and_removed(lab):
-    (node,) = lab.fleet("onprem-h100", 1)
-    await lab.patch_node(node, {"spec": {"providerID": f"nscale://{node}"}})
-    await lab.patch_node(node, {"metadata": {"labels": {names.GPU_PRODUCT: None}}})
-    device = {"name": "gpu-0", "attributes": {"productName": {"string": "NVIDIA B200"}}}
+    (node,) = lab.fleet("dra-h100", 1)
+    await lab.allocate(node, {"rdma/ib": "0"})
+    await lab.patch_node(node, {"status": {"capacity": {"rdma/ib": "0"}}}, "status")
+    device = {"name": "nic-0", "attributes": {"dra.net/rdma": {"bool": True}}}
     pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
-    spec = {"driver": "gpu.nvidia.com", "nodeName": node, "pool": pool, "devices": [device]}
-    dra = {"apiVersion": kinds.DEVICE_CLASS.api_version}
-    await lab.create(dra | {"kind": "ResourceSlice", "metadata": {"name": node}, "spec": spec})
-    await lab.admin.apply(
-        dra | {"kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}, "spec": {}}
-    )
+    spec = {"driver": "dra.net", "nodeName": node, "pool": pool, "devices": [device]}
+    dra = {"apiVersion": kinds.DEVICE_CLASS.api_version, "metadata": {"name": node}}
+    await lab.create(dra | {"kind": "ResourceSlice", "spec": spec})
+    selectors = [{"cel": {"expression": 'device.driver == "dra.net"'}}]
+    await lab.create(dra | {"kind": "DeviceClass", "spec": {"selectors": selectors}})
 
     await lab.submit("nccl-loopback-nvswitch")
     await eventually(lambda: lab.all(kinds.CLAIM_TEMPLATE), "the claim template")
     change = {"metadata": {"annotations": {names.CANCEL: "true"}}}
     await lab.admin.patch(kinds.CERTIFICATION, "cert", lab.namespace, change)
 
-    assert (await lab.finished())["gpu"] == "b200"
+    assert (await lab.finished())["gpu"] == "h100"
     assert await lab.all(kinds.CLAIM_TEMPLATE) == []
 
 

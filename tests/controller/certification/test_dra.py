@@ -1,0 +1,81 @@
+"""GPUs that come through DRA, with the real scheduler and Argo."""
+
+import json
+
+from nvcre.api import kinds
+from sandbox import names as sandbox
+from tests.controller.lab import CATALOG, eventually
+
+
+async def published(lab, node, check):
+    async def look():
+        found = await lab.admin.get(kinds.RESOURCE_SLICE, f"{node}-gpu")
+        return found and check(found["spec"]["devices"])
+
+    await eventually(look, f"the slice of {node}")
+
+
+async def bound(lab, name):
+    async def look():
+        return (await lab.admin.get(kinds.POD, name, lab.namespace))["spec"].get("nodeName")
+
+    await eventually(look, f"{name} to be scheduled")
+
+
+async def test_quick_names_a_planted_gpu_and_nic(lab):
+    nodes = lab.fleet("dra-h100", 6)
+    lab.fault(nodes[1], "slow-gpu:3")
+    lab.fault(nodes[4], "slow-nic:5")
+    spec = dict(CATALOG.profiles["quick"].spec)
+
+    status = await lab.certify(*spec.pop("categories"), **spec)
+
+    results = await lab.results(status)
+    failed = {name: each.message for name, each in results.items() if each.result != "Passed"}
+    assert status["verdict"] == "Failed" and failed.keys() == {nodes[1], nodes[4]}
+    assert "GPU 3" in failed[nodes[1]] and "mlx5_5" in failed[nodes[4]]
+    assert await lab.all(kinds.CLAIM_TEMPLATE) == []
+
+
+async def test_short_tainted_and_held_nodes_never_reach_the_scheduler(lab):
+    watched, short, tainted, held, later = lab.fleet("dra-h100", 5)
+    lab.fault(short, "missing-gpu:7")
+    lab.fault(tainted, "tainted-gpu:2")
+    await lab.claim_gpus("dcgm", watched, 8, admin=True)
+    await lab.claim_gpus("job", held, 1)
+    await published(lab, short, lambda devices: len(devices) == 7)
+    await published(lab, tainted, lambda devices: "taints" in devices[2])
+    await bound(lab, "job")
+    await bound(lab, "dcgm")
+    lab.cluster.annotate(later, sandbox.WORKLOAD_SECONDS, "5")
+
+    await lab.submit("dcgm-level1", "nccl-loopback-nvswitch")
+
+    async def started():
+        return later in [pod["spec"].get("nodeName") for pod in await lab.live_pods()]
+
+    await eventually(started, "the first test")
+    await lab.claim_gpus("next", later, 8)
+    status = await lab.finished()
+
+    results = await lab.results(status)
+    assert {name: each.reason for name, each in results.items()} == {
+        watched: "Passed",
+        short: "InsufficientGPUs",
+        tainted: "InsufficientGPUs",
+        held: "GPUsInUse",
+        later: "GPUsInUse",
+    }
+    assert f"{lab.namespace}/job" in results[held].message
+    assert f"{lab.namespace}/next" in results[later].message
+    assert "gpu.nvidia.com/xid=79" in results[tainted].message
+
+
+async def test_a_tainted_gpu_can_be_retested_by_name(lab):
+    (node,) = lab.fleet("dra-h100", 1, annotations={sandbox.FAULT: "tainted-gpu:2"})
+    await published(lab, node, lambda devices: "taints" in devices[2])
+
+    status = await lab.certify("dcgm-level1", target={"nodeNames": [node]})
+
+    assert status["verdict"] == "Passed"
+    assert "gpu.nvidia.com/xid=79:NoSchedule" in json.dumps(status["conditions"])
