@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Hashable
-from time import monotonic
+from time import monotonic, process_time
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
@@ -12,6 +12,8 @@ from nvcre.api.errors import ApiError, Conflict
 
 K = TypeVar("K", bound=Hashable)
 MAX_BACKOFF_SECONDS = 15
+REST_PER_CPU_SECOND, LONGEST_REST_SECONDS = 10, 5
+"""A key that asks to rest gets about a tenth of a core, but waits no longer than this for it."""
 
 log = structlog.get_logger()
 
@@ -82,7 +84,7 @@ class WorkQueue(Generic[K]):
             self._ready.put_nowait(key)
 
     async def _attempt(self, key: K, added: float) -> tuple[str, Requeue]:
-        asked = 0.0
+        asked, began = 0.0, process_time()
         try:
             again = await self._work(key, added)
         except Conflict:
@@ -94,6 +96,9 @@ class WorkQueue(Generic[K]):
             log.exception("reconcile failed", key=key)
         else:
             self._failures.pop(key, None)
+            if again.at_earliest:
+                rest = min(REST_PER_CPU_SECOND * (process_time() - began), LONGEST_REST_SECONDS)
+                again = again._replace(at_earliest=max(again.at_earliest, rest))
             return "ok", again
         self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 16)
         delay = min(0.05 * 2**failures, MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)

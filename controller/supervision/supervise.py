@@ -21,6 +21,7 @@ OVERDUE = timedelta(seconds=15)
 GIVE_UP = timedelta(seconds=90)
 """How long past its grace period an ended pod is waited for. Its node may be unreachable."""
 _TERMINATED = timedelta(seconds=0.25)
+_POD_HOST = re.compile(r"(?<![-\w])g(\d+)-(\d+)(\.[-\w.]*\w)?(?![-\w])")
 _TAKEN = ExclusionReason.GPUS_IN_USE, ExclusionReason.UNTOLERATED_TAINT
 
 
@@ -110,12 +111,12 @@ def _await_end(pod: Pod, why: str | None, now: datetime, actions: BatchActions) 
 
 def _ended(group: Group, index: int, pods: Sequence[Pod], ending: Ending, now: datetime) -> Group:
     def node_name(host: re.Match[str]) -> str:
-        rank = int(host[1])
-        return group.nodes[rank] if rank < len(group.nodes) else host[0]
+        rank = int(host[2])
+        return group.nodes[rank] if host[1] == str(index) and rank < len(group.nodes) else host[0]
 
     def named(text: str) -> str:
         """Replaces pod host names, which are all that the judge knows, with node names."""
-        return re.sub(rf"(?<![-\w])g{index}-(\d+)(\.[-\w.]*\w)?(?![-\w])", node_name, text)
+        return _POD_HOST.sub(node_name, text)
 
     def member(host: str) -> str:
         """Returns a host's node. With hostNetwork, the host is the node, maybe with a domain."""

@@ -1,5 +1,8 @@
 import asyncio
+import time
 from contextlib import asynccontextmanager
+
+import pytest
 
 from nvcre.api.errors import Conflict, Unavailable
 from nvcre.controller.queue import Requeue, WorkQueue
@@ -64,3 +67,16 @@ async def test_a_throttled_key_rests_as_long_as_the_server_asks_even_if_events_c
         first = await begun.get()
         queue.add("a")
         assert await begun.get() - first >= 0.499
+
+
+@pytest.mark.parametrize(("asked", "rests"), [(0, False), (0.001, True)])
+async def test_a_large_run_rests_in_proportion_to_the_processor_time_that_it_took(asked, rests):
+    async def work(key, added):
+        until = time.process_time() + 0.05
+        while time.process_time() < until:
+            pass
+        return Requeue(at_earliest=asked)
+
+    _, again = await WorkQueue(work, 1)._attempt("run", 0)
+
+    assert again.at_earliest >= 0.5 if rests else again.at_earliest == 0
