@@ -1,4 +1,4 @@
-"""Estimates how long a plan takes on a healthy fleet whose nodes have the images."""
+"""Estimates how long a plan takes on a healthy fleet."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,17 +7,36 @@ from math import ceil
 from nvcre.api.quantities import after
 from nvcre.api.records import Batch, Plan, PlannedCategory
 from nvcre.checks import check_of
+from nvcre.engine.pairings import can_share_pods
 
 HAND_OVER = {"pod": 9, "torchrun": 16, "mpi": 15}
 """Seconds that a round takes on kind, around a test that does next to no work."""
-_PER_POD = 0.05
-"""Argo and the scheduler make and place about 20 pods a second."""
+USUAL_RATE, RAISED_RATE = 20, 50
+"""Pods a second: at Argo's default `--qps`, and at the scheduler's once Argo's is raised."""
+_PAIRING = 11 + 10
+"""Seconds for a further pairing of the rails: each rail in turn, and then the full load."""
 
 
-def seconds(plan: Plan, index: int) -> float:
+def seconds(plan: Plan, index: int, rate: float = USUAL_RATE) -> float:
+    """Returns how long a category's rounds take, once its nodes have the images."""
     category = plan.categories[index]
     nodes = len(plan.nodes) - len(category.excluded)
-    return category.repeat_count * _rounds(category, nodes) * _one_round(category, nodes)
+    return category.repeat_count * rounds(category, nodes) * _one_round(category, nodes, rate)
+
+
+def later_run(plan: Plan, rate: float = USUAL_RATE) -> float:
+    """Returns how long one set's plan takes if the nodes have the images."""
+    return sum(seconds(plan, index, rate) for index in range(len(plan.categories)))
+
+
+def first_run(plan: Plan, rate: float = USUAL_RATE) -> float:
+    """Returns how long it takes if the nodes have no image."""
+    return later_run(plan, rate) + sum(each.first_pull_seconds or 0 for each in plan.categories)
+
+
+def this_run(plan: Plan) -> float:
+    """Returns how long it takes with the images that the nodes listed at admission."""
+    return later_run(plan) + sum(each.pull_seconds or 0 for each in plan.categories)
 
 
 def gpu_seconds(plan: Plan, index: int) -> float:
@@ -33,13 +52,16 @@ def completion(plan: Plan, index: int, batches: Sequence[Batch]) -> datetime | N
     """Returns when the run should end, given the `batches` of the running category."""
     if not batches:
         return None
-    category = plan.categories[index]
-    nodes = sum(len(g.nodes) for b in batches if b.round == batches[-1].round for g in b.groups)
+    category, last = plan.categories[index], batches[-1]
+    nodes = {n for b in batches if b.round == last.round for g in b.groups for n in g.nodes}
     end = max(
         after(batches[0].recorded_at, seconds(plan, index)),
-        after(batches[-1].recorded_at, _one_round(category, nodes)),
+        after(last.recorded_at, _one_round(category, len(nodes), USUAL_RATE)),
     )
-    later = sum(seconds(plan, each) for each in range(index + 1, len(plan.categories)))
+    later = sum(
+        seconds(plan, each) + (plan.categories[each].pull_seconds or 0)
+        for each in range(index + 1, len(plan.categories))
+    )
     return after(end, later).replace(microsecond=0)
 
 
@@ -50,16 +72,19 @@ def first_used(categories: Sequence[PlannedCategory], index: int, node: str) -> 
     return [image for image in categories[index].recipe.images if image not in brought]
 
 
-def _rounds(category: PlannedCategory, nodes: int) -> int:
+def rounds(category: PlannedCategory, nodes: int) -> int:
+    """Returns how often one repeat of a category starts pods on healthy nodes."""
     if check_of(category.recipe).per_rail:
-        return 0 if nodes < 2 else 1 if nodes == 2 else 2 + nodes % 2
+        return 0 if nodes < 2 else 1 if can_share_pods(category) else category.pairings or 2
     if category.scale == "diagnose":
         return 2 + (nodes > 2)
     return 1 + (category.scale != "intra-rack" and nodes % category.group_size > 0)
 
 
-def _one_round(category: PlannedCategory, nodes: int) -> float:
+def _one_round(category: PlannedCategory, nodes: int, rate: float) -> float:
     recipe, groups = category.recipe, max(1, nodes // category.group_size)
     runs = min(recipe.expected_seconds or recipe.timeout_seconds, recipe.timeout_seconds)
+    if category.pairings and can_share_pods(category):  # The recipe counts the first pairing.
+        runs += _PAIRING * (category.pairings - 1)
     waves = ceil(groups / (category.max_concurrent or groups))
-    return waves * (HAND_OVER.get(recipe.launch, 0) + runs) + nodes * _PER_POD
+    return waves * (HAND_OVER.get(recipe.launch, 0) + runs) + nodes / rate

@@ -16,6 +16,7 @@ from nvcre.judge import message
 from nvcre.report.merge import Terms, merge
 from sandbox import names
 from tests.checks.stand_ins import planned
+from tests.cli.support import nvcre
 from tests.judge.hardware import burn_in, inventory, judged, named, with_element
 from tests.report.fleet import certify, machines
 
@@ -151,3 +152,10 @@ def test_quick_clears_the_finding_of_an_inventory_only_after_the_repair(fleet):
     assert "hardware/inventory" not in [each.name for each in mended.categories]
     assert (first.verdict, merge([first, alone]).verdict) == ("Failed", "Failed")
     assert merge([first, mended], Terms(now=mended.start_time)).verdict == "Passed"
+
+
+@pytest.mark.parametrize(("flags", "inventories"), [((), 0), (("--beside-jobs",), 1)])
+def test_quick_has_an_inventory_of_its_own_only_to_look_beside_jobs(flags, inventories):
+    shown = nvcre("render", "--profile", "quick", "-o", "manifest", *flags).stdout
+
+    assert (shown.count("variant: inventory"), shown.count("variant: burn-in")) == (inventories, 1)
