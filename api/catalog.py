@@ -290,6 +290,10 @@ class Vendor(Model):
     count_label: str = ""
     memory_label: str = ""
     driver_labels: list[LabelKey] = []
+    upgrade_label: str = ""
+    """The label in which its operator gives the step that a driver's upgrade has reached."""
+    where_to_tolerate: str
+    """A sentence that says how its operator's pods are given a toleration."""
     unhealthy_label: str = ""
     """The label that is `unhealthy` for a faulty GPU, with `{index}` for the GPU's number."""
     labeller: str

@@ -284,9 +284,9 @@ class Neighbours:
         """Returns other people's unschedulable pods that ask for GPUs, on a cluster with DRA."""
         wants = {claim.name: claim.wants for claim in self._claims.items.values() if claim.wants}
         return [
-            pod._replace(vendor=vendor)
+            pod._replace(gpus=gpus)
             for pod in self._unplaced.items.values()
-            if (vendor := next(filter(None, map(wants.get, pod.claims)), pod.vendor))
+            if (gpus := (*pod.gpus, *(each for c in pod.claims for each in wants.get(c, ()))))
         ]
 
     async def run(self) -> None:

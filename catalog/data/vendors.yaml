@@ -16,6 +16,10 @@ driverLabels:
   - nvidia.com/cuda.driver-version.major
   - nvidia.com/cuda.driver.major
   - cloud.google.com/cuda.driver-version.full
+upgradeLabel: nvidia.com/gpu-driver-upgrade-state
+whereToTolerate: >-
+  In the GPU Operator's values, add it to daemonsets.tolerations and
+  node-feature-discovery.worker.tolerations.
 labeller: NVIDIA's GPU Feature Discovery
 sharing:
   - message: has GPUs that are partitioned by MIG; turn MIG off
@@ -65,6 +69,10 @@ deviceIds:
 memoryLabel: amd.com/gpu.vram
 driverLabels: [amd.com/gpu.driver-version]
 unhealthyLabel: metricsexporter.amd.com.gpu.{index}.state
+whereToTolerate: >-
+  In AMD's DeviceConfig, add it to driver.tolerations, devicePlugin.devicePluginTolerations,
+  devicePlugin.nodeLabellerTolerations and draDriver.tolerations. In the operator's values, add it
+  to node-feature-discovery.worker.tolerations.
 labeller: AMD's node labeller
 sharing:
   - message: has GPUs that are partitioned; set their compute partition to SPX

@@ -10,13 +10,16 @@ from nvcre.api.text import listing
 from nvcre.controller.model.nodes import Node
 
 _NEEDED = re.compile(
-    r"nvidia.*(driver|device-plugin|container-toolkit|operator-validator)|nvidia-dcgm(-dra)?$"
-    r"|amdgpu|rocm/k8s-(device-plugin|gpu-dra-driver)|dranet"
+    r"nvidia.*(driver|device-plugin|container-toolkit|(operator|dra)-validator)|nvidia-dcgm(-dra)?$"
+    r"|dra-driver-nvidia|amdgpu-(device-plugin|labeller)|dranet"
+    r"|k8s-(device-plugin|node-labeller|gpu-dra-driver)"
     r"|(gpu|node)-feature-discovery|(efa|rdma|sriov).*(device-plugin|-dp\b)|mofed|multus"
 )
 """Matches the name or an image of a DaemonSet that brings up a node's GPUs or NICs."""
 _OPERAND = "nvidia.com/gpu.deploy."
 """The GPU Operator sets these labels once it has found a node, and pauses them for an upgrade."""
+_MODULE = "kmm.node.kubernetes.io/"
+"""Where AMD's operator installs the driver, a node has these labels only once that is loaded."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class DaemonSet:
 
     def may_run_on(self, node: Node) -> bool:
         def matches(key: str, wanted: str) -> bool:
+            if key.startswith(_MODULE):
+                return True
             if not key.startswith(_OPERAND):
                 return node.labels.get(key) == wanted
             return node.labels.get(key, wanted).startswith((wanted, "paused"))
@@ -55,9 +60,9 @@ def lockout(daemon_sets: Iterable[DaemonSet], nodes: Iterable[Node], key: str) -
     ]
     if not kept_off:
         return ""
+    advice = " ".join(sorted({node.gpus.vendor.where_to_tolerate for node in nodes}))
     return (
         f"The taint {key} would keep these DaemonSets off a new or rebooted node, so that it "
         f"could never pass: {listing(kept_off, 4)}. Give them the toleration "
-        f"{{key: {key}, operator: Exists}}. In the GPU Operator's values, add it to "
-        "daemonsets.tolerations and node-feature-discovery.worker.tolerations."
+        f"{{key: {key}, operator: Exists}}. {advice}"
     )
