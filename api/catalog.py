@@ -194,6 +194,8 @@ class Category(Layer):
     name: CategoryName
     extends: CategoryName | None = None
     """An earlier category to inherit from. Maps are merged, and other fields are replaced."""
+    instead: dict[Name, CategoryName] = {}
+    """By vendor, the category that runs in place of this one on that vendor's GPUs."""
     description: str
     launch: Launch
     tool: str

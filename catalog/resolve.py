@@ -158,6 +158,9 @@ def _choose(
     platform = _find("platform", site.platform, catalog.platforms)
     vendor = catalog.vendors.get(site.vendor) or catalog.vendor_of(site.architecture)
     site = site.model_copy(update={"vendor": vendor.name})
+    category = _find(
+        "category", category.instead.get(vendor.name, category.name), catalog.categories
+    )
     gpu = catalog.architectures.get(site.architecture, OTHER_GPU)
     defaults = platform.defaults.get(site.architecture, gpu)
     gpus = options.gpus_per_node or site.gpus_per_node or defaults.gpus_per_node
