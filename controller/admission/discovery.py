@@ -131,6 +131,8 @@ class Discovery:
 
     async def _counted(self, claims: Mapping[str, Claim]) -> Nics | None:
         """Returns the catalog's claims with what their classes select, if the nodes show it."""
+        if self.recipe.nic_resources or self.recipe.annotations:
+            return None  # Detected NICs would replace these others.
         known: dict[str | None, Devices] = {}
         with suppress(Forbidden):
             known = {each.device_class: each for each in await nic_claims.classes(self.reader)}

@@ -296,3 +296,35 @@ def test_a_site_cannot_change_a_vendor(tmp_path):
 def test_amds_partitions(labels, allocatable, is_shared):
     gpus = Node("a", "", labels, allocatable).gpus
     assert (gpus.vendor.name, gpus.present, bool(gpus.sharing)) == ("amd", True, is_shared)
+
+
+def test_a_catalogs_own_claim_for_nics_is_counted_too():
+    objects = cluster(OKE)
+    for each in objects:
+        if each["kind"] == "Node":
+            each["spec"]["providerID"] = "nscale://node"
+            each["metadata"]["labels"][names.GPU_PRODUCT] = "NVIDIA-B200"
+    one(objects, "DeviceClass", "dra.net")["metadata"]["name"] = "rdma.nscale.com"
+    del devices(objects, "oke-2-dra")[7:]
+
+    made = plan(objects, ALL_REDUCE)
+
+    assert requests(made)["rdma"]["count"] == 8
+    assert reasons(across(made)) == {"oke-2": "InsufficientNICs"}
+
+
+def test_amds_dra_driver_gives_the_gpus():
+    objects = cluster("amd-mi300x-oke")
+    attributes = {"type": {"string": "amdgpu"}, "productName": {"string": "AMD_Instinct_MI325X"}}
+    gpus = [{"name": f"gpu-{n}", "attributes": attributes} for n in range(8)]
+    objects.append({"kind": "DeviceClass", "metadata": {"name": "gpu.amd.com"}})
+    for node in [each for each in objects if each["kind"] == "Node"]:
+        del node["status"]["allocatable"]["amd.com/gpu"]
+        name = node["metadata"]["name"]
+        spec = {"driver": "gpu.amd.com", "nodeName": name, "pool": {"name": name}, "devices": gpus}
+        objects.append({"kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec})
+
+    made = plan(objects, "burn-in")
+
+    assert made.plan.architecture == "mi325x" and not made.plan.categories[0].excluded
+    assert requests(made)["gpu"]["deviceClassName"] == "gpu.amd.com"

@@ -2,7 +2,7 @@
 
 import json
 
-from nvcre.api import kinds
+from nvcre.api import kinds, names
 from sandbox import names as sandbox
 from tests.controller.lab import CATALOG, eventually
 
@@ -79,3 +79,29 @@ async def test_a_tainted_gpu_can_be_retested_by_name(lab):
 
     assert status["verdict"] == "Passed"
     assert "gpu.nvidia.com/xid=79:NoSchedule" in json.dumps(status["conditions"])
+
+
+async def test_the_scheduler_gives_a_pod_only_the_nics_of_okes_fabric(lab):
+    (node,) = lab.fleet("dra-h100", 1, annotations={sandbox.WORKLOAD_SECONDS: "60"})
+    none = {"rdma/ib": "0"}
+    await lab.patch_node(node, {"status": {"capacity": none, "allocatable": none}}, "status")
+    await lab.patch_node(node, {"spec": {"providerID": f"ocid1.{node}"}})
+    fabric = [f"rdma{number}" for number in range(8)]
+    devices = [{"name": "bare"}] + [
+        {"name": n, "attributes": {"dra.net/rdma": {"bool": True}, "dra.net/ifName": {"string": n}}}
+        for n in ["eth1", *fabric]
+    ]
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "dra.net", "nodeName": node, "pool": pool, "devices": devices}
+    dra = {"apiVersion": kinds.DEVICE_CLASS.api_version, "metadata": {"name": node}}
+    await lab.create(dra | {"kind": "ResourceSlice", "spec": spec})
+    selectors = [{"cel": {"expression": 'device.driver == "dra.net"'}}]
+    await lab.create(dra | {"kind": "DeviceClass", "spec": {"selectors": selectors}})
+
+    await lab.submit("nccl-loopback-nvswitch")
+    await lab.running("test")
+
+    claims = await lab.all(kinds.RESOURCE_CLAIM, names.CERTIFICATION_UID)
+    given = (each["status"]["allocation"]["devices"]["results"] for each in claims)
+    gpus = [f"gpu-{number}" for number in range(8)]
+    assert sorted(sorted(result["device"] for result in each) for each in given) == [gpus, fabric]
