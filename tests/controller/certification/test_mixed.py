@@ -35,7 +35,6 @@ async def test_quick_names_a_gpu_and_a_nic_and_one_rerun_clears_both(lab):
     assert (report["counts"]["passed"], len(report["nodes"])) == (10, 12)
     skipped = (each for each in report["notChecked"] if each["category"] == "communication/rails")
     assert l40s in [each["nodes"] for each in skipped]
-    print((await cli(lab, "report", "cert")).stdout)
 
     for node in faults:
         lab.fault(node, None)
@@ -43,7 +42,6 @@ async def test_quick_names_a_gpu_and_a_nic_and_one_rerun_clears_both(lab):
     assert done.exit_code == 0, done.stderr
     assert (await lab.finished("again"))["verdict"] == "Passed"
     signed = await cli(lab, "report", "cert", "again", "--merge", "--expect-nodes", 12)
-    print(signed.stdout)
     assert signed.exit_code == 0, signed.stdout
 
 
