@@ -7,14 +7,19 @@ from nvcre.api.base import Object
 from nvcre.api.metrics import Metric, StoredMetric
 from nvcre.api.recipe import Recipe
 from nvcre.api.result import Expectation, Result
-from nvcre.checks import burn_in, command, dcgm, disk, inventory, kernel, nccl, rails, training
+from nvcre.checks import burn_in, command, dcgm, disk, inventory, kernel, nccl, rails, rvs, training
 from nvcre.checks.check import Check
+from nvcre.checks.inventory import NO_IMAGE as NO_IMAGE
+from nvcre.checks.inventory.gpu_health import is_split as is_split
+from nvcre.checks.inventory.snapshots import Snapshot as Snapshot
+from nvcre.checks.inventory.snapshots import Snapshots as Snapshots
+from nvcre.checks.kernel import read_host as read_host
 from nvcre.judge import combine
 from nvcre.judge.lines import Lines, as_said_by_host, chunks
 from nvcre.judge.logs import Logs
-from nvcre.judge.reasons import Judgement, conclude
+from nvcre.judge.reasons import Judgement, conclude, worded_for
 
-_LISTED = nccl, dcgm, training, command, inventory, burn_in, rails, kernel, disk
+_LISTED = nccl, dcgm, rvs, training, command, inventory, burn_in, rails, kernel, disk
 CHECKS: dict[str, Check] = {each.CHECK.name: kernel.watching(each.CHECK) for each in _LISTED}
 METRICS = {metric.key: metric for check in CHECKS.values() for metric in check.metrics}
 """Every metric that a threshold can name. A result may carry others, which are only reported."""
@@ -82,6 +87,6 @@ def group_result(
     if check.combine:
         group = check.combine(pods, expectation, earlier)
         group = combine.with_own_ports(group, pods) if check.per_rail else group
-        return combine.with_remarks(group, pods)
+        return worded_for(combine.with_remarks(group, pods), expectation.vendor)
     metrics = METRICS | metrics_of(expectation.tool, expectation.figures)
     return combine.with_remarks(combine.worst_of_pods(pods, metrics), pods)

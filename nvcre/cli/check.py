@@ -20,7 +20,7 @@ from nvcre.api.records import Exclusion, Ledger, Plan, PlannedCategory, PlannedN
 from nvcre.api.text import count, listing
 from nvcre.catalog.load import architecture_of, load_catalog
 from nvcre.catalog.resolve import resolve
-from nvcre.checks import CHECKS, check_of
+from nvcre.checks import CHECKS, NO_IMAGE, check_of
 from nvcre.cli import check_machine, source
 from nvcre.cli.check_machine import Gpus
 from nvcre.cli.check_programs import Programs, runs_own_program
@@ -38,12 +38,7 @@ from nvcre.report.terminal import plain
 _PROFILE = "quick"
 """Its categories that need one node are the default, and its options apply."""
 _BURN_IN = "1m"
-_NO_IMAGE = "none"
 _LOOK_INSTEAD = "To look at busy GPUs without disturbing them, use nvcre check --beside-jobs."
-_UNREAD = Exclusion(
-    reason=ExclusionReason.GPUS_MISSING,
-    message="got no load, as nvidia-smi gave no list of GPUs; --category inventory says why",
-)
 
 
 @dataclass(frozen=True)
@@ -98,7 +93,7 @@ class _Flags:
 def command(**given: Any) -> None:
     """Check the machine that this command runs on. It needs no Kubernetes and no root.
 
-    By default it reads the state of each GPU, NVLink and NIC, loads every GPU for a minute, and
+    By default it reads the state of each GPU, link and NIC, loads every GPU for a minute, and
     copies between all GPUs. The load needs PyTorch. Exits with 0 if the machine passed, 1 if it
     failed, 3 if a test could not run, and 4 if it has no GPU or its GPUs are in use.
 
@@ -129,7 +124,7 @@ def command(**given: Any) -> None:
         assert why
         now = datetime.now(UTC).replace(microsecond=0)
         refusal = local.refusal(_manifest(spec, machine), Stop(why.reason, why.message), now)
-        raw = {"raw/nvidia-smi.log": gpus.output} if gpus.output else {}
+        raw = {f"raw/{gpus.maker.tool}.log": gpus.output} if gpus.output else {}
         raise SystemExit(output.deliver((refusal, ""), raw=raw))
     report = run.to_the_end()
     note("")
@@ -195,6 +190,7 @@ class _Planner:
         self._gpus, self._flags = gpus, flags
         self._site = Site(
             platform="onprem",
+            vendor=gpus.maker.vendor,
             architecture=architecture_of(gpus.product),
             product=gpus.product.replace(" ", "-"),
             gpus_per_node=max(gpus.count, flags.expect_gpus or 1),
@@ -216,6 +212,8 @@ class _Planner:
 
     def run(self, programs: Programs, progress: Progress) -> LocalRun:
         statements = self._statements()
+        why = f"{self._gpus.maker.tool} gave no list of GPUs; --category inventory says why"
+        unread = Exclusion(reason=ExclusionReason.GPUS_MISSING, message=f"got no load, as {why}")
         chosen: list[tuple[int, str | Exclusion]] = []
         for index, recipe in enumerate(self._recipes):
             category, is_asked_for = (
@@ -226,7 +224,7 @@ class _Planner:
                 continue
             progress.draw(f"Looking for the program of {recipe.category}.")
             is_load = not (recipe.without_gpus or check_of(recipe).can_look)
-            found = _UNREAD if is_load and not self._gpus.is_known else programs.find(recipe)
+            found = unread if is_load and not self._gpus.is_known else programs.find(recipe)
             # The default needs nvcre's own programs, and uses other people's where they are there.
             if isinstance(found, str) or is_asked_for or runs_own_program(recipe):
                 chosen.append((index, found))
@@ -260,7 +258,7 @@ class _Planner:
 
     def _recipe(self, index: int) -> Recipe:
         # No image runs, so nothing may be concluded from the release in an image's name.
-        spec = self._spec.model_copy(update={"image": _NO_IMAGE})
+        spec = self._spec.model_copy(update={"image": NO_IMAGE})
         try:
             return resolve(self._catalog, spec, index, self._site, Installation(), 1)
         except CatalogError as error:
@@ -282,10 +280,11 @@ class _Planner:
 
     def _statements(self) -> list[str]:
         """Returns what a pass on this machine must not be taken to cover."""
-        listed, on_bus = self._gpus.count, check_machine.gpus_on_bus()
+        maker = self._gpus.maker
+        listed, on_bus = self._gpus.count, check_machine.gpus_on_bus(maker)
         if not self._gpus.product or self._flags.expect_gpus or listed >= on_bus:
             return []
         return [
-            f"{self._machine} has {count(on_bus, 'NVIDIA GPU')} on its PCI bus, and nvidia-smi "
-            f"lists {listed}. If all should be there, give --expect-gpus {on_bus}."
+            f"{self._machine} has {count(on_bus, f'{maker.name} GPU')} on its PCI bus, and "
+            f"{maker.tool} lists {listed}. If all should be there, give --expect-gpus {on_bus}."
         ]

@@ -2,20 +2,24 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
-from typing import Any
-from xml.etree import ElementTree
+from typing import Any, NamedTuple
 
 from nvcre.api.reasons import ExclusionReason
 from nvcre.api.records import Exclusion
 from nvcre.api.text import clip, count, listing
+from nvcre.checks import Snapshot, Snapshots, is_split, read_host
+from nvcre.judge import wording
+from nvcre.judge.lines import printable
 from nvcre.judge.symptoms import judge_error
 from nvcre.report.terminal import one_line
 
@@ -24,14 +28,52 @@ PATIENCE_SECONDS = 60
 _GRACE_SECONDS = 5
 _IDLE_MEBIBYTES = 1024
 """An idle GPU shows less memory in use than this. Old drivers count their own reserve."""
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
-_LOST = "Unable to determine the device handle"
+_USED = "fb_memory_usage/used"
+_GPU_CLASSES = "0x03", "0x12"
+"""Display controllers, and the processing accelerators that AMD's modules are."""
+
+
+class Maker(NamedTuple):
+    """How one vendor's GPUs show on a machine."""
+
+    vendor: str
+    name: str
+    pci_id: str
+    queries: tuple[str, ...]
+    partitions: str
+    """Says how GPUs are divided, and how to undo that."""
+    variables: tuple[str, ...]
+    """The variables that hide GPUs from a process."""
+
+    @property
+    def tool(self) -> str:
+        return self.queries[0].split()[0]
+
+
+_WHOLE = "and only whole GPUs can be certified."
+NVIDIA = Maker(
+    "nvidia",
+    "NVIDIA",
+    "0x10de",
+    ("nvidia-smi -q -x",),
+    f"partitioned by MIG, {_WHOLE} Turn MIG off for the check.",
+    ("CUDA_VISIBLE_DEVICES",),
+)
+AMD = Maker(
+    wording.AMD,
+    "AMD",
+    "0x1002",
+    ("amd-smi list --json", "amd-smi static --json", "amd-smi metric --json"),
+    f"partitioned, {_WHOLE} Run amd-smi set --compute-partition SPX for the check.",
+    ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+)
 
 
 @dataclass(frozen=True)
 class Gpus:
-    """What `nvidia-smi -q -x` says of the GPUs at one moment."""
+    """What nvidia-smi or amd-smi says of the GPUs at one moment."""
 
+    maker: Maker
     count: int = 0
     product: str = ""
     driver: str = ""
@@ -40,7 +82,7 @@ class Gpus:
     obstacle: Exclusion | None = None
     """Why no test may use the GPUs."""
     output: bytes = b""
-    """The answer of nvidia-smi, if it listed no GPU."""
+    """The tool's answer, if it listed no GPU."""
 
 
 def read_gpus(are_expected: bool = False) -> Gpus:
@@ -48,63 +90,67 @@ def read_gpus(are_expected: bool = False) -> Gpus:
 
     So is a driver that lists no GPU, if the user has said that there are some.
     """
+    maker, snapshots = _maker(), Snapshots()
+    unknown = Gpus(maker, count=1, is_known=False)
+    ask = partial(read_host.output_of, seconds=PATIENCE_SECONDS, stderr=subprocess.STDOUT)
     try:
-        answer = output_of(["nvidia-smi", "-q", "-x"], PATIENCE_SECONDS)
+        text = "\n".join(ask(*query.split()) for query in maker.queries)
+    except TimeoutError:
+        return unknown
     except OSError as error:
-        return _none(f"nvidia-smi cannot be run ({error.strerror})", b"")
-    if answer is None:
-        return Gpus(count=1, is_known=False)
-    text = answer.decode(errors="replace")
-    # Start at the root element, so that no DOCTYPE can declare entities.
-    xml = re.search(r"<nvidia_smi_log>.*</nvidia_smi_log>", text, re.DOTALL)
-    try:
-        root = ElementTree.fromstring(re.sub(f"{_LOST}.*", "", xml[0]) if xml else "")
-    except (ElementTree.ParseError, RecursionError):
+        return _none(maker, f"{maker.tool} cannot be run ({error.strerror})", "")
+    for line in text.splitlines():
+        snapshots.feed(printable(line))
+    now = snapshots.taken[-1]
+    if now.gpus is None or now.damage:
         is_stale = judge_error(text, "").reason == "DriverNotReloaded"
-        if are_expected or is_stale or _LOST in text or "<nvidia_smi_log>" in text:
-            return Gpus(count=1, is_known=False)
-        return _none(f"nvidia-smi answers `{clip(one_line(text.strip()), 200)}`", answer)
-    gpus = root.findall("gpu")
-    if not (number := len(gpus) + text.count(_LOST)):
-        if are_expected:
-            return Gpus(count=1, is_known=False)
-        return _none("nvidia-smi lists none", answer)
-    products = (_text(gpu, "product_name") for gpu in gpus)
+        if are_expected or is_stale or now.lost or now.damage:
+            return unknown
+        return _none(maker, f"{maker.tool} answers `{clip(one_line(text.strip()), 200)}`", text)
+    if not (number := len(now.gpus) + len(now.lost)):
+        return unknown if are_expected else _none(maker, f"{maker.tool} lists none", text)
+    products = (gpu.get("product_name", "") for gpu in now.gpus)
     return Gpus(
+        maker,
         count=number,
         product=next((name for name in products if re.search(r"\d", name)), ""),
-        driver=_text(root, "driver_version"),
-        obstacle=_in_use(gpus) or _partitioned(gpus) or _hidden(number),
+        driver=next((gpu.get("driver_version", "") for gpu in now.gpus), ""),
+        # amd-smi shows other people's work only as memory in use.
+        is_known=maker is NVIDIA or all(_USED in gpu for gpu in now.gpus),
+        obstacle=_in_use(now) or _partitioned(now, maker) or _hidden(number, maker),
     )
 
 
-def _none(cause: str, output: bytes) -> Gpus:
+def _maker() -> Maker:
+    """Returns whose GPUs to check. A machine may have the other maker's tool, or its graphics."""
+    if shutil.which(NVIDIA.tool):
+        return AMD if gpus_on_bus(AMD, "0x12") and not gpus_on_bus(NVIDIA) else NVIDIA
+    has_tool = shutil.which(AMD.tool) or shutil.which(AMD.tool, path=read_host.ROCM)
+    return AMD if has_tool or gpus_on_bus(AMD, "0x12") else NVIDIA
+
+
+def _none(maker: Maker, cause: str, output: str) -> Gpus:
     message = (
         f"No GPU was found on this machine: {cause}. "
-        "Run nvcre check on a machine that has an NVIDIA GPU and its driver."
+        f"Run nvcre check on a machine that has an {maker.name} GPU and its driver."
     )
     obstacle = Exclusion(reason=ExclusionReason.GPUS_MISSING, message=message)
-    return Gpus(obstacle=obstacle, output=output)
+    return Gpus(maker, obstacle=obstacle, output=output.encode())
 
 
-def _text(element: ElementTree.Element, path: str) -> str:
-    return one_line(element.findtext(path) or "").strip()[:80]
-
-
-def _mebibytes(element: ElementTree.Element, path: str) -> int:
-    number = re.match(r"\d{1,9}", _text(element, path))
+def _mebibytes(values: Mapping[str, str], path: str) -> int:
+    number = re.match(r"\d{1,9}", values.get(path, ""))
     return int(number[0]) if number else 0
 
 
-def _in_use(gpus: Sequence[ElementTree.Element]) -> Exclusion | None:
+def _in_use(now: Snapshot) -> Exclusion | None:
     """A display does not count. In a container, other people's processes show only as memory."""
     busy, users = [], []
-    for index, gpu in enumerate(gpus):
-        processes = gpu.findall("processes/process_info")
-        displays = [each for each in processes if _text(each, "type") == "G"]
-        own = [f"process {_text(each, 'pid')}" for each in processes if each not in displays]
-        used = _mebibytes(gpu, "fb_memory_usage/used")
-        used -= sum(_mebibytes(each, "used_memory") for each in displays)
+    for at, (index, gpu) in enumerate(zip(now.indexes, now.gpus or (), strict=False)):
+        processes = now.processes.get(at, [])
+        displays = [each for each in processes if each.get("type") == "G"]
+        own = [f"process {each.get('pid', '')}" for each in processes if each not in displays]
+        used = _mebibytes(gpu, _USED) - sum(_mebibytes(each, "used_memory") for each in displays)
         if own or used >= _IDLE_MEBIBYTES:
             busy.append(index)
             users += own or ["a process that holds its memory and is not listed here"]
@@ -117,27 +163,24 @@ def _in_use(gpus: Sequence[ElementTree.Element]) -> Exclusion | None:
     return Exclusion(reason=ExclusionReason.GPUS_IN_USE, message=message)
 
 
-def _partitioned(gpus: Sequence[ElementTree.Element]) -> Exclusion | None:
-    split = [at for at, gpu in enumerate(gpus) if _text(gpu, "mig_mode/current_mig") == "Enabled"]
+def _partitioned(now: Snapshot, maker: Maker) -> Exclusion | None:
+    split = [at for at, gpu in zip(now.indexes, now.gpus or (), strict=False) if is_split(gpu)]
     if not split:
         return None
-    message = (
-        f"{_named(split)} partitioned by MIG, and only whole GPUs can be certified. "
-        "Turn MIG off for the check."
-    )
+    message = f"{_named(split)} {maker.partitions}"
     return Exclusion(reason=ExclusionReason.GPUS_SHARED, message=message)
 
 
-def _hidden(gpus: int) -> Exclusion | None:
-    """A scheduler sets this variable, so the GPUs that it hides may belong to another job."""
-    given = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if given is None or len(visible := set(given.split(",")) - {"", "-1"}) >= gpus:
-        return None
-    message = (
-        f"CUDA_VISIBLE_DEVICES allows {len(visible)} of this machine's {count(gpus, 'GPU')}. "
-        "Ask your scheduler for the whole machine, or unset the variable."
-    )
-    return Exclusion(reason=ExclusionReason.GPUS_SHARED, message=message)
+def _hidden(gpus: int, maker: Maker) -> Exclusion | None:
+    """A scheduler sets these variables, so the GPUs that they hide may belong to another job."""
+    for name in filter(os.environ.__contains__, maker.variables):
+        if len(visible := set(os.environ[name].split(",")) - {"", "-1"}) < gpus:
+            message = (
+                f"{name} allows {len(visible)} of this machine's {count(gpus, 'GPU')}. "
+                "Ask your scheduler for the whole machine, or unset the variable."
+            )
+            return Exclusion(reason=ExclusionReason.GPUS_SHARED, message=message)
+    return None
 
 
 def _named(indexes: Sequence[int]) -> str:
@@ -153,33 +196,19 @@ def host_name() -> str:
 
 def system_uuid() -> str:
     """Returns the ID that a kubelet reports as well, or nothing, since only root may read it."""
-    return _read(SYSFS / "class/dmi/id/product_uuid")
+    return read_host.read(SYSFS / "class/dmi/id/product_uuid")
 
 
-def gpus_on_bus() -> int:
-    """Returns how many NVIDIA GPUs the kernel sees, whether or not the driver lists them."""
+def gpus_on_bus(maker: Maker, classes: str | tuple[str, ...] = _GPU_CLASSES) -> int:
+    """Returns how many of a maker's GPUs the kernel sees, whether or not the driver lists them."""
     return sum(
-        _read(device / "vendor") == _NVIDIA and _read(device / "class").startswith(_DISPLAY_CLASS)
+        read_host.read(device / "vendor") == maker.pci_id and read_host.read(device / "class").startswith(classes)
         for device in SYSFS.glob("bus/pci/devices/*")
     )
 
 
 def has_rdma() -> bool:
     return any(SYSFS.glob("class/infiniband/*"))
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def output_of(command: Sequence[str], seconds: float) -> bytes | None:
-    """Returns what a command printed, or None if it did not end in time."""
-    with started(command, stdout=subprocess.PIPE) as process, suppress(subprocess.TimeoutExpired):
-        return process.communicate(timeout=seconds)[0]
-    return None
 
 
 @contextmanager
@@ -208,7 +237,7 @@ def _end_group(process: "subprocess.Popen[bytes]", how_hard: signal.Signals) -> 
 def _has_members(group: int) -> bool:
     """Returns whether a process of the group still runs. A container may never reap the dead."""
     for stat in Path("/proc").glob("[0-9]*/stat"):
-        fields = _read(stat).rpartition(")")[2].split()
+        fields = read_host.read(stat).rpartition(")")[2].split()
         if fields[2:3] == [str(group)] and fields[0] != "Z":
             return True
     return False

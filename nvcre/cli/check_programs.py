@@ -21,15 +21,20 @@ from nvcre.api.records import Exclusion
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.catalog.pods import SCRIPTS
 from nvcre.catalog.supporting_objects import files_of
-from nvcre.checks import check_of, group_result
+from nvcre.checks import check_of, group_result, read_host
 from nvcre.checks.follow import follow
-from nvcre.cli.check_machine import output_of, started
+from nvcre.cli.check_machine import AMD, started
 
 _PYTHON, _PREFIX = "python3", "nvcre-check-"
 _PYTORCH = "torch==2.10.0", "numpy"
 _ARM_WHEELS = "--extra-index-url", "https://download.pytorch.org/whl/cu128"
 """On ARM, the wheels that pip finds by itself have no CUDA."""
-_PROBE = "import numpy, torch; print('NVCRE_TORCH', 'cuda' if torch.version.cuda else 'cpu')"
+_ROCM_WHEELS = "--extra-index-url", "https://download.pytorch.org/whl/rocm7.1"
+_BUILDS = {"cuda": "CUDA", "rocm": "ROCm", "cpu": "the CPU"}
+_PROBE = (
+    "import numpy, torch; of = torch.version; "
+    "print('NVCRE_TORCH', 'cuda' if of.cuda else 'rocm' if getattr(of, 'hip', None) else 'cpu')"
+)
 _IMPORT_SECONDS = 120
 _RAW_BYTES, _LOG_CHARACTERS = 32 << 20, 32 << 10
 
@@ -57,34 +62,34 @@ class Programs:
         # nccl-tests has `_mpi` at the end of its names only in some builds.
         name = PurePosixPath(program).name
         found = filter(None, map(shutil.which, (program, name, name.removesuffix("_mpi"))))
+        in_rocm = shutil.which(name, path=read_host.ROCM)
         lack = f"the program {name.removesuffix('_mpi')}, which is not on the PATH"
-        return next(found, _missing(recipe, lack))
+        return next(found, in_rocm or _missing(recipe, lack))
 
     def _with_pytorch(self, recipe: Recipe) -> str | Exclusion:
         usual = sys.executable, shutil.which(_PYTHON)
         pythons = [self.python] if self.python else list(filter(None, usual))
-        builds = ("cuda", "cpu") if "--device=cpu" in recipe.process.argv else ("cuda",)
+        wanted = "rocm" if recipe.expectation.vendor == AMD.vendor else "cuda"
+        builds = _BUILDS if "--device=cpu" in recipe.process.argv else (wanted,)
         if found := next((each for each in pythons if self._build(each) in builds), None):
             return found
         install = [pythons[0], "-m", "pip", "install", *_PYTORCH]
-        install += _ARM_WHEELS if platform.machine() == "aarch64" else ()
+        on_arm = platform.machine() == "aarch64"
+        install += _ROCM_WHEELS if wanted == "rocm" else _ARM_WHEELS if on_arm else ()
         lack = "PyTorch, which is not installed"
-        if self._build(pythons[0]) == "cpu":
+        if has := self._build(pythons[0]):
             install.append("--force-reinstall")
-            lack = "PyTorch for CUDA, and the one that is installed is for the CPU"
+            lack = f"PyTorch for {_BUILDS[wanted]}, and the one that is installed is for {_BUILDS[has]}"
         self.install = shlex.join(install)
         return _missing(recipe, lack)
 
     def _build(self, python: str) -> str | None:
-        """Returns `cuda` or `cpu` for an interpreter's PyTorch, or None if it has none."""
+        """Returns a key of `_BUILDS` for an interpreter's PyTorch, or None if it has none."""
         if python not in self._builds:
             # As when it runs a script, Python must not import from the current folder.
             probe = f"import sys; sys.path = [each for each in sys.path if each]; {_PROBE}"
-            try:
-                words = (output_of([python, "-c", probe], _IMPORT_SECONDS) or b"").decode("latin-1")
-            except OSError:
-                words = ""
-            builds = (each for each in ("cuda", "cpu") if f"NVCRE_TORCH {each}" in words)
+            words = read_host.answer_of(python, "-c", probe, seconds=_IMPORT_SECONDS)
+            builds = (each for each in _BUILDS if f"NVCRE_TORCH {each}" in words)
             self._builds[python] = next(builds, None)
         return self._builds[python]
 
@@ -174,8 +179,8 @@ def _empty_folder() -> TemporaryDirectory[str]:
 
 
 def _environment() -> dict[str, str]:
-    # Every GPU is allowed by now, but the variable could number them unlike nvidia-smi.
-    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    # Every GPU is allowed by now, but a variable could number them unlike the inventory.
+    env = {name: value for name, value in os.environ.items() if name not in AMD.variables}
     # The scripts need bash and a python3, and a daemon may start nvcre with no PATH at all.
     folders = env.get("PATH"), str(Path(sys.executable).parent), os.defpath
     return env | {"PATH": os.pathsep.join(filter(None, folders))}

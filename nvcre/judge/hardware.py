@@ -22,7 +22,7 @@ _NIC_GBPS = {"MT4123": 200, "MT4129": 400, "MT41692": 400, "MT4131": 800}
 
 def words_of(gpu: str) -> list[str]:
     """Returns the words of a GPU's name, as the catalog spells them."""
-    return re.findall(r"\w+", re.sub(r"rtx\Wpro\W", "rtxpro", gpu.lower()))
+    return re.findall(r"[^\W_]+", re.sub(r"rtx\Wpro\W", "rtxpro", gpu.lower()))
 
 
 def ceilings(gpu: str, expected: Expectation) -> dict[str, float]:

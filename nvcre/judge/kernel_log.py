@@ -72,12 +72,17 @@ def _mlx5(text: str) -> str:
     return rf"mlx5_core {_AT}.{{0,120}}?(?P<text>{text})"
 
 
+def _amdgpu(text: str) -> str:
+    return rf"amdgpu {_AT}: .{{0,80}}?(?P<text>{text})"
+
+
 def _pcie(severity: str) -> str:
     return rf"{_AT}: (?:AER: )?(?P<text>PCIe Bus Error: severity={severity}(?:, type=[\w ]+)?)"
 
 
 _DISK = r"(?!loop|rbd|nbd)(?P<device>[\w-]{1,32})"
 _EDAC = r"EDAC (?P<unit>MC\d+): (?P<text>\d+ {} .{{0,80}}?)(?: on (?P<device>[^(]{{1,80}}?))? \("
+_RAS = r"\b[1-9]\d* (?:new )?{} hardware errors? detected in [\w ]{{1,40}}"
 _NEEDS_RECOVERY = r".{0,200}? to 0x\w+ \((?!None).*"
 
 # The first rule that matches a line decides.
@@ -99,12 +104,21 @@ RULES = {
         rf"NVRM: (?:GPU (?:at )?{_AT}:? (?:GPU )?has )?(?P<text>fallen off the bus)",
         "XidError",
     ),
-    "amdgpu": Rule(
+    "amdgpu": Rule(HARDWARE, "gpu", _amdgpu(r"uncorrectable hardware error\(\S*"), "RASError"),
+    "amdgpu-hardware": Rule(
         HARDWARE,
         "gpu",
-        rf"amdgpu {_AT}: .{{0,40}}?(?P<text>uncorrectable hardware error\S*)",
-        "XidError",
+        _amdgpu(
+            rf"{_RAS.format('uncorrectable')}|Fatal error during GPU init|ASIC reset failed"
+            r"|GPU reset\(\d+\) failed|Saved bad pages \d+ reaches threshold"
+        ),
+        "RASError",
     ),
+    "amdgpu-reset": Rule(
+        RESET, "gpu", _amdgpu(r"GPU reset begin|ring [\w.]{1,30} timeout"), "GPUNeedsReset"
+    ),
+    "amdgpu-application": Rule(APPLICATION, "gpu", _amdgpu("page fault")),
+    "amdgpu-corrected": Rule(NOTE, "gpu", _amdgpu(_RAS.format("(?:correctable|deferred)"))),
     # The driver tries again at the next open, which often succeeds.
     "gpu-start": Rule(NOTE, "gpu", rf"NVRM: GPU {_AT}: (?P<text>RmInitAdapter failed.*)"),
     "unnamed-gpu-start": Rule(NOTE, "node", "RmInitAdapter failed.*"),
@@ -191,6 +205,7 @@ RULES = {
         "NICError",
     ),
     "nic-down": Rule(FLAP, "nic", _mlx5("Link (?:down|DOWN)"), "LinkDown", True),
+    "ionic-down": Rule(FLAP, "nic", rf"ionic {_AT}.{{0,40}}(?P<text>Link down)", "LinkDown", True),
     # A planned reset and the removal of a virtual function also log a "fatal error".
     "nic": Rule(NOTE, "nic", _mlx5(r"High Temperature|TX timeout|Fatal error \d+ detected")),
     "nic-watchdog": Rule(
@@ -204,7 +219,7 @@ RULES = {
 _PATTERNS = {name: re.compile(rule.pattern) for name, rule in RULES.items()}
 _WORTH_MATCHING = re.compile(
     r"Xid|NVRM|amdgpu|NVSwitch|PCIe|AER|Hardware Error|EDAC|nvme|error, dev|filesystem|md/raid|mlx5"
-    r"|NETDEV W|carrier|lockup|blocked for|nfs:|DPC: |hardware memory"
+    r"|NETDEV W|carrier|lockup|blocked for|nfs:|DPC: |hardware memory|ionic"
 )
 _PREFIX = re.compile(r"(?:<(\d{1,4})>)?(?:\[ *(\d{1,10}\.\d+)\])?")
 _RAW_PREFIX = re.compile(r"(\d{1,4}),\d+,(\d{1,16}),[^;]*;")

@@ -17,8 +17,8 @@ INFO = " NCCL INFO "
 # A line is flood when only single-spaced words (prefixes, host, device) precede the marker. A table
 # row that an INFO line broke into has wider gaps, and so is kept.
 _MARK = (
-    rb"NCCL INFO (?!Using network|NCCL version|cudaDriverVersion|NET/OFI Selected|NET/\w++ : Using"
-    rb"|MNNVL 1|NVLS comm )"
+    rb"NCCL INFO (?!Using network|[NR]CCL version|cudaDriverVersion|NET/OFI Selected"
+    rb"|NET/\w++ : Using|MNNVL 1|NVLS comm )"
 )
 _WORDS = rb" *+[^ \n]++ ++(?:[^ \n]++ ){1,6}?"
 _FLOOD = re.compile(rb"\n++(%b)%b" % (_WORDS, _MARK))

@@ -4,8 +4,10 @@ from collections import defaultdict
 
 from nvcre.api.result import Expectation, Outcome, Result
 from nvcre.judge.lines import host_of, split_prefix
+from nvcre.judge.path import is_amd
 from nvcre.judge.reader import Reader, Runs
-from nvcre.judge.reasons import Judgement, conclude
+from nvcre.judge.reasons import Judgement, conclude, worded_for
+from nvcre.judge.wording import AMD
 
 _MAX_OPEN = 512
 """The most hosts whose lines may be interleaved. The host that is silent longest is closed."""
@@ -53,6 +55,7 @@ class Logs:
             if result.verdict is Outcome.PASSED and model and gpus % 2 and 1 < gpus < most[model]:
                 message = f"It has {gpus} GPUs, and others with the same model have {most[model]}."
                 result = conclude(Judgement("TooFewGPUs", message), 1, result)
+                result = worded_for(result, AMD if is_amd(model) else None)
             self.runs.add(result, {}, host)
         has_hosts = any("host" in run for run in self.runs.details)
         if not (self.runs.count or self._strays):

@@ -13,6 +13,7 @@ NET, GDR, P2P, MNNVL, SHM = "NET", "GDRDMA", "P2P", "MNNVL", "SHM"
 
 
 _BOARD = re.compile(r"\b(?:[AH][18]00|H200?|G?B[123]00)\b|SXM", re.I)
+_INSTINCT = re.compile(r"(?<![a-z])MI3\d\dX", re.I)
 _CARD = re.compile(r"PCIE|\bNVL\b|\b(?:L\d+S?|A(?:2|10G?|16|30|40)|T4|RTX|GEFORCE)\b", re.I)
 _NO_BRIDGE = re.compile(r"\b(?:L\d+S?|A10G?|T4|RTX PRO)\b")
 """Cards that take no NVLink bridge, so that their P2P traffic goes over PCIe."""
@@ -24,9 +25,14 @@ def on_card(gpu: str) -> bool:
     return bool(_CARD.search(gpu))
 
 
+def is_amd(gpu: str) -> bool:
+    """Returns whether the GPU is one of AMD's modules, which xGMI joins."""
+    return bool(_INSTINCT.search(gpu))
+
+
 def on_board(gpu: str) -> bool:
-    """Returns whether the GPU is a module on a board whose GPUs are all joined by NVLink."""
-    return bool(_BOARD.search(gpu)) and not on_card(gpu)
+    """Returns whether the GPU is a module on a board whose GPUs NVLink or xGMI all join."""
+    return is_amd(gpu) or (bool(_BOARD.search(gpu)) and not on_card(gpu))
 
 
 def routes_of(paths: Iterable[HostPath]) -> set[str]:

@@ -10,7 +10,7 @@ from nvcre.api.metrics import Metric
 from nvcre.api.result import EXIT_MARK, Expectation, Fault, Outcome, Result
 from nvcre.judge import proof
 from nvcre.judge.host import MARK, Hosts
-from nvcre.judge.reasons import Judgement, first, severity
+from nvcre.judge.reasons import Judgement, first, severity, worded_for
 from nvcre.judge.symptoms import Symptoms
 
 Clock = Callable[[], float]
@@ -76,7 +76,12 @@ class Reader(ABC):
     def result(self) -> Result:
         """Returns the final result, which passes only with all that the check `proves`."""
         found = proof.held(self.finish(), self.proves, self.expected, self.in_pod)
-        return self.hosts.added_to(found, self.expected)
+        found = self.hosts.added_to(found, self.expected)
+        return worded_for(found, self.expected.vendor or self.vendor())
+
+    def vendor(self) -> str | None:
+        """Returns the maker of the GPUs, if the output shows that it is not NVIDIA."""
+        return None
 
     def is_followed_by(self, text: str) -> bool:
         """Returns whether a line with one of `log_marks` begins another log in a saved file."""

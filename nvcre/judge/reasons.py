@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from nvcre.api.result import Fault, Outcome, Result
+from nvcre.api.result import Fault, Outcome, Result, Unread
 from nvcre.api.text import clip
+from nvcre.judge.wording import AMD, for_vendor
 
 _CONFIG, _TOOL, _FABRIC, _NODE = Fault.CONFIGURATION, Fault.TOOL, Fault.FABRIC, Fault.NODE
 
@@ -44,6 +45,9 @@ REASONS = {
     ),
     "GPULost": _hardware(_NODE, "Read the node's Xid messages, reboot it, and reseat the GPU."),
     "XidError": _hardware(
+        _NODE, "Reboot the node, which also empties its log. If the error returns, replace the GPU."
+    ),
+    "RASError": _hardware(
         _NODE, "Reboot the node, which also empties its log. If the error returns, replace the GPU."
     ),
     "PCIeError": _hardware(
@@ -94,6 +98,9 @@ REASONS = {
     ),
     "TooFewGPUs": _failed(_NODE, "Look for the missing GPU with lspci, and in the Xid messages."),
     "MIGEnabled": _failed(_CONFIG, "Turn MIG off with nvidia-smi -mig 0, and reset the GPU."),
+    "GPUPartitioned": _failed(
+        _CONFIG, "Make the GPUs whole with amd-smi set --compute-partition SPX."
+    ),
     "LinkDegraded": _failed(_NODE, "Reset the card; if the link stays so, reseat or replace it."),
     "FabricManagerNotReady": _failed(
         _NODE, "Start nvidia-fabricmanager on the node, at the version of its driver."
@@ -119,6 +126,9 @@ REASONS = {
     ),
     "NVLinkError": _failed(
         _CONFIG, "Check Fabric Manager and the NVSwitches, then reset the node's GPUs.", _NODE
+    ),
+    "XGMIError": _failed(
+        _CONFIG, "Check the links with amd-smi xgmi, then reset the node's GPUs.", _NODE
     ),
     "NetworkNotConfigured": _failed(
         _CONFIG, "Check that NCCL's network settings name devices and plugins that the pod has."
@@ -189,6 +199,7 @@ REASONS = {
     "NVLinkUnused": _failed(
         _CONFIG, "Check nvidia-smi nvlink -s, Fabric Manager and NCCL's P2P settings.", _NODE
     ),
+    "XGMIUnused": _failed(_CONFIG, "Check amd-smi xgmi and RCCL's P2P settings.", _NODE),
     "MultiNodeNVLinkOff": _failed(
         _FABRIC, "Check each GPU's fabric state in nvidia-smi -q, or set enableMNNVL: false."
     ),
@@ -249,6 +260,7 @@ REASONS = {
 }
 
 _RANK = {name: rank for rank, name in enumerate(REASONS)}
+_ON_AMD = {"NVLinkError": "XGMIError", "NVLinkUnused": "XGMIUnused"}
 _VERDICTS = [Outcome.FAILED, Outcome.NO_RESULT, Outcome.INCOMPLETE, Outcome.PASSED]
 _EMPTY = Result(verdict=Outcome.NO_RESULT, reason="NoOutput")
 
@@ -294,6 +306,22 @@ def conclude(
         "hosts": list(judgement.hosts) if fault is _NODE else [],
     }
     return (base or _EMPTY).model_copy(update=measured | verdict)
+
+
+def worded_for(result: Result, vendor: str | None) -> Result:
+    """Returns the result with the names of the vendor's own tools and links."""
+    if vendor != AMD:
+        return result
+    reason = _ON_AMD.get(result.reason, result.reason)
+    remedy = result.remedy if reason == result.reason else REASONS[reason].remedy
+    texts = {"message": result.message, "remedy": remedy}
+    texts |= {"unused": result.unused, "unjudged": result.unjudged}
+    unread = [
+        Unread(what=for_vendor(each.what, vendor), why=for_vendor(each.why, vendor))
+        for each in result.not_checked or ()
+    ]
+    change = {field: for_vendor(text, vendor) for field, text in texts.items() if text}
+    return result.model_copy(update=change | {"reason": reason, "not_checked": unread or None})
 
 
 def _fault_class(reason: ReasonInfo, judgement: Judgement, nodes: int | None) -> Fault | None:

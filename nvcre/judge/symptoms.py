@@ -13,18 +13,20 @@ from nvcre.judge.reasons import Judgement, first, naming
 # pattern. Only the reasons in `_LASTING` fail a run that exited with 0.
 _PHRASES = {
     "GPUError": "uncorrectable ecc error|uncorrectable nvlink error|cuda_error_ecc_uncorrectable"
-    "|xid (pci:|fallen off the bus|gpu is lost|gpu requires reset",
+    "|xid (pci:|fallen off the bus|gpu is lost|gpu requires reset|hiperroreccnotcorrectable",
     "LinkDown": "event : port error|event: port error|async fatal event: ",
     "GPULost": "unable to determine the device handle for gpu|nvml_error_gpu_is_lost"
     "|nvmlerror_gpuislost",
     "KernelFailed": "unspecified launch failure|over nvlink or a hardware error"
-    "|cuda_error_launch_failed|cudaerrorlaunchfailure|cuda_error_contained|cudaerrorcontained",
+    "|cuda_error_launch_failed|cudaerrorlaunchfailure|cuda_error_contained|cudaerrorcontained"
+    "|hiperrorlaunchfailure|memory access fault by gpu|hw exception by gpu",
     "GPUUnavailable": "busy or unavailable|cuda_error_device_unavailable"
     "|cudaerrordevicesunavailable",
     "DiagnosticFailed": "indicates the need to drain the gpu",
     "DriverHung": "nvml driver timeout error",
     "DriverUnavailable": "communicate with the nvidia driver|no devices were found"
-    "|: driver not loaded|nvml_error_driver_not_loaded|nvidia driver is not loaded",
+    "|: driver not loaded|nvml_error_driver_not_loaded|nvidia driver is not loaded"
+    "|amdgpu not found in modules|rock module is not loaded",
     "DriverNotReloaded": "driver/library version mismatch|nvml/rm version mismatch"
     "|lib_rm_version_mismatch",
     "FabricManagerNotReady": "system not yet initialized|cuda_error_system_not_ready"
@@ -36,16 +38,18 @@ _PHRASES = {
     "SharedMemoryTooSmall": "shared memory segment|failed to extend /dev/shm|posix_fallocate failed"
     "|insufficient shared memory|(bus error)",
     "OutOfMemory": "out of memory|outofmemoryerror|oom-kill|oom_kill|std::bad_alloc"
-    "|cuda_error_out_of_memory",
+    "|cuda_error_out_of_memory|hiperroroutofmemory|hsa_status_error_out_of_resources",
     "DriverMismatch": "driver version is insufficient|invalid device function"
     "|unsupported display driver|forward compatibility was attempted|no kernel image is available"
     "|driver on your system is too old|unsupported toolchain|incompatible nccl versions"
     "|ptx jit compil|driver is a stub library|not supported in the installed cuda driver"
-    "|cuda_error_no_binary_for_gpu|cuda_error_system_driver_mismatch|kernel image is invalid",
+    "|cuda_error_no_binary_for_gpu|cuda_error_system_driver_mismatch|kernel image is invalid"
+    "|hiperrornobinaryforgpu",
     "GPUsNotVisible": "no cuda-capable device|invalid device ordinal|invalid number of gpus"
     "|no cuda gpus are available|found no nvidia driver|duplicate gpu detected|cuda_error_no_device"
     "|failed to initialize nvml|find libnvidia-ml.so|nvml doesn't exist"
-    "|nvml shared library not found",
+    "|nvml shared library not found|no rocm-capable device|no hip gpus are available"
+    "|hiperrornodevice|unable to open /dev/kfd",
     # A work completion with status 4 is a local protection error. NCCL has had three spellings.
     "GPUDirectBlocked": "with error 4, opcode|with status=4 opcode|ibv_wc_loc_prot_err"
     "|local protection error",
@@ -78,12 +82,15 @@ _NEVER_RAN = (
     "CommandNotFound",
     "PeerUnreachable",
 )
-_OF_THE_TOOL = re.compile(r"(?i)nvidia|nvml|no devices|dcgmi|ssh|publickey|host key|reliably start")
+_OF_THE_TOOL = re.compile(
+    r"(?i)nvidia|nvml|no devices|dcgmi|amd-smi|amdgpu|\brvs\b|ssh|publickey|host key|reliably start"
+)
 """A shell's start-up files can also miss a command or a host, which does no harm."""
 _FATAL = (
     "test failure ",
     "test nccl failure",
     "test cuda failure",
+    "test hip failure",
     "test timeout (",
     "exited on signal",
     "exited with non-zero status",
@@ -94,6 +101,9 @@ _FATAL = (
     "terminate called",
     "traceback (most recent",
     "cuda error:",
+    "hip error:",
+    "memory access fault by gpu",
+    "hw exception by gpu",
     "nccl error",
     "watchdog caught",
 )
@@ -107,9 +117,13 @@ _NO_CONNECTION = (
 _AFTERMATH = re.compile(r"traceback|test failure |system ?error|remote ?(?:process exited|error)")
 """The errors that a failed connection itself leads to. PyTorch prints them before their cause."""
 _ANY = (*_CAUSES, *_FATAL, *_NO_CONNECTION, "nccl warn ", "error: ", "exception: ")
+_ADVICE = re.compile(
+    r'nccl warn (?:numa auto balancing|missing "iommu=pt"|ll cutoff points|.{0,40}anp plugin loaded)'
+)
+"""RCCL prints these warnings in healthy runs, so they are never the cause of a failure."""
 _EXCEPTION = re.compile(r"\w(?:Error|Exception): ")
 _HOST = re.compile(
-    r"(?:^|(?<=[\s:\]]))(?P<a>[\w.-]++)(?:: Test (?:NCCL|CUDA|timeout)| pid \d++: Test failure"
+    r"(?:^|(?<=[\s:\]]))(?P<a>[\w.-]++)(?:: Test (?:NCCL|CUDA|HIP|timeout)| pid \d++: Test failure"
     r"|(?: kernel|(?<!kernel)): (?:\[[ \d.]++\] )?NVRM"
     r"|:\d++:\d++ \[\d++\] |: tasks? \d)| on node (?P<b>[\w.-]++) exited"
 )
@@ -147,7 +161,7 @@ class Symptoms:
         phrases = list(filter(lower.__contains__, _ANY))
         if "xid (pci:" in phrases and not is_fault(line):
             phrases.remove("xid (pci:")
-        if not phrases:
+        if not phrases or _ADVICE.search(lower):
             return False
         named = _HOST.search(line)
         host = (named["a"] or named["b"])[:80] if named else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nvcre.api.result import HOST_MARK, HostPath
 from nvcre.api.text import listing
-from nvcre.judge.path import GDR, MNNVL, NET, P2P, SHM, on_board, routes_of
+from nvcre.judge.path import GDR, MNNVL, NET, P2P, SHM, is_amd, on_board, routes_of
 from nvcre.judge.reasons import Judgement
 
 _NETWORK = re.compile(r"NCCL INFO Using network (\w[\w -]{0,30})")
@@ -20,6 +20,9 @@ _HOST_LINE = re.compile(rf"{HOST_MARK} ([\w.-]{{1,80}}) \[([^]]{{0,80}})\]")
 _RATE = re.compile(r" ([\w.-]++):(\d++)=(\d{1,5}(?:\.\d)?)@(\S*+)", re.A)
 _VERSIONS = {
     "nccl": re.compile(r"NCCL version (\d[\w.+]{0,30})"),
+    "rccl": re.compile(r"RCCL version[ :]++(\d[\w.+]{0,30})"),
+    "hip": re.compile(r"HIP version[ :]++(\d[\d.]{0,30})"),
+    "rocm": re.compile(r"ROCm version[ :]++(\d[\d.]{0,30})"),
     "cudaDriver": re.compile(r"cudaDriverVersion (\d{1,8})"),
 }
 _HOST = re.compile(r"(?<![\w.-])([\w.-]{1,80}):\d++:\d++ \[")
@@ -163,7 +166,8 @@ class Transport:
             return listing([*(self.networks if NET in routes else ()), MULTI_NODE_NVLINK])
         if several or NET in routes or not routes:
             return listing(self.networks) or None
-        direct = NVLINK if MNNVL in routes or on_board(paths[0].gpu) else P2P
+        has_nvlink = on_board(paths[0].gpu) and not is_amd(paths[0].gpu)
+        direct = NVLINK if MNNVL in routes or has_nvlink else P2P
         return listing(name for route, name in ((P2P, direct), (SHM, SHM)) if route in routes)
 
     def fallback(self, require_rdma: bool) -> Judgement | None:

@@ -18,7 +18,8 @@ from nvcre.engine.measurements import Measurement
 from nvcre.engine.run import can_carry_out
 from nvcre.engine.verdict import Stop, strongest
 from nvcre.judge.peers import usual_fact
-from nvcre.judge.reasons import Judgement, conclude
+from nvcre.judge.reasons import Judgement, conclude, worded_for
+from nvcre.judge.wording import for_vendor
 from nvcre.report import local
 
 _NOT_WHOLE = "has damaged records. Give a file that `nvcre check` wrote, or upgrade nvcre."
@@ -155,7 +156,9 @@ def _compare_counts(peers: Sequence[_Check], due: set[int]) -> None:
         if not 0 < has < (wanted := max(usual[plan.product], check.had_gpus)):
             continue
         who = "an earlier check saw" if wanted == check.had_gpus else "other nodes have"
-        message = f"nvidia-smi sees {count(has, 'GPU')}, where {who} {wanted}."
+        vendor = plan.categories[0].recipe.expectation.vendor
+        tool = for_vendor("nvidia-smi", vendor)
+        message = f"{tool} sees {count(has, 'GPU')}, where {who} {wanted}."
         if wanted % has == 0:
             note = f"{check.machine}: {message} If that is intended, merge its file separately."
             check.ledger.plan = plan.model_copy(update={"statements": [*plan.statements, note]})
@@ -167,6 +170,7 @@ def _compare_counts(peers: Sequence[_Check], due: set[int]) -> None:
             counts_gpus = "gpu" in check_of(resized[index].recipe).examines
             if counts_gpus and group.result and group.result.ran_well:
                 result = conclude(Judgement("TooFewGPUs", message), 1, group.result)
+                result = worded_for(result, vendor)
                 check.change(index, group.model_copy(update={"result": result}), resized[index])
 
 

@@ -1,6 +1,7 @@
 """Loads every GPU at once, and prints each GPU's measurements for the judge.
 
-It needs only PyTorch. `--device cpu` runs the same code with a process in place of each GPU.
+It needs only PyTorch, for CUDA or ROCm, and read_host.py beside it.
+`--device cpu` runs the same code with a process in place of each GPU.
 """
 
 import hashlib
@@ -21,9 +22,14 @@ from multiprocessing.process import BaseProcess
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from threading import BrokenBarrierError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+
+if TYPE_CHECKING:
+    from nvcre.checks.kernel import read_host
+else:
+    import read_host
 
 SEED = 20260101
 PRODUCTS = 16
@@ -76,7 +82,17 @@ class Timer:
 
 
 def device_of(options: Namespace, gpu: int) -> torch.device:
-    return torch.device("cuda", gpu) if options.device == "cuda" else torch.device("cpu")
+    """Returns the GPU that nvidia-smi or amd-smi gives this number."""
+    if options.device == "cpu":
+        return torch.device("cpu")
+    if torch.version.hip and gpu < torch.cuda.device_count():
+        # HIP has an order of its own, and no variable that changes it.
+        def place(index: int) -> tuple[int, str]:
+            address = address_of(torch.device("cuda", index))
+            return options.amd[address].number if address in options.amd else 0, address
+
+        gpu = sorted(range(torch.cuda.device_count()), key=place)[gpu]
+    return torch.device("cuda", gpu)
 
 
 def random_words(size: int, device: torch.device) -> torch.Tensor:
@@ -98,12 +114,31 @@ def copy_speed(target: torch.Tensor, source: torch.Tensor, device: torch.device)
     return float(COPIES * source.numel() * source.element_size() / timer.seconds() / 1e9)
 
 
-def pci_folder(device: torch.device) -> Path | None:
+def address_of(device: torch.device) -> str:
     card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
     if card is None or not hasattr(card, "pci_bus_id"):  # Older PyTorch does not report it.
-        return None
-    address = f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
-    return Path("/sys/bus/pci/devices", address).resolve()
+        return ""
+    return f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
+
+
+def pci_folder(device: torch.device) -> Path | None:
+    address = address_of(device)
+    return Path("/sys/bus/pci/devices", address).resolve() if address else None
+
+
+def uuid_of(options: Namespace, device: torch.device) -> str:
+    """Returns the UUID that the inventory shows. HIP gives a GPU another one than amd-smi does."""
+    if not torch.version.hip:
+        return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+    listed = options.amd.get(address_of(device))
+    return str(listed.uuid) if listed else ""
+
+
+def fp8_of(device: torch.device) -> torch.dtype:
+    """Returns the FP8 format that the GPU multiplies in. MI300X and MI325X have their own."""
+    card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    is_cdna3 = getattr(card, "gcnArchName", "").startswith("gfx94")
+    return torch.float8_e4m3fnuz if is_cdna3 else torch.float8_e4m3fn
 
 
 def pin_to_numa_node(card: Path | None, allowed: set[int]) -> None:
@@ -114,16 +149,6 @@ def pin_to_numa_node(card: Path | None, allowed: set[int]) -> None:
             first, _, last = span.strip().partition("-")
             near.update(range(int(first), int(last or first) + 1))
     os.sched_setaffinity(0, near & allowed or allowed)
-
-
-def narrowest_link(card: Path | None) -> float | None:
-    """Returns the GB/s of the slowest PCIe link between the card and the CPU."""
-    speeds = []
-    for folder in (card, *card.parents) if card else ():
-        with suppress(OSError, ValueError):
-            transfers = float((folder / "current_link_speed").read_text().split()[0])
-            speeds.append(transfers * int((folder / "current_link_width").read_text()) / 8.125)
-    return min(filter(None, speeds), default=None)
 
 
 def copies(options: Namespace) -> None:
@@ -138,10 +163,12 @@ def copies(options: Namespace) -> None:
         back = torch.zeros_like(data[gpu])
         speeds = copy_speed(pinned[gpu], data[gpu], device), copy_speed(back, pinned[gpu], device)
         wrong = int(differing(back, data[gpu]))
-        emit(gpu=gpu, test="host", speed=min(speeds), wrong=wrong, link=narrowest_link(card))
+        link = card and read_host.narrowest_link(card)
+        emit(gpu=gpu, test="host", speed=min(speeds), wrong=wrong, link=link)
 
     for gpu, peer in permutations(range(options.gpus), 2):
-        if options.device == "cuda" and not torch.cuda.can_device_access_peer(gpu, peer):
+        ends = devices[gpu].index, devices[peer].index
+        if options.device == "cuda" and not torch.cuda.can_device_access_peer(*ends):
             emit(gpu=gpu, test="peer", peer=peer, speed=None, wrong=0)
             continue
         target = torch.zeros_like(data[peer])
@@ -186,7 +213,7 @@ def products(size: int, device: torch.device) -> tuple[dict[str, Gemm], str]:
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
         return found, ""
     try:
-        one, fp8 = torch.ones((), device=device), torch.float8_e4m3fn
+        one, fp8 = torch.ones((), device=device), fp8_of(device)
         # cuBLAS takes the second FP8 matrix only in column-major order.
         matrices = a.to(fp8), b.to(fp8).t()
         product = partial(torch._scaled_mm, *matrices, one, one, out_dtype=torch.bfloat16)
@@ -244,7 +271,8 @@ def burn(options: Namespace, gpu: int, together: Barrier) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         card = torch.cuda.get_device_properties(device)
-        about |= {"name": card.name, "uuid": f"GPU-{card.uuid}", "sms": card.multi_processor_count}
+        about |= {"name": card.name, "sms": card.multi_processor_count}
+        about["uuid"] = uuid_of(options, device)
     emit(gpu=gpu, test="start", **about)
     gemms, refusal = products(options.size, device)
     for gemm in gemms.values():
@@ -299,7 +327,7 @@ def wait_for(process: BaseProcess, gpu: int | None, deadline: float) -> bool:
 def take_inventory(options: Namespace, folder: str) -> None:
     if options.device == "cuda":
         program = [sys.executable, str(Path(__file__).with_name("inventory.py"))]
-        program.append(f"--state={folder}/host.json")
+        program += [f"--state={folder}/host.json", *(["--vendor=amd"] if torch.version.hip else [])]
         # Write line by line, since the GPUs' processes could write into a longer block.
         for line in subprocess.run(program, capture_output=True).stdout.splitlines(keepends=True):
             os.write(1, line)
@@ -316,6 +344,7 @@ def main() -> None:
     options = parser.parse_args()
     # Number the GPUs as nvidia-smi does, and make cuBLAS give the same bits every time.
     os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUBLAS_WORKSPACE_CONFIG=":4096:8")
+    options.amd = read_host.amd_gpus() if torch.version.hip else {}
 
     emit(test="plan", gpus=options.gpus, seconds=options.seconds)
     folder = tempfile.TemporaryDirectory()

@@ -7,7 +7,7 @@ from nvcre.api.result import Expectation, Floor, Unread
 from nvcre.api.text import rounded
 from nvcre.judge import hardware
 from nvcre.judge.hardware import FP8, GEMM, HOST, MEMORY, PEER
-from nvcre.judge.path import on_board
+from nvcre.judge.path import is_amd, on_board
 
 _USABLE = 0.94
 """The share of an NVLink's reported rate that carries data."""
@@ -28,6 +28,10 @@ class Floors:
         """`hosts` has each GPU's narrowest link to the CPU and the speed of its copy, in GB/s."""
         self._expected = expected
         self._gpus = [each for each in inventory if each.kind == "gpu"]
+        if not any(hardware.ceilings(name, expected) for name in names):
+            # Without its list of PCI IDs, HIP calls every GPU `AMD Radeon Graphics`.
+            listed = {gpu.facts.get("product", "") for gpu in self._gpus}
+            names = set(filter(is_amd, listed)) or names
         sheets = {name: hardware.ceilings(name, expected) for name in sorted(names - {""})}
         # Of several models in one node, the slowest sets the floors.
         self.name = min(sheets, key=lambda name: sheets[name].get(GEMM, 0), default="")
@@ -40,7 +44,7 @@ class Floors:
         nvlink = self._sheet.get(PEER) or (max(links.values()) if has_switch else 0)
         self.has_nvlink = bool(nvlink) or on_board(self.name)
         """Whether NVLink or xGMI joins every pair of the GPUs."""
-        if len(hosts) <= _WIRED_PEERS + 1 and not has_switch:
+        if len(hosts) <= _WIRED_PEERS + 1 and not (has_switch or is_amd(self.name)):
             nvlink /= _WIRED_PEERS
 
         scale = self._sheet.get("floorScale", 1)

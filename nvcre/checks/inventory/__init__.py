@@ -5,10 +5,14 @@ from pathlib import Path
 
 from nvcre.api.base import Object
 from nvcre.api.catalog import Catalog
+from nvcre.api.recipe import CatalogError
 from nvcre.checks.check import Check, Flag, Invocation, SavedLog, Setup, floors_of
 from nvcre.checks.inventory.reader import InventoryReader
+from nvcre.judge.wording import AMD
 
 PROGRAM = Path(__file__).with_name("inventory.py")
+NO_IMAGE = "none"
+"""The image of a test that `nvcre check` runs on the machine itself."""
 
 
 def expected_of_node(setup: Setup) -> Object:
@@ -18,6 +22,13 @@ def expected_of_node(setup: Setup) -> Object:
 
 def _invoke(setup: Setup) -> Invocation:
     look = {"beside_jobs": True} if setup.options.beside_jobs else {}
+    if setup.site.vendor == AMD:
+        if look and setup.options.image != NO_IMAGE:
+            raise CatalogError(
+                "besideJobs cannot look at AMD GPUs, which only a pod that holds them can read; "
+                "remove it, or run nvcre check --beside-jobs on the node"
+            )
+        return Invocation([f"--vendor={AMD}"], expects=expected_of_node(setup) | look)
     # In NVIDIA's images BASH_ENV runs nvidia-smi, which a hung driver would stop before any output.
     return Invocation(env={"BASH_ENV": ""}, expects=expected_of_node(setup) | look)
 
@@ -39,8 +50,11 @@ CHECK = Check(
     uses_network=False,
     examines=frozenset({"gpu", "nic"}),
     saved_log=SavedLog(
-        summary="Judge an inventory, or bare nvidia-smi -q -x.",
-        examples=("(nvidia-smi -q -x; nvidia-smi nvlink -s) | nvcre judge inventory - --gpus 8",),
+        summary="Judge an inventory, or the bare output of nvidia-smi or amd-smi.",
+        examples=(
+            "(nvidia-smi -q -x; nvidia-smi nvlink -s) | nvcre judge inventory - --gpus 8",
+            "for c in list static metric xgmi; do amd-smi $c --json; done | nvcre judge inventory -",
+        ),
         flags=(
             Flag("--gpus", "ranks_per_node", "GPUs that must be there."),
             Flag("--nics", "nics", "NIC ports that must be active.", range(1, 1025)),

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
 
 from nvcre.api.parts import Reading, is_short
 from nvcre.api.reasons import POWER_LIMITED
 from nvcre.api.result import Expectation, Unread
-from nvcre.checks.inventory.snapshots import Snapshot, Values
+from nvcre.checks.inventory import amd_smi
+from nvcre.checks.inventory.amd_smi import Values
+from nvcre.checks.inventory.snapshots import Snapshot
 from nvcre.judge import hardware
 from nvcre.judge.kernel_log import ADDRESS, pci_address
 from nvcre.judge.path import on_card
@@ -80,6 +81,17 @@ _OF_SOME_MODELS = {
     "pending recovery": ["gpu_recovery_action"],
 }
 """Evidence that is missing only if another GPU of the node has it."""
+_OF_AMD = {
+    "the GPUs' identity": ["uuid", "id", "product_name"],
+    "the PCIe link": _EVIDENCE["the PCIe link"],
+    "ECC errors": ["ecc_errors/volatile/uncorrectable"],
+    "deferred ECC errors": [amd_smi.DEFERRED],
+    "xGMI links": [amd_smi.LINKS],
+    "throttling": [amd_smi.HOT],
+    "the power limit": _EVIDENCE["the power limit"],
+}
+_VITAL = "the PCIe link", "ECC errors", "xGMI links"
+"""A virtual machine may hide some of these from amd-smi, but then it does so for every GPU."""
 
 _Faults = Iterator[tuple[str, str]]
 """Each is a reason and a message."""
@@ -89,9 +101,7 @@ def examine(now: Snapshot, expected: Expectation, before: Snapshot | None) -> li
     """Returns a reading of each GPU. A lifetime counter matters only if it rose since `before`."""
     readings = []
     earlier = {gpu["id"]: (i, gpu) for i, gpu in enumerate(before.gpus or ())} if before else {}
-    # The XML leaves out a GPU that is lost, but the others keep their indexes.
-    indexes = (index for index in count() if index not in now.lost)
-    for index, gpu in zip(indexes, now.gpus or (), strict=False):
+    for index, gpu in zip(now.indexes, now.gpus or (), strict=False):
         reading = _reading(index, gpu, now)
         faults = [
             *_memory(gpu),
@@ -102,7 +112,7 @@ def examine(now: Snapshot, expected: Expectation, before: Snapshot | None) -> li
         warnings = list(_warnings(gpu, len(now.gpus or ())))
         if pci_address(gpu["id"]) in now.corrupt:
             warnings.append("its infoROM is corrupt, so its record of errors may be wrong")
-        if before and gpu["id"] in earlier:
+        if before and gpu["id"] and gpu["id"] in earlier:
             then, old = earlier[gpu["id"]]
             errors = now.link_errors[index] - before.link_errors[then]
             rises = {name: errors[name] for name in before.link_errors[then] if errors[name]}
@@ -117,18 +127,36 @@ def examine(now: Snapshot, expected: Expectation, before: Snapshot | None) -> li
             readings.append(
                 Reading(kind="gpu", index=lost, facts=facts).failing("GPULost", message)
             )
+    readings = _with_xgmi_faults(readings, now)
     return sorted(_with_link_faults(readings, expected), key=lambda reading: reading.index)
 
 
 def not_checked(now: Snapshot, expected: Expectation) -> Iterator[Unread]:
-    """Yields the further evidence that nvidia-smi did not give for every GPU."""
-    gpus = now.gpus or []
-    for what, patterns in (_EVIDENCE | _OF_SOME_MODELS).items():
-        given = [all(_has(gpu, pattern) for pattern in patterns) for gpu in gpus]
-        if not all(given) and (what in _EVIDENCE or any(given)):
+    """Yields the further evidence that the driver did not give for every GPU."""
+    for what, patterns in (_OF_AMD if now.amd else _EVIDENCE | _OF_SOME_MODELS).items():
+        given = _given(now, patterns)
+        if not all(given) and (what not in _OF_SOME_MODELS or any(given)):
             yield Unread(what=what, why="nvidia-smi does not report it for every GPU")
     if without_nvlink_status(now, expected):
         yield Unread(what="NVLinks", why="the output of nvidia-smi nvlink -s is missing")
+
+
+def unanswered(now: Snapshot) -> str | None:
+    """Returns what amd-smi leaves unsaid, if that is too much for a pass.
+
+    It answers `N/A` for a GPU that has hung, just as for a value that a machine does not have.
+    """
+    given = {what: _given(now, _OF_AMD[what]) for what in _VITAL}
+    for at, index in enumerate(sorted(now.amd)):
+        if not any(each[at] for each in given.values()):
+            return f"amd-smi reports no PCIe link, ECC count or xGMI link of GPU {index}."
+        if what := next((w for w, each in given.items() if any(each) and not each[at]), None):
+            return f"amd-smi reports {what} of other GPUs, but not of GPU {index}."
+    return None
+
+
+def _given(now: Snapshot, patterns: list[str]) -> list[bool]:
+    return [all(_has(gpu, pattern) for pattern in patterns) for gpu in now.gpus or ()]
 
 
 def without_nvlink_status(now: Snapshot, expected: Expectation) -> list[int]:
@@ -138,7 +166,7 @@ def without_nvlink_status(now: Snapshot, expected: Expectation) -> list[int]:
         for index, gpu in enumerate(now.gpus or ())
         if "nvlinks" in hardware.ceilings(gpu.get("product_name", ""), expected)
         and index not in now.links
-        and not _is_split(gpu)
+        and not is_split(gpu)
     ]
 
 
@@ -175,8 +203,10 @@ def _needs_pcie(gpu: Values) -> bool:
     return not is_superchip and gpu.get("c2c_mode") != "Enabled"
 
 
-def _is_split(gpu: Values) -> bool:
-    return gpu.get("mig_mode/current_mig") == "Enabled"
+def is_split(gpu: Values) -> bool:
+    """Returns whether the GPU is divided by MIG, or into AMD's compute partitions."""
+    is_part = gpu.get(amd_smi.PARTITION, "SPX") != "SPX" or gpu.get("partition_id", "0") != "0"
+    return is_part or gpu.get("mig_mode/current_mig") == "Enabled"
 
 
 def _pcie(gpu: Values) -> tuple[float | None, float | None]:
@@ -215,7 +245,7 @@ def _reading(index: int, gpu: Values, now: Snapshot) -> Reading:
     links = now.links.get(index)
     if not links and on_card(gpu.get("product_name", "")):
         links = None  # A card without a bridge has no NVLinks, which is no fault.
-    if _is_split(gpu):
+    if is_split(gpu):
         links = None  # MIG mode can turn the NVLinks off.
     numbers = {
         "pcieWidth": lanes,
@@ -223,6 +253,7 @@ def _reading(index: int, gpu: Values, now: Snapshot) -> Reading:
         "powerLimitW": _power(gpu, "current_power_limit"),
         "uncorrectableErrors": _uncorrectable(gpu),
         "remappedRows": _total(gpu, "remapped_rows/remapped_row_(corr|unc)"),
+        "xgmiLinks": gpu[amd_smi.LINKS].count("U") if amd_smi.LINKS in gpu else None,
         "nvlinks": None if links is None else len(links),
         "nvlinkGBps": min(links) if links else None,
     }
@@ -249,6 +280,10 @@ def _memory(gpu: Values) -> _Faults:
             yield "GPUError", message
     if errors := _uncorrectable(gpu):
         yield "GPUError", f"uncorrectable ECC errors since the driver was loaded: {errors:.0f}"
+    if errors := _number(gpu, amd_smi.DEFERRED):
+        yield "GPUError", f"deferred (uncorrected) ECC errors in its memory: {errors:.0f}"
+    if re.search("(?<!NO_)ERROR", status := gpu.get(amd_smi.XGMI_ERROR, "")):
+        yield "GPUError", f"its xGMI error status is {status}"
 
 
 def _state(gpu: Values, expected: Expectation) -> _Faults:
@@ -257,8 +292,11 @@ def _state(gpu: Values, expected: Expectation) -> _Faults:
     for event, (_, words) in _SLOWDOWNS.items():
         if gpu.get(_EVENT + event) == "Active":
             yield "GPUThrottled", f"its clocks are held down by {words}"
-    if _is_split(gpu) and not expected.beside_jobs:
-        yield "MIGEnabled", "it is in MIG mode, so no test can use the whole GPU"
+    if is_split(gpu) and not expected.beside_jobs:
+        if "mig_mode/current_mig" in gpu:
+            yield "MIGEnabled", "it is in MIG mode, so no test can use the whole GPU"
+        else:
+            yield "GPUPartitioned", "it is a partition, so no test can use the whole GPU"
     if gpu.get("ecc_mode/current_ecc") == "Disabled":
         yield "ECCDisabled", "ECC is off, so errors of its memory go unseen"
 
@@ -306,7 +344,7 @@ def _warnings(gpu: Values, gpus: int) -> Iterator[str]:
         has_no_fabric = gpus > 1 and not _known(gpu, "fabric/state")
         if has_no_fabric or (cluster and not cluster.strip("0-")):
             yield "in no multi-node NVLink domain"
-    if gpu.get("mig_mode/pending_mig") == "Enabled" and not _is_split(gpu):
+    if gpu.get("mig_mode/pending_mig") == "Enabled" and not is_split(gpu):
         yield "it will be in MIG mode after its next reset"
     for clock, name in ("graphics_clock", "application"), ("mem_clock", "application memory"):
         now, default = (_number(gpu, f"{of}applications_clocks/{clock}") for of in ("", "default_"))
@@ -326,18 +364,43 @@ def _faults_under_load(old: Values, new: Values, nvlink: dict[str, int]) -> _Fau
     for counter, words in _SLOWDOWNS.values():
         if _rose(old, new, _EVENT_TIME + counter):
             yield "GPUThrottled", f"its clocks were held down under load by {words}"
+    if _rose(old, new, amd_smi.HOT):
+        yield "GPUThrottled", "its clocks were held down under load by the signal PROCHOT"
     for name in filter(nvlink.__contains__, _NVLINK_FATAL):
         yield "GPUError", f"its NVLinks' count of {name} rose by {nvlink[name]} under load"
 
 
 def _warnings_under_load(old: Values, new: Values, nvlink: dict[str, int]) -> Iterator[str]:
-    if _rose(old, new, f"{_EVENT_TIME}sw_therm_slowdown"):
+    if _rose(old, new, f"{_EVENT_TIME}sw_therm_slowdown") or _rose(old, new, amd_smi.WARM):
         yield "the driver slowed it because of heat"
+    if _rose(old, new, amd_smi.CORRECTED):
+        yield "corrected ECC errors rose under load"
     if _rose(old, new, "remapped_rows/remapped_row_corr"):
         yield "a row of its memory was remapped under load"
     if _rose(old, new, "pci/replay_counter"):
         yield "PCIe replays rose under load"
     yield from (f"NVLink {name} rose under load" for name in _NVLINK_CORRECTED if name in nvlink)
+
+
+def _with_xgmi_faults(gpus: list[Reading], now: Snapshot) -> list[Reading]:
+    """Fails each GPU that lacks an xGMI link, unless one other GPU explains every such link."""
+    ports = {i: gpu.get(amd_smi.LINKS, "") for i, gpu in zip(now.indexes, now.gpus or (), strict=False)}
+    # Each GPU has one disabled port. A link that is disabled as well shows only in the count.
+    most = max((each.count("U") for each in ports.values()), default=0)
+    built = max(most, len(ports) - 1) if most and not any(map(is_split, now.gpus or ())) else 0
+    down = {i: max(own.count("D"), built - own.count("U")) for i, own in ports.items() if own}
+    down = {index: links for index, links in down.items() if links}
+    worst = max(down, key=down.__getitem__, default=0)
+    is_one_gpu = len(down) > 2 and 2 * down[worst] == sum(down.values()) == 2 * (len(down) - 1)
+    found = []
+    for gpu in gpus:
+        if gpu.index in down and is_one_gpu and gpu.index != worst:
+            gpu = gpu.warned(f"its xGMI link to GPU {worst} is down")
+        elif links := down.get(gpu.index):
+            verb = "is" if links == 1 else "are"
+            gpu = gpu.failing("LinkDegraded", f"{links} of its xGMI links {verb} down")
+        found.append(gpu)
+    return found
 
 
 def _with_link_faults(gpus: list[Reading], expected: Expectation) -> Iterator[Reading]:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from nvcre.api.parts import Reading, is_short
 from nvcre.api.result import Expectation, Unread
 from nvcre.api.text import count
-from nvcre.checks.inventory.snapshots import Snapshot, Values
+from nvcre.checks.inventory.amd_smi import Values
+from nvcre.checks.inventory.snapshots import Snapshot
 from nvcre.judge import counters, hardware
 from nvcre.judge.host import UNREAD, Hosts
 from nvcre.judge.host_faults import Record

@@ -6,7 +6,7 @@ from nvcre.api.base import Object
 from nvcre.api.parts import Reading
 from nvcre.api.result import Result, Unread
 from nvcre.api.text import count
-from nvcre.checks.inventory import gpu_health, nic_health
+from nvcre.checks.inventory import amd_smi, gpu_health, nic_health
 from nvcre.checks.inventory.snapshots import HUNG, MARK, OPEN, Snapshot, Snapshots
 from nvcre.judge import message
 from nvcre.judge.devices import judgement_of
@@ -15,8 +15,10 @@ from nvcre.judge.kernel_log import KernelLog
 from nvcre.judge.reader import LINE_LIMIT, Reader
 from nvcre.judge.reasons import Judgement, conclude, first
 from nvcre.judge.symptoms import Symptoms
+from nvcre.judge.wording import AMD
 
 _NO_XML = "The output has no XML of `nvidia-smi -q -x`."
+_NO_JSON = "The output has no list of GPUs from amd-smi."
 _OPTIONAL = (
     ("nic", {"guid", "slot", "errors", "farEnd"}),
     ("nic", {"serial", "busId", "pcieGBps"}),
@@ -27,7 +29,7 @@ _OPTIONAL = (
 
 class InventoryReader(Reader):
     skip_flood = False
-    log_marks: tuple[str, ...] = (MARK, OPEN, HUNG)
+    log_marks: tuple[str, ...] = (MARK, OPEN, HUNG, *amd_smi.MARKS)
 
     def start(self) -> None:
         self.snapshots = Snapshots()
@@ -36,6 +38,9 @@ class InventoryReader(Reader):
         """The lines of dmesg that someone saved with the inventory."""
         self._previous = Snapshot()
         """The inventory before this one in a saved file, which may be of the same machine."""
+
+    def vendor(self) -> str | None:
+        return self.snapshots.vendor
 
     def is_followed_by(self, text: str) -> bool:
         return self.snapshots.is_followed_by(text.strip())
@@ -127,10 +132,13 @@ class InventoryReader(Reader):
                 "OutputTruncated", "The output has too many inventories to be one log."
             )
         if now.gpus is None:
-            absent = Judgement("NoOutput", f"{_NO_XML} {self.symptoms.evidence()}".strip())
+            lack = _NO_JSON if self.expected.vendor == AMD else _NO_XML
+            absent = Judgement("NoOutput", f"{lack} {self.symptoms.evidence()}".strip())
             return None if now.lost else self.symptoms.unfinished(absent)
         if gpus < (wanted := self.expected.ranks_per_node or 1):
             return Judgement("TooFewGPUs", f"nvidia-smi sees {gpus} of {count(wanted, 'GPU')}.")
+        if unsaid := gpu_health.unanswered(now):
+            return Judgement("Unproven", unsaid)
         unlisted = gpu_health.without_nvlink_status(now, self.expected)
         if unlisted and gpus > 1 and (self.in_pod or now.links):
             return Judgement("Unproven", f"nvidia-smi lists no NVLinks of GPU {unlisted[0]}.")

@@ -1,14 +1,19 @@
-"""Reads an inventory: `nvidia-smi -q -x`, `nvidia-smi nvlink`, and the kernel's files of NICs."""
+"""Reads an inventory: what nvidia-smi or amd-smi says of the GPUs, and the kernel's NIC files."""
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from xml.etree import ElementTree
 
 from nvcre.api.text import clip
+from nvcre.checks.inventory import amd_smi
+from nvcre.checks.inventory.amd_smi import Values
 from nvcre.judge.devices import MAX_DEVICES
 from nvcre.judge.kernel_log import ADDRESS, pci_address
 from nvcre.judge.lines import split_prefix
+from nvcre.judge.wording import AMD
 
 MARK, HUNG = "NVCRE_INVENTORY", "NVCRE_HUNG "
 XML_BYTES = 16 << 20
@@ -24,9 +29,8 @@ _INFOROM = re.compile(rf"WARNING: infoROM is corrupted at gpu ({ADDRESS})")
 _KEPT = re.compile(
     r"board_id|fw_ver|hca_type|(?:phys_)?state|rate|link_\w{1,20}|\w{1,40}_err(?:ors?)?"
 )
+_UUID = re.compile(r"GPU-|\w{8}-")
 _MAX_SNAPSHOTS = 8
-
-Values = dict[str, str]
 
 
 @dataclass
@@ -34,7 +38,11 @@ class Snapshot:
     """A node at one moment."""
 
     gpus: list[Values] | None = None
-    """For each GPU, the text of each XML element by its path. None until `nvidia-smi` answers."""
+    """For each GPU, the text of each XML element by its path. None until the driver answers."""
+    amd: dict[int, Values] = field(default_factory=dict)
+    """By index, what amd-smi has said of each GPU."""
+    processes: dict[int, list[Values]] = field(default_factory=dict)
+    """By a GPU's place in `gpus`, the processes that nvidia-smi lists."""
     links: dict[int, list[float]] = field(default_factory=dict)
     """By GPU, the GB/s of each NVLink that is up."""
     link_errors: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -49,7 +57,12 @@ class Snapshot:
 
     @property
     def uuids(self) -> set[str]:
-        return {gpu["uuid"] for gpu in self.gpus or () if gpu.get("uuid", "").startswith("GPU-")}
+        return {gpu["uuid"] for gpu in self.gpus or () if _UUID.match(gpu.get("uuid", ""))}
+
+    @property
+    def indexes(self) -> Iterator[int]:
+        """The index of each of `gpus`. A GPU that is lost is left out, but keeps its index."""
+        return iter(sorted(self.amd)) if self.amd else (i for i in count() if i not in self.lost)
 
     @property
     def ports(self) -> dict[str, Values]:
@@ -69,7 +82,12 @@ class Snapshots:
         self._xml: list[str] | None = None
         self._size = 0
         self._gpu: int | None = None
+        self._amd = amd_smi.AmdSmi()
         self.too_many = False
+
+    @property
+    def vendor(self) -> str | None:
+        return AMD if any(now.amd or "amd-smi" in (now.hung or "") for now in self.taken) else None
 
     def is_followed_by(self, line: str) -> bool:
         """Returns whether the line begins another snapshot."""
@@ -83,6 +101,7 @@ class Snapshots:
         line = split_prefix(line)[1].strip()
         if self.is_followed_by(line):
             self._begin()
+            self._amd = amd_smi.AmdSmi()
         now = self.taken[-1]
         if lost := _LOST.search(line, 0, 400):
             now.lost[int(lost[1]) if lost[1] else None] = lost[0]
@@ -92,9 +111,24 @@ class Snapshots:
             now.hung = clip(line.removeprefix(HUNG), 200)
         elif self._xml is not None or OPEN in line:
             self._read_xml(line, now)
+        elif self._read_amd(line):
+            return True
         else:
             return self._read_link(line, now) or self._read_file(line, now) or line == MARK
         return True
+
+    def _read_amd(self, line: str) -> bool:
+        if (records := self._amd.feed(line)) is None and not self._amd.damage:
+            return False
+        if amd_smi.repeats(self.taken[-1].amd, records or []):
+            self._begin()
+        now = self.taken[-1]
+        for index, values in records or ():
+            now.amd[index] = now.amd.get(index, {}) | values
+        if records:
+            now.gpus = [amd_smi.completed(now.amd[index]) for index in now.indexes]
+        now.damage = self._amd.damage
+        return records is not None
 
     def _begin(self) -> None:
         self._xml, self._gpu = None, None
@@ -114,7 +148,11 @@ class Snapshots:
         if _CLOSE in line:
             text, self._xml = "\n".join(self._xml), None
             try:
-                now.gpus, now.damage = _gpus(ElementTree.fromstring(text)), None
+                root = ElementTree.fromstring(text)
+                now.gpus, now.damage = _gpus(root), None
+                for at, gpu in enumerate(root.findall("gpu")):
+                    listed = gpu.findall("processes/process_info")
+                    now.processes[at] = [_leaves(each, "") for each in listed]
             except ValueError as error:
                 now.damage = str(error)
             except (ElementTree.ParseError, RecursionError) as error:

@@ -10,6 +10,7 @@ import ctypes
 import json
 import os
 import re
+import shutil
 import subprocess
 import time
 from argparse import ArgumentParser
@@ -17,9 +18,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:
     from nvcre.judge import kernel_log
 else:
     import kernel_log
@@ -34,6 +35,7 @@ PORT_COUNTERS = (
 FLAPS = "carrier_down_count"
 AER = ("aer_dev_fatal", "aer_dev_nonfatal", "aer_dev_correctable")
 GPU_VENDORS = ("0x10de", "0x1002")
+ROCM = "/opt/rocm/bin"
 HYPERVISORS = ("0x1b36", "0x15ad")
 """The vendors of QEMU's and VMware's bridges, whose links are made up."""
 NETWORK_DISKS = re.compile("Elastic Block Store|nvme_card-pd|MSFT NVMe Accelerator")
@@ -53,13 +55,25 @@ def numbers(files: dict[str, Path]) -> dict[str, int]:
     return {name: int(last[0]) for name, last in words.items() if last and last[0].isdecimal()}
 
 
-def output_of(*command: str) -> str:
+def output_of(*command: str, seconds: float = 15, stderr: int = subprocess.DEVNULL) -> str:
+    """Returns what a command printed. Raises OSError if it cannot start or does not end in time."""
+    # ROCm keeps its programs in a folder that is often not on the PATH.
+    path = os.pathsep.join([*os.get_exec_path(), ROCM])
+    program = shutil.which(command[0], path=path) or command[0]
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    child = subprocess.Popen([program, *command[1:]], stderr=stderr, **streams)
+    try:
+        return str(child.communicate(timeout=seconds)[0].decode(errors="replace"))
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    finally:
+        child.kill()  # Do not wait for it: a process that hangs in the driver cannot die.
+
+
+def answer_of(*command: str, seconds: float = 15) -> str:
+    """Returns what a command printed, or nothing if it gave no answer."""
     with suppress(OSError):
-        child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        try:
-            return child.communicate(timeout=15)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            child.kill()  # Do not wait for it: a process that hangs in the driver cannot die.
+        return output_of(*command, seconds=seconds)
     return ""
 
 
@@ -75,7 +89,7 @@ def log_text() -> str:
             return buffer.raw[:length].decode(errors="replace") or "<6>"
     # The groups adm and systemd-journal may read the log in the journal.
     flags = "--dmesg", "--quiet", "--no-pager", "--output=short-monotonic", "--since=-2days"
-    return output_of("journalctl", *flags)
+    return answer_of("journalctl", *flags)
 
 
 class Sysfs:
@@ -113,8 +127,9 @@ class Sysfs:
                 counters |= numbers({FLAPS: own[0] / FLAPS})
             virtual = card.glob(f"virtfn*/infiniband/*/ports/{port.name}")
             guid = read(port.parents[1] / "node_guid").replace(":", "")
+            link = narrowest_link(card)
             facts = {"busId": card.name, "guid": guid.lstrip("0") and guid}
-            facts |= {"slot": self._slot(card), "pcieGBps": narrowest_link(card)}
+            facts |= {"slot": self._slot(card), "pcieGBps": link and f"{link:.3g}"}
             yield {
                 "kind": "nic",
                 "id": port_id(port),
@@ -167,7 +182,7 @@ def port_id(port: Path) -> str:
     return f"{port.parents[1].name}:{port.name}"
 
 
-def narrowest_link(card: Path) -> str:
+def narrowest_link(card: Path) -> float | None:
     """Returns the GB/s of the slowest PCIe link between the card and the CPU."""
     speeds = []
     for folder in (card, *card.parents):
@@ -175,7 +190,7 @@ def narrowest_link(card: Path) -> str:
             with suppress(ValueError):
                 transfers = float(read(folder / "current_link_speed").partition(" ")[0])
                 speeds.append(transfers * int(read(folder / "current_link_width")) / 8.125)
-    return f"{min(filter(None, speeds)):.3g}" if any(speeds) else ""
+    return min(filter(None, speeds), default=None)
 
 
 def serial_of(card: Path) -> str:
@@ -186,24 +201,45 @@ def serial_of(card: Path) -> str:
     return ""
 
 
+class Identity(NamedTuple):
+    number: int
+    uuid: str
+    serial: str = ""
+
+
+def nvidia_gpus() -> dict[str, Identity]:
+    """Returns what nvidia-smi calls each GPU, by its PCI address."""
+    query = "--query-gpu=pci.bus_id,index,uuid,serial", "--format=csv,noheader"
+    rows = re.findall(r"(\S+), (\d+), (GPU-\S+), (\w*)", answer_of("nvidia-smi", *query))
+    return {
+        kernel_log.pci_address(address): Identity(int(index), uuid, serial.strip("0") and serial)
+        for address, index, uuid, serial in rows
+    }
+
+
+def amd_gpus() -> dict[str, Identity]:
+    """Returns what amd-smi calls each GPU, by its PCI address."""
+    listed = answer_of("amd-smi", "list", "--json")
+    rows = re.findall(r'"gpu": (\d+),\s*"bdf": "(\S+)",\s*"uuid": "([\w-]{36})"', listed)
+    return {kernel_log.pci_address(at): Identity(int(index), uuid) for index, at, uuid in rows}
+
+
 def name_gpus(devices: list[dict[str, Any]]) -> None:
     """Gives the GPUs their identity, which the output of a load does not have."""
-    query = "--query-gpu=pci.bus_id,index,uuid,serial", "--format=csv,noheader"
-    rows = re.findall(r"(\S+), (\d+), (GPU-\S+), (\w*)", output_of("nvidia-smi", *query))
-    for address, index, uuid, serial in rows:
-        for gpu in devices:
-            if gpu["kind"] == "gpu" and gpu["path"][-1] == kernel_log.pci_address(address):
-                gpu.update(id=uuid, index=int(index), serial=serial if serial.strip("0") else "")
+    known = nvidia_gpus() or amd_gpus()
+    for gpu in devices:
+        if gpu["kind"] == "gpu" and (own := known.get(gpu["path"][-1])):
+            gpu.update(id=own.uuid, index=own.number, serial=own.serial)
 
 
 def far_end(nic: dict[str, Any]) -> str:
     """Returns the switch and port that a NIC is cabled to, if the node has a tool that tells."""
     device, _, port = nic["id"].partition(":")
     ask = "smpquery", "-C", device, "-P", port, "-D"
-    if own := re.search(r"LocalPort:\.*(\d+)", output_of(*ask, "nodeinfo", f"0,{port}")):
-        switch = re.search(r"Description:\.*(.+)", output_of(*ask, "nodedesc", f"0,{port}"))
+    if own := re.search(r"LocalPort:\.*(\d+)", answer_of(*ask, "nodeinfo", f"0,{port}")):
+        switch = re.search(r"Description:\.*(.+)", answer_of(*ask, "nodedesc", f"0,{port}"))
     else:
-        said = output_of("lldpctl", "-f", "keyvalue", nic["also"][0]) if nic["also"] else ""
+        said = answer_of("lldpctl", "-f", "keyvalue", nic["also"][0]) if nic["also"] else ""
         switch = re.search(r"\.chassis\.name=(.+)", said)
         own = re.search(r"\.port\.(?:ifname|local|descr)=(.+)", said)
     return f"{switch[1].strip()[:50]} port {own[1].strip()[:25]}" if switch and own else ""

@@ -12,6 +12,7 @@ from nvcre.judge.kernel_log import ADDRESS
 from nvcre.judge.reader import LINE_LIMIT, Reader
 from nvcre.judge.reasons import Judgement, conclude
 from nvcre.judge.symptoms import Symptoms
+from nvcre.judge.wording import AMD
 
 _OF_THE_KERNEL = re.compile(
     r"\[ *\d+\.\d{6}\]|\bkernel: |^\d+,\d+,\d+,[^;]*;|^<\d>|^kern +:"
@@ -41,6 +42,10 @@ class KernelReader(Reader):
         if self._file or "aer_dev_" in line or "count" in line:
             self._read_counter(f"{self._file}:{line}" if self._file and line.isdecimal() else line)
         self.has_log = bool(self._lines or self._counters or self._boots.has_events)
+
+    def vendor(self) -> str | None:
+        events = (each for look in self.hosts.looks for each in look.records)
+        return AMD if any(each.rule.startswith("amdgpu") for each in events) else None
 
     def _read_counter(self, line: str) -> None:
         self._file = ""

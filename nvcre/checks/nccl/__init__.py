@@ -1,4 +1,4 @@
-"""NVIDIA's nccl-tests: one collective, over a range of message sizes."""
+"""NVIDIA's nccl-tests or AMD's rccl-tests: one collective, over a range of message sizes."""
 
 from pathlib import PurePosixPath
 
@@ -22,6 +22,7 @@ from nvcre.checks.check import (
 from nvcre.checks.nccl import sizing
 from nvcre.checks.nccl.reader import NcclReader
 from nvcre.checks.nccl.run import ALGORITHM, AT_LARGEST_SIZE, BUS
+from nvcre.judge.wording import AMD
 
 
 def floor_data(catalog: Catalog, architecture: str | None = None) -> Object:
@@ -41,6 +42,10 @@ def _invoke(setup: Setup) -> Invocation:
             f"maxBytes is {options.max_bytes}, but the sweep starts at 8 bytes; raise it"
         )
     limit = seconds(setup.time_limit)
+    # Older builds of rccl-tests have no flag for cycles, so only the user can ask for it.
+    is_amd = setup.site.vendor == AMD
+    if is_amd and not options.num_cycles:
+        options = options.model_copy(update={"num_cycles": 1})
     full = sizing.sweep(category, options, hardware, limit, options.test_scale == "diagnose")
     probe = sizing.sweep(category, options, hardware, limit, short=True)
     size = options.max_bytes or ""
@@ -50,6 +55,8 @@ def _invoke(setup: Setup) -> Invocation:
     def args(sweep: sizing.Sweep) -> list[str]:
         one_process = {"-g": hardware.gpus} if category.launch == "pod" else {}
         counts = {"-n": sweep.iterations, "-N": sweep.cycles}
+        if is_amd and options.num_cycles == 1:
+            counts = {"-n": sweep.iterations * sweep.cycles}
         return as_args({"-b": 8, "-e": size, "-f": 2, **one_process, **counts})
 
     return Invocation(
@@ -105,7 +112,7 @@ CHECK = Check(
     criteria=_criteria,
     more_is_harder={"maxBytes": 0, "numIterations": 100, "numCycles": 10, "nicGbps": 0},
     saved_log=SavedLog(
-        summary="Judge the output of nccl-tests, or its JSON.",
+        summary="Judge the output of nccl-tests or rccl-tests, or its JSON.",
         examples=(
             "nvcre judge nccl run.log --ranks 16 --threshold 'busBandwidthGBps=value >= 300'",
             "nvcre judge nccl run.log --collective all-reduce --nics 8 --nic-gbps 400",

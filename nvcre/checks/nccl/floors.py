@@ -88,7 +88,7 @@ class _Links:
     ) -> None:
         self._run, self._expected, self._collective, self._gpu = run, expected, collective, gpu
         self._shares: Shares = expected.shares[collective]
-        self._ranks, self._routes = len(run.ranks), routes_of(run.transport.paths)
+        self._ranks, self._routes = run.size, routes_of(run.transport.paths)
         self._gpus = self._ranks / len(run.hosts)
         self._model = next((w for w in hardware.words_of(gpu) if w in expected.gpu_links), "")
         self._links = expected.gpu_links.get(self._model, GpuLinks())

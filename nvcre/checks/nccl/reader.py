@@ -7,11 +7,12 @@ from nvcre.api.result import HOST_MARK, Expectation, Result, Unread
 from nvcre.api.text import count
 from nvcre.checks.nccl import floors
 from nvcre.checks.nccl.json_output import table_lines
-from nvcre.checks.nccl.run import ALGORITHM, AT_LARGEST_SIZE, BUS, NcclRun, comment
+from nvcre.checks.nccl.run import ALGORITHM, AT_LARGEST_SIZE, BUS, RCCL_TESTS, NcclRun, comment
 from nvcre.judge import hardware, path, thresholds
 from nvcre.judge.lines import INFO, JSON_BYTES, JsonText, split_prefix
 from nvcre.judge.reader import LINE_LIMIT, Reader
-from nvcre.judge.reasons import Judgement, conclude, first
+from nvcre.judge.reasons import Judgement, conclude, first, worded_for
+from nvcre.judge.wording import AMD
 
 STARTUP_SECONDS = 1200
 STALL_SECONDS = 300
@@ -56,7 +57,9 @@ class NcclReader(Reader):
         is_row = run.table.feed(line, run.hosts)
         if is_row:
             self._note_row()
-        if "NCCL " in line:
+        elif "l-tests: V" in line and (banner := RCCL_TESTS.search(line)):
+            run.is_rccl, run.version = True, banner[1]
+        if "NCCL " in line or " version" in line:
             run.transport.feed(line, is_row)
         if INFO not in line and (not is_row or ":" in line[-120:]):
             in_json = bool(self._json.size or _JSON_PART.search(line))
@@ -72,6 +75,9 @@ class NcclReader(Reader):
         if not self._run.started or "header" in fields:
             self._run.symptoms.causes.pop("PeerUnreachable", None)
         self._run.note(fields, line, whole)
+
+    def vendor(self) -> str | None:
+        return AMD if self._run.is_rccl or "rccl" in self._run.transport.versions else None
 
     def _note_row(self) -> None:
         if not self._run.symptoms.fatal:
@@ -102,7 +108,12 @@ class NcclReader(Reader):
         return self.runs.result()
 
     def _close(self, ending: Judgement | None) -> None:
-        run, expected, paths = self._run, self.expected, self._run.transport.paths
+        run, expected = self._run, self.expected
+        if expected.vendor == AMD and len(models := expected.gpu_links) == 1:
+            # Some builds of rccl-tests do not name the GPU, so the plan does.
+            for host in run.transport.hosts.values():
+                host.gpu = host.gpu if path.is_amd(host.gpu) else min(models).upper()
+        paths, tool = run.transport.paths, "rccl-tests" if self.vendor() else "nccl-tests"
         detail, unused = run.detail(), path.unused(paths, expected)
         metrics = _metrics(run, detail)
         fallback = run.transport.fallback(expected.require_rdma)
@@ -129,8 +140,9 @@ class NcclReader(Reader):
             gpu_direct=run.transport.gpu_direct,
             data_checked=run.table.checked if run.table.rows else None,
             curve=run.table.curve(),
-            versions=run.transport.versions | ({"nccl-tests": run.version} if run.version else {}),
+            versions=run.transport.versions | ({tool: run.version} if run.version else {}),
         )
+        result = worded_for(result, self.vendor())
         self.runs.add(result, detail, min(run.hosts) if len(run.hosts) == 1 else "")
 
     def _speed(self, summary: str, metrics: dict[str, float]) -> tuple[Judgement, Object]:
@@ -214,7 +226,7 @@ def _in_slow_cycles(
 
 
 def _summary(run: NcclRun, detail: Object, unused: str | None) -> str:
-    ranks = f" on {count(len(run.ranks), 'rank')}" if run.ranks else ""
+    ranks = f" on {count(run.size, 'rank')}" if run.ranks else ""
     over = f" over {transport}" if (transport := run.transport.name()) else ""
     data = "no wrong values" if run.table.checked else "data was not checked"
     cut = " GPU memory cut the sweep short." if run.size_limit else ""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from nvcre.api.base import Object
 from nvcre.api.metrics import Metric
 from nvcre.checks.nccl.table import Table
+from nvcre.judge.path import is_amd
 from nvcre.judge.symptoms import Symptoms
 from nvcre.judge.transport import Transport
 
@@ -38,6 +39,7 @@ _COMMENT = re.compile(
     r"(?:(?:.*?maxBytes (?P<most>\d{1,20}))?.*?step: (?P<factor>\d{1,6})\(factor)?"
     r"|Rank\s++(?P<rank>\d{1,6}) .*?Pid\s++(?P<pid>\d++) on\s++(?P<host>\S{1,100}) device"
     r"(?:[^]]{0,40}\] (?P<gpu>.{1,80}))?"
+    r"|Collective test (?P<concluded>concluded)"
     r"|Reducing maxBytes to (?P<limit>\d{1,20})"
     r"|(?P<header>size)\s++count\s.*busbw|(?P<cut_header>size)\s++count\s++type"
     r"|Out of bounds values\s*+:\s*+(?P<bad>\d{1,20}) (?P<status>OK|FAILED)"
@@ -45,6 +47,8 @@ _COMMENT = re.compile(
     r")",
     re.A,
 )
+RCCL_TESTS = re.compile(r"rcc+l-tests: Version (\S{1,40})")
+"""The banner of rccl-tests, which is no comment. Some builds misspell it."""
 _MAX_HOSTS = 1 << 16
 
 
@@ -65,6 +69,8 @@ class NcclRun:
     transport: Transport = field(default_factory=Transport)
     symptoms: Symptoms = field(default_factory=Symptoms)
     version: str | None = None
+    is_rccl: bool = False
+    concluded: bool = False
     collective: str | None = None
     factor: int = 2
     max_bytes: int = 0
@@ -90,15 +96,17 @@ class NcclRun:
         return "header" in fields and self.completed
 
     def note(self, fields: dict[str, str], line: str, whole: bool) -> None:
-        self.started = True
+        self.started |= "concluded" not in fields
         self.version = fields.get("version", self.version)
+        self.concluded |= "concluded" in fields
         self.collective = fields.get("collective", self.collective)
         if "start" in fields:
             self.factor = int(fields.get("factor", 2))
             self.max_bytes = int(fields.get("most", 0))
         elif "rank" in fields:
             self._note_rank(int(fields["rank"]), fields["host"], fields["pid"])
-            self.transport.host(fields["host"]).gpu = fields.get("gpu", "").strip()
+            gpu = self.transport.host(fields["host"]).gpu = fields.get("gpu", "").strip()
+            self.is_rccl |= is_amd(gpu)
         elif "limit" in fields:
             self.size_limit = int(fields["limit"])
         elif "header" in fields:
@@ -125,7 +133,13 @@ class NcclRun:
 
     @property
     def completed(self) -> bool:
-        return self.out_of_bounds is not None and self.mean_busbw is not None
+        has_end = self.mean_busbw is not None or (self.is_rccl and self.concluded)
+        return self.out_of_bounds is not None and has_end
+
+    @property
+    def size(self) -> int:
+        """The number of ranks that ran. A published log may list only some of them."""
+        return max(self.ranks, default=-1) + 1
 
     @property
     def corrupt(self) -> bool:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from nvcre.judge.lines import MPI_TAG
 from nvcre.judge.proof import low
@@ -53,6 +54,8 @@ class Table:
     def read_header(self, line: str) -> None:
         header = _HEADER.search(line)
         words = list(_WORD.finditer(line, header.end(1))) if header else []
+        # rccl-tests can add the algorithm, the protocol and the channels after the last column.
+        words = list(takewhile(lambda word: word[0] != "algo", words))
         names = [word[0] for word in words]
         if header and "algbw" in names:
             start = max(0, names.index("algbw") - 1)
