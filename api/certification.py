@@ -15,6 +15,7 @@ from nvcre.api.text import listing
 Fabric = Literal["efa", "ib", "roce", "tcpxo"]
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 """Each fabric's name in messages."""
+MAX_CATEGORIES = 64
 
 
 class CategoryEntry(Model):
@@ -28,6 +29,10 @@ class CategoryEntry(Model):
         Annotated[list[Annotated[list[str], Field(max_length=2048)]], Field(max_length=5000)] | None
     ) = None
     """Lists of node names that each run as one group. The other nodes are grouped as usual."""
+    where_applicable: bool | None = None
+    """In a mixed fleet, leave out a set of machines that cannot run this test. Default: refuse."""
+    for_sets_of: Annotated[list[str], Field(min_length=1, max_length=10_000)] | None = None
+    """Node names. Only the sets of like machines that have one of these nodes run this test."""
 
     @field_validator("node_groups")
     @classmethod
@@ -55,7 +60,7 @@ class GangScheduler(Model):
 
 class CertificationSpec(Options):
     target: Target
-    categories: Annotated[list[CategoryEntry], Field(min_length=1, max_length=64)]
+    categories: Annotated[list[CategoryEntry], Field(min_length=1, max_length=MAX_CATEGORIES)]
     """The tests, which run one at a time in this order."""
     gang_scheduler: GangScheduler | None = None
     """A queue for the pods. With Kueue's label, a group gets all of its GPUs or none."""

@@ -209,7 +209,9 @@ class CertificationReconciler:
         made = self._cache.workflows_of(writer.owner)
         if not (store.is_begun or reported or made):
             return None
-        recorded = {batch.workflow for batch in ledger.batches.values()} if ledger else set()
+        recorded = {
+            b.workflow for own in (ledger.each_set if ledger else ()) for b in own.batches.values()
+        }
         if ledger is None or not ledger.is_whole(reported) or made - recorded:
             raise _Unreadable(_LEDGER_LOST)
         if not can_carry_out(ledger.plan):
@@ -263,7 +265,8 @@ class CertificationReconciler:
         writer.notes += [Note(str(remark), remark.reason, True) for remark in preflight.remarks]
         writer.notes += preflight.notes
         run = self._run(writer, Ledger(plan), store)
-        run.detected = admission.networks
+        for each, networks in zip(run.sets, admission.networks, strict=True):
+            each.detected = networks
         return run
 
     def _reader_since(self, woken: float) -> ClusterReader:
