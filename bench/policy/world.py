@@ -17,19 +17,20 @@ from nvcre.api.recipe import Installation
 from nvcre.api.records import Ledger, Owner, PlannedCategory, Round
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.api.status import CertificationStatus
-from nvcre.catalog.load import load_catalog
+from nvcre.catalog.load import architecture_of, load_catalog
 from nvcre.controller.admission.category import Request
 from nvcre.controller.admission.planner import admit_offline
 from nvcre.controller.admission.targets import TargetNodes
 from nvcre.controller.kube.cache import Key, key_of
 from nvcre.controller.ledger import LedgerStore
 from nvcre.controller.manager import Controller
-from nvcre.controller.model.nodes import Node
 from nvcre.controller.settings import Settings
 from nvcre.controller.supervision.actions import no_result
 from nvcre.engine import verdict
 from nvcre.engine.node_results import tally
 from sandbox import fleets
+from sandbox.kubelet import slices
+from sandbox.kubelet.node import simulated
 from sandbox.rest import gpu_pod, manifest
 
 GATE = "startup-taint.cluster-autoscaler.kubernetes.io/nvcre"
@@ -59,13 +60,15 @@ class Machine:
 
 
 class World:
-    def __init__(self, nodes: int, marks_limit: int = 10, **spec: object) -> None:
+    def __init__(
+        self, nodes: int, marks_limit: int = 10, fleet: str = "onprem-h100", **spec: object
+    ) -> None:
         self.now = datetime(2026, 3, 1, tzinfo=UTC)
         self.api = MemoryApi(lambda: f"{self.now:%Y-%m-%dT%H:%M:%SZ}")
         self.machines: dict[str, Machine] = {}
         self.spoil: Callable[[list[str]], Result | None] = lambda group: None
         """A result for a group, in place of what its machines would give."""
-        self._marks_limit, self._joined = marks_limit, 0
+        self._marks_limit, self._fleet, self._joined = marks_limit, fleets.named(fleet), 0
         self._woken: dict[tuple[Any, ...], None] = {}
         self.api.put(manifest(kinds.PRIORITY_CLASS.api_version, "PriorityClass", IDLE_PRIORITY))
         for _ in range(nodes):
@@ -78,11 +81,17 @@ class World:
         self.api.put(manifest(names.API_VERSION, kinds.POLICY.name, name, NAMESPACE, spec=whole))
 
     def join(self, gated: bool = False, broken: bool = False) -> str:
-        node = fleets.node(fleets.named("onprem-h100"), "gpu", self._joined, 0)
+        node = fleets.node(self._fleet, "gpu", self._joined, 0)
         node["spec"]["taints"] = [{"key": GATE, "effect": "NoSchedule"}] if gated else []
         name: str = self.api.put(node)["metadata"]["name"]
         self.machines[name], self._joined = Machine(broken), self._joined + 1
+        self.publish(name)
         return name
+
+    def publish(self, name: str) -> None:
+        """Writes the node's ResourceSlices, as its labels and annotations now call for."""
+        for each in slices.of(simulated(self.node(name))).values():
+            self.api.put(each)
 
     def leave(self, name: str) -> None:
         self.occupy(name, False)
@@ -137,7 +146,9 @@ class World:
         assert controller.policies and controller.marks
         world = controller.cache
         caches: dict[kinds.Kind, Any] = {kinds.CERTIFICATION: world.certifications}
-        caches |= {kinds.NODE: world.nodes, kinds.POD: world.neighbours._cache}
+        caches |= {kinds.RESOURCE_SLICE: world.nodes.slices, kinds.NODE: world.nodes}
+        caches |= {kinds.RESOURCE_CLAIM: world.neighbours._claims}
+        caches |= {kinds.POD: world.neighbours._cache}
         caches |= {kinds.DAEMON_SET: controller.marks.daemon_sets}
         self.api.feed(caches | {kinds.POLICY: controller.policies.policies})
 
@@ -170,7 +181,8 @@ class World:
         present = (
             name for name in spec.target.node_names or self.machines if name in self.machines
         )
-        fleet = TargetNodes("onprem", "h100", "", [Node.of(self.node(name)) for name in present])
+        nodes = list(filter(None, map(self.controller.cache.node, present)))
+        fleet = TargetNodes("onprem", architecture_of(nodes[0].product), "", nodes)
         admission = await admit_offline(
             Request(owner, spec, CATALOG, Installation()), fleet, self.now
         )
