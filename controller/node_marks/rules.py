@@ -144,6 +144,9 @@ def after_run(
 
     Parts' failures are counted only with `boots`, which has the digest of each node's boot ID.
     """
+    if ledger.sets:
+        by_set = (after_run(marks, owner, own, now, boots) for own in ledger.sets)
+        return {name: mark for changed in by_set for name, mark in changed.items()}
     now, members, tests = now.replace(microsecond=0), group_members(marks), []
     for index, each in sorted(ledger.assessments.items()):
         passes = passes_of(ledger, index, each)
@@ -183,7 +186,8 @@ def still_open(marks: Mapping[str, Mark], owner: Owner, ledger: Ledger, now: dat
     """Returns a message on the run's nodes whose findings only earlier runs saw, or ""."""
     if not any(n.name in marks and marks[n.name].result in _WARNINGS for n in ledger.plan.nodes):
         return ""
-    marks, every = {**marks, **after_run(marks, owner, ledger, now)}, ledger.assessments.values()
+    marks = {**marks, **after_run(marks, owner, ledger, now)}
+    every = [each for own in ledger.each_set for each in own.assessments.values()]
     against = (NodeState.FAILED, NodeState.SUSPECT)
     blamed = {name for each in every for state in against for name in each.named(state)}
     own = {name for each in every for name in each.nodes} - blamed

@@ -17,7 +17,7 @@ from nvcre.api.text import clip, count
 from nvcre.catalog.load import architecture_of
 from nvcre.catalog.resolve import resolve
 from nvcre.checks import check_of
-from nvcre.controller.admission import targets
+from nvcre.controller.admission import gpus, targets
 from nvcre.controller.admission.preflight import Preflight
 from nvcre.controller.admission.spec_checks import check_spec
 from nvcre.controller.model.daemon_sets import DaemonSet, lockout
@@ -26,7 +26,7 @@ from nvcre.controller.policy.state import Explanation, Policy
 from nvcre.engine.groups import smallest_size
 from nvcre.engine.retest import Retest
 
-_RESERVED_TAINTS = "node.kubernetes.io/", "nvcre.nvidia.com/failed", "nvidia.com/gpu"
+_RESERVED_TAINTS = "node.kubernetes.io/", names.FAILED_TAINT
 MARKS_OFF = Explanation(
     PolicyReason.NODE_MARKS_OFF,
     "A policy keeps its findings in the node marks, which are off. Set the chart's "
@@ -65,10 +65,11 @@ def spec_problem(policy: Policy, catalog: Catalog) -> Explanation | None:
             "spec.template.target.taintSelectors has the gateTaint, so a node would leave the "
             "policy when it passed. Remove the selector; the pods tolerate the gate."
         )
-    if gate and gate.startswith(_RESERVED_TAINTS):
+    reserved = *_RESERVED_TAINTS, *(vendor.taint for vendor in catalog.vendors.values())
+    if gate and gate.startswith(reserved):
         found.append(
-            "spec.gateTaint is a taint of Kubernetes or of nvcre, which a pass must not remove. "
-            "Choose a key of your own."
+            "spec.gateTaint is a taint of Kubernetes, of nvcre or of all GPU nodes, which a pass "
+            "must not remove. Choose a key of your own."
         )
     return Explanation(PolicyReason.INVALID_SPEC, " ".join(found)) if found else None
 
@@ -82,7 +83,8 @@ def retest_of(
         site = Site(
             platform=catalog.platform_of(node.provider_id, node.labels),
             architecture=architecture_of(node.product),
-            gpus_per_node=node.count(names.GPU) or None,
+            gpus_per_node=node.gpus.usable or None,
+            **gpus.site_fields([node]),
         )
         with suppress(CatalogError):  # The first Certification's refusal will report it.
             recipe = resolve(catalog, template, index, site, Installation())

@@ -129,10 +129,13 @@ def _look(categories: Sequence[Object]) -> Object:
     return _INVENTORY | {"options": options | {"besideJobs": True}}
 
 
-def _categories(state: PolicyState, pool: tuple[str, str], tests: Sequence[Retest]) -> list[Object]:
-    usual = trends.medians(m for m in state.members.values() if m.pool == pool)
+def _categories(state: PolicyState, pool: str, tests: Sequence[Retest]) -> list[Object]:
+    like = {name: member for name, member in state.members.items() if member.pool == pool}
+    usual = trends.medians(like.values())
     entries = [deepcopy(test.entry) for test in tests]
     for entry, test in zip(entries, state.policy.tests, strict=True):
+        if not like.keys().isdisjoint(entry.get("forSetsOf", ())):
+            del entry["forSetsOf"]  # The run may have none of the nodes that stand for the set.
         if medians := trends.for_test(usual, test):
             entry.setdefault("options", {})["fleetMedians"] = [each.wire() for each in medians]
     return entries

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from nvcre.api import names
 from nvcre.api.policy import RETEST, Cause, Wait
 from nvcre.controller.admission import taints
 from nvcre.controller.node_marks.rules import KEEPS_FAILING
@@ -11,7 +10,6 @@ from nvcre.controller.policy.records import Purpose
 from nvcre.controller.policy.state import Member, Policy, PolicyState
 
 MAX_FAILURES = 3
-_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 _RETEST_ON = {Cause.REBOOTED: "Reboot", Cause.DRIVER_CHANGED: "DriverChange"}
 _ROUTINE = (Cause.NO_PASS, Cause.PASS_IS_OLD)
 
@@ -42,11 +40,6 @@ class Obstacle(NamedTuple):
     until: datetime | None = None
 
 
-NO_GPUS = Obstacle(
-    Wait.NO_GPUS, f"The node offers no {names.GPU} yet. Check its driver and device plugin."
-)
-
-
 def due_status(member: Member, policy: Policy, now: datetime) -> DueStatus:
     record, signals, retest_on = member.record, member.facts.signals, policy.spec.retest_on
     seen = record.seen if record else None
@@ -65,7 +58,8 @@ def due_status(member: Member, policy: Policy, now: datetime) -> DueStatus:
         if record and touched and (replaced or record.failures < MAX_FAILURES):
             cause = Cause.REPAIRED
         else:
-            cause = Cause.HELD_BACK if member.mark.held else None
+            can_be_cleared = KEEPS_FAILING not in member.mark.failed
+            cause = Cause.HELD_BACK if member.mark.held and can_be_cleared else None
     elif member.has_findings:
         cause = Cause.SUSPECT
     elif member.gated and not opens_gate(member):
@@ -98,11 +92,13 @@ def unusable(due: DueStatus, state: PolicyState) -> Obstacle | None:
         return Obstacle(Wait.SCALING_DOWN, "The node is being deleted.")
     if node.not_ready:
         return Obstacle(Wait.NOT_READY, f"The node is {node.not_ready.rstrip('.')}.")
-    if (step := node.labels.get(_UPGRADE, "")) not in ("", "upgrade-done", "upgrade-failed"):
+    step = node.labels.get(node.gpus.vendor.upgrade_label, "")
+    if step not in ("", "upgrade-done", "upgrade-failed"):
         return Obstacle(Wait.DRIVER_UPGRADE, f"The node's driver upgrade is at the step {step}.")
-    # Where GPUs come through DRA, no node has the resource.
-    if not node.has_gpus or node.allocatable.get(names.GPU) == "0":
-        return NO_GPUS
+    # A run says of a node with shared GPUs what is wrong with it.
+    if not (node.has_gpus and (node.gpus.usable or node.gpus.sharing)):
+        advice = "Check its driver, and its device plugin or DRA driver."
+        return Obstacle(Wait.NO_GPUS, f"The node offers no usable GPU yet. {advice}")
     if node.slurm_use:
         return Obstacle(Wait.BUSY, f"The node {node.slurm_use}.")
     if taint := state.tolerance.obstacle(node, due.is_requested, policy.gate_tolerations):

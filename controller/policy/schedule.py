@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
-from nvcre.api import names
 from nvcre.api.conditions import Reason
 from nvcre.api.policy import Cause, PolicyReason, Wait
 from nvcre.api.reasons import CategoryReason, GroupReason
@@ -15,7 +14,7 @@ from nvcre.api.status import Verdict
 from nvcre.api.text import clip, count
 from nvcre.controller.admission import targets
 from nvcre.controller.node_marks.rules import group_members
-from nvcre.controller.policy.due import NO_GPUS, DueStatus, Obstacle, backing_off, unusable
+from nvcre.controller.policy.due import DueStatus, Obstacle, backing_off, unusable
 from nvcre.controller.policy.records import Purpose
 from nvcre.controller.policy.state import Explanation, Member, PolicyState, RunSummary
 from nvcre.engine import criteria, retest
@@ -98,13 +97,12 @@ class _Scheduler:
         self._open = [(run, request) for run, request in self._unrecorded if not request.is_look]
         self._limit = state.policy.spec.testing_limit(len(due_statuses))
         self._room = self._limit - sum(len(r.nodes) - len(r.gated) for _, r in self._open)
-        self._offering = {m.pool for m in state.members.values() if names.GPU in m.node.allocatable}
         self._wanted: dict[str, RunSummary] = {}
         self._waiter: RunSummary | None = None
         self._yield_to_other_runs()
 
         pause = self._routine_pause(halted)
-        queues: dict[tuple[Purpose, tuple[str, str]], list[DueStatus]] = defaultdict(list)
+        queues: dict[tuple[Purpose, str], list[DueStatus]] = defaultdict(list)
         for each in sorted((each for each in self._idle if each.cause), key=_priority):
             name = each.member.name
             obstacle = self._stopped() or self._unavailable(each)
@@ -126,7 +124,7 @@ class _Scheduler:
         earliest = max(begun, default=_NEVER) + min(_SPACING, interval)
         due = []
         for member in (state.members[n] for n, wait in waits.items() if wait.reason == Wait.BUSY):
-            if member.failed or member.node.slurm_use:
+            if member.failed or member.node.slurm_use or not member.node.gpus.vendor.env_to_look:
                 continue
             last = member.record.look if member.record else None
             is_current = last and last.seen == member.facts.signals
@@ -191,8 +189,6 @@ class _Scheduler:
         member = each.member
         if obstacle := unusable(each, self._state):
             return obstacle
-        if names.GPU not in member.node.allocatable and member.pool in self._offering:
-            return NO_GPUS
         if pod := self._state.holder(member.name):
             return Obstacle(Wait.BUSY, f"The pod {pod} holds the node's GPUs.")
         return _yielding(self._wanted[member.name]) if member.name in self._wanted else None

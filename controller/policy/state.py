@@ -17,7 +17,7 @@ from nvcre.api.quantities import after, seconds
 from nvcre.api.records import Owner
 from nvcre.api.status import CertificationStatus
 from nvcre.api.target import Target
-from nvcre.controller.admission import targets
+from nvcre.controller.admission import sets, targets
 from nvcre.controller.admission.taints import Tolerance
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.node_marks.rules import Mark
@@ -59,8 +59,6 @@ class NodeFacts(NamedTuple):
             "request": metadata.get("annotations", {}).get(RETEST),
         }
         digests = {key: names.digest(value, length=10) for key, value in ids.items() if value}
-        # A label that has only the major version must not look like another driver.
-        signals = Signals(**digests, driver=node.driver[:63] if "." in node.driver else "")
         own = (
             NodeCondition(
                 each.get("status", ""),
@@ -73,7 +71,14 @@ class NodeFacts(NamedTuple):
             if each["type"] == NODE_CONDITION
         )
         created = datetime.fromisoformat(metadata["creationTimestamp"])
-        return cls(node.name, signals, created, next(own, None))
+        return cls(node.name, Signals(**digests), created, next(own, None)).with_driver(node.driver)
+
+    def with_driver(self, version: str) -> "NodeFacts":
+        # A label that has only the major version must not look like another driver.
+        driver = version[:63] if "." in version else ""
+        if driver == self.signals.driver:
+            return self
+        return self._replace(signals=self.signals.model_copy(update={"driver": driver}))
 
 
 def run_suffix(policy_uid: str, request: RunRequest) -> str:
@@ -206,6 +211,8 @@ class Member(NamedTuple):
     mark: Mark | None
     record: NodeRecord | None
     gated: bool
+    pool: str
+    """Its set of like machines. Only nodes of one set are tested together or compared."""
 
     @property
     def failed(self) -> bool:
@@ -214,11 +221,6 @@ class Member(NamedTuple):
     @property
     def has_findings(self) -> bool:
         return bool(self.mark and (self.mark.failed or self.mark.suspect))
-
-    @property
-    def pool(self) -> tuple[str, str]:
-        """Only machines of the same pool are tested together or compared."""
-        return self.node.product, self.node.labels.get("node.kubernetes.io/instance-type", "")
 
 
 class CheckedSpec(NamedTuple):
@@ -310,12 +312,33 @@ def members_of(
     records: Mapping[str, NodeRecord],
 ) -> dict[str, Member]:
     """Returns the policy's GPU nodes, and gated or known nodes whose GPUs may not show yet."""
-    members = {}
-    for node in nodes:
-        record = records.get(node.name)
-        record = record if record and record.policy == policy.key else None
-        gated = policy.gates(node)
-        if gated or record or node.has_gpus:
-            name = node.name
-            members[name] = Member(name, node, facts(name), marks.get(name), record, gated)
-    return members
+    own = {name: record for name, record in records.items() if record.policy == policy.key}
+    nodes = [node for node in nodes if node.has_gpus or node.name in own or policy.gates(node)]
+    pools = _pools(nodes)
+    return {
+        node.name: Member(
+            node.name,
+            node,
+            # Under DRA, the driver's version is in the node's slices and not in the Node.
+            facts(node.name).with_driver(node.driver),
+            marks.get(node.name),
+            own.get(node.name),
+            policy.gates(node),
+            pools[node.name],
+        )
+        for node in nodes
+    }
+
+
+def _pools(nodes: Sequence[Node]) -> dict[str, str]:
+    """Returns the title of each node's set, as a Certification of all these nodes would have it."""
+    # Where no node of a machine type names its GPU, the type stands for the GPU.
+    labelled = {sets.machine_type(node) for node in nodes if node.product}
+    products = {
+        node.name: node.product or sets.machine_type(node)
+        for node in nodes
+        if node.product or sets.machine_type(node) not in labelled
+    }
+    found = sets.split(nodes, products)
+    titled = zip(sets.titles(found), found, strict=True)
+    return {node.name: title for title, each in titled for node in each.nodes}

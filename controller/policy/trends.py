@@ -24,16 +24,17 @@ Medians = dict[tuple[str, str, int, str], float]
 def measured(ledger: Ledger, tests: Sequence[str]) -> dict[str, list[MetricHistory]]:
     """Returns by node one value for each speed of a run, as the engine gave it to that node."""
     found: dict[str, list[MetricHistory]] = defaultdict(list)
-    for index, assessment in sorted(ledger.assessments.items()):
+    every = ((own, *each) for own in ledger.each_set for each in sorted(own.assessments.items()))
+    for own, index, assessment in every:
         # The pairs of a search are another test.
-        ran = (group for each in ledger.rounds(index) if not each.probe for group in each.groups)
+        ran = (group for each in own.rounds(index) if not each.probe for group in each.groups)
         last_group = {name: each for each in ran for name in each.nodes}
         for name, group in last_group.items():
             for key, value in assessment.nodes[name].metrics.get(assessment.name, {}).items():
                 metric = METRICS.get(key)
                 if group.result and metric and (metric.headline or metric.part) and isfinite(value):
                     series = MetricHistory(
-                        test=tests[index],
+                        test=tests[own.plan.place.indexes[index] if own.plan.place else index],
                         category=assessment.name,
                         metric=key,
                         nodes=len(group.nodes),
