@@ -33,3 +33,9 @@ enableMNNVL: true
 overlays:
   - {when: {tests: [nccl]}, computeDomain: true, envSets: [grace]}
   - {when: {tests: [training], exceptTests: [rails]}, computeDomain: true, packByRack: true}
+---
+{kind: Architecture, name: mi300x, gpusPerNode: 8, mlnxPerNode: 8, memoryGiB: 192}
+---
+{kind: Architecture, name: mi325x, gpusPerNode: 8, mlnxPerNode: 8, memoryGiB: 256}
+---
+{kind: Architecture, name: mi355x, gpusPerNode: 8, mlnxPerNode: 8, memoryGiB: 288}

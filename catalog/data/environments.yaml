@@ -26,3 +26,9 @@ env:
   NCCL_IB_DISABLE: 1
   NCCL_NET_PLUGIN: none
   NCCL_SOCKET_IFNAME: eth0
+---
+kind: Environment
+name: rocm
+env:
+  HSA_NO_SCRATCH_RECLAIM: 1
+  NCCL_IGNORE_CPU_AFFINITY: 1

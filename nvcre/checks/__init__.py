@@ -9,7 +9,6 @@ from nvcre.api.recipe import Recipe
 from nvcre.api.result import Expectation, Result
 from nvcre.checks import burn_in, command, dcgm, disk, inventory, kernel, nccl, rails, rvs, training
 from nvcre.checks.check import Check
-from nvcre.checks.inventory import NO_IMAGE as NO_IMAGE
 from nvcre.checks.inventory.gpu_health import is_split as is_split
 from nvcre.checks.inventory.snapshots import Snapshot as Snapshot
 from nvcre.checks.inventory.snapshots import Snapshots as Snapshots

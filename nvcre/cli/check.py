@@ -3,7 +3,7 @@
 import re
 import shutil
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from nvcre.api.records import Exclusion, Ledger, Plan, PlannedCategory, PlannedN
 from nvcre.api.text import count, listing
 from nvcre.catalog.load import architecture_of, load_catalog
 from nvcre.catalog.resolve import resolve
-from nvcre.checks import CHECKS, NO_IMAGE, check_of
+from nvcre.checks import CHECKS, check_of
 from nvcre.cli import check_machine, source
 from nvcre.cli.check_machine import Gpus
 from nvcre.cli.check_programs import Programs, runs_own_program
@@ -38,6 +38,7 @@ from nvcre.report.terminal import plain
 _PROFILE = "quick"
 """Its categories that need one node are the default, and its options apply."""
 _BURN_IN = "1m"
+_NO_IMAGE = "none"
 _LOOK_INSTEAD = "To look at busy GPUs without disturbing them, use nvcre check --beside-jobs."
 
 
@@ -180,13 +181,22 @@ def _spec(flags: _Flags, catalog: Catalog, machine: str) -> CertificationSpec:
     return spec
 
 
+def _able_to_look(catalog: Catalog) -> Catalog:
+    """Returns the catalog for a process on the machine, which can read GPUs that a pod cannot."""
+    look = {"env_to_look": {"CUDA_VISIBLE_DEVICES": ""}}
+    vendors = {
+        n: v if v.env_to_look else v.model_copy(update=look) for n, v in catalog.vendors.items()
+    }
+    return replace(catalog, vendors=vendors)
+
+
 class _Planner:
     """Does for one machine what admission does for a cluster."""
 
     def __init__(
         self, catalog: Catalog, spec: CertificationSpec, machine: str, gpus: Gpus, flags: _Flags
     ) -> None:
-        self._catalog, self._spec, self._machine = catalog, spec, machine
+        self._catalog, self._spec, self._machine = _able_to_look(catalog), spec, machine
         self._gpus, self._flags = gpus, flags
         self._site = Site(
             platform="onprem",
@@ -258,7 +268,7 @@ class _Planner:
 
     def _recipe(self, index: int) -> Recipe:
         # No image runs, so nothing may be concluded from the release in an image's name.
-        spec = self._spec.model_copy(update={"image": NO_IMAGE})
+        spec = self._spec.model_copy(update={"image": _NO_IMAGE})
         try:
             return resolve(self._catalog, spec, index, self._site, Installation(), 1)
         except CatalogError as error:

@@ -202,7 +202,8 @@ def system_uuid() -> str:
 def gpus_on_bus(maker: Maker, classes: str | tuple[str, ...] = _GPU_CLASSES) -> int:
     """Returns how many of a maker's GPUs the kernel sees, whether or not the driver lists them."""
     return sum(
-        read_host.read(device / "vendor") == maker.pci_id and read_host.read(device / "class").startswith(classes)
+        read_host.read(device / "vendor") == maker.pci_id
+        and read_host.read(device / "class").startswith(classes)
         for device in SYSFS.glob("bus/pci/devices/*")
     )
 

@@ -79,7 +79,8 @@ class Programs:
         lack = "PyTorch, which is not installed"
         if has := self._build(pythons[0]):
             install.append("--force-reinstall")
-            lack = f"PyTorch for {_BUILDS[wanted]}, and the one that is installed is for {_BUILDS[has]}"
+            lack = f"PyTorch for {_BUILDS[wanted]}, "
+            lack += f"and the one that is installed is for {_BUILDS[has]}"
         self.install = shlex.join(install)
         return _missing(recipe, lack)
 

@@ -118,7 +118,7 @@ _AFTERMATH = re.compile(r"traceback|test failure |system ?error|remote ?(?:proce
 """The errors that a failed connection itself leads to. PyTorch prints them before their cause."""
 _ANY = (*_CAUSES, *_FATAL, *_NO_CONNECTION, "nccl warn ", "error: ", "exception: ")
 _ADVICE = re.compile(
-    r'nccl warn (?:numa auto balancing|missing "iommu=pt"|ll cutoff points|.{0,40}anp plugin loaded)'
+    r'nccl warn (?:numa auto balancing|missing "iommu=pt"|ll cutoff|.{0,40}anp plugin loaded)'
 )
 """RCCL prints these warnings in healthy runs, so they are never the cause of a failure."""
 _EXCEPTION = re.compile(r"\w(?:Error|Exception): ")

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from sandbox.names import OUTPUT, Fault
-from sandbox.workloads import dcgm, disk, hardware, kernel, nccl, rails, training
+from sandbox.workloads import amd, dcgm, disk, hardware, kernel, nccl, rails, training
 from sandbox.workloads.job import SLOW_GPU, Job, Output
 
 _METRIC = re.compile(r"(NVCRE_METRIC \w+=)([0-9.]+)(?: gpu=(\d+))?")
@@ -17,6 +17,8 @@ def run(job: Job) -> Output:
             return kernel.after(job, nccl.run(job))
         if "dcgmi" in programs:
             return kernel.after(job, dcgm.run(job), traffic=False)
+        if "rvs" in programs:
+            return kernel.after(job, amd.rvs(job), traffic=False)
         if "pretrain_gpt.py" in programs:
             return kernel.after(job, training.run(job))
         if job.crashed:

@@ -8,7 +8,7 @@ from itertools import permutations
 
 from sandbox.names import Fault
 from sandbox.real.stand_ins.nvidia_smi import Gpus
-from sandbox.workloads import kernel
+from sandbox.workloads import amd, kernel
 from sandbox.workloads.job import SLOW_GPU, Host, Job, Output
 
 _WINDOWS = 12
@@ -37,7 +37,11 @@ def _gpus(host: Host) -> Gpus:
 
 def _inventory(host: Host, seconds: int = 0, busy: bool = False) -> Iterator[str]:
     gpus = replace(_gpus(host), busy=busy)
-    yield from ("NVCRE_INVENTORY", *gpus.query(), *gpus.links(False), *gpus.links(True))
+    yield "NVCRE_INVENTORY"
+    if host.vendor == "amd":
+        yield from amd.inventory(gpus)
+    else:
+        yield from (*gpus.query(), *gpus.links(False), *gpus.links(True))
     files = {
         "board_id": "MT_0000000838",
         "fw_ver": "28.41.1000",
@@ -75,6 +79,7 @@ def _load(job: Job, host: Host, count: int, seconds: float) -> Iterator[str]:
         yield _record(gpu=gpu, test="peer", peer=peer, speed=about(speed), wrong=0)
     for gpu in range(count):
         card = {"name": host.product, "uuid": gpus.identity(gpu)[0], "sms": 132}
+        card |= {"uuid": amd.uuid_of(gpus, gpu), "sms": 304} if host.vendor == "amd" else {}
         yield _record(gpu=gpu, test="start", device="cuda", torch="2.10.0a0", **card)
         yield _record(gpu=gpu, test="digest", digest="5d41402abc4b", fp8=has_fp8, refusal="")
         tflops = model.tflops * job.chance.gauss(1, 0.005) * (SLOW_GPU if gpu in slow else 1)

@@ -11,14 +11,16 @@ from sandbox.workloads.job import Host, Job, Output
 
 _Record = dict[str, object]
 _XID = "Xid 48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer"
+_RAS = "1 new uncorrectable hardware errors detected in umc block"
 
 
 def of_inventory(host: Host, seconds: int = 0) -> list[str]:
     """The faults are old ones, which only the inventory reports."""
     records = list(_devices(host))
     for gpu in sorted(host.parts_with(Fault.XID)):
-        records.append(_event("xid-hardware", gpu, _XID))
-    if host.has(Fault.APP_XID):
+        rule, text = ("amdgpu-hardware", _RAS) if host.vendor == "amd" else ("xid-hardware", _XID)
+        records.append(_event(rule, gpu, text))
+    if host.has(Fault.APP_XID) and host.vendor == "nvidia":
         records += (_event("xid-application", 0, f"Xid {code}") for code in (13, 31))
     for gpu in sorted(host.parts_with(Fault.PCIE_ERRORS)):
         records.append({"kind": "pci", "id": _path(gpu, 0)[-2], "counters": {"aer_dev_fatal": 1}})

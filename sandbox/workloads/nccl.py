@@ -7,7 +7,7 @@ from statistics import fmean
 
 from nvcre.api.quantities import size_in_bytes
 from sandbox.names import Fault
-from sandbox.workloads import fabric
+from sandbox.workloads import amd, fabric
 from sandbox.workloads.job import Host, Job, Output
 
 BINARY = re.compile(r"(?:.*/)?(\w+_perf)(?:_mpi)?")
@@ -34,6 +34,7 @@ def run(job: Job) -> Output:
 
     lines = [*map(fabric.host_line, job.hosts), *_header(job, test, per_host)]
     lines += [line for host in job.hosts for line in fabric.debug_lines(job, host)]
+    lines = amd.as_rccl(lines) if job.hosts[0].vendor == "amd" else lines
     rows, bandwidths = _table(job, test, per_host * len(job.hosts))
     first_rows = [*lines, *_COLUMNS, *rows[: min(len(rows) // 2, 12)]]
     if job.crashed:

@@ -59,7 +59,9 @@ def burn(planted="", patience=120):
     sizes = ["--size=32", "--chunk=65536", f"--patience={patience}"]
     command = [tools.pytorch() / "bin/python", *script, PROGRAMS / "burn_in/burn_in.py", *sizes]
     command += ["--gpus=3", "--seconds=1", "--device=cpu"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    beside = os.pathsep.join(str(file.parent) for file in CHECKS["burn-in"].files)
+    env = os.environ | {"PYTHONPATH": beside}
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert not done.stderr
     return done.stdout, judged(done.stdout, done.returncode, ranks_per_node=3)
 

@@ -7,6 +7,20 @@ tags: [nccl, collective]
 image: nvcr.io/nvidia/pytorch:26.01-py3
 command: [/usr/local/bin/all_reduce_perf_mpi]
 capabilities: [IPC_LOCK]
+# On AMD's GPUs these categories run rccl-tests, which is built for one kind of GPU at a time.
+overlays:
+  - when: {vendors: [amd]}
+    image: iad.ocir.io/idxzjcdglx2s/rccl-tests:rocm-7.1.1-ubuntu22.04-rccl-2.27.7-011826.1
+    programs:
+      /usr/local/mpi/bin/mpirun: /opt/ompi/bin/mpirun
+      /usr/local/bin/all_reduce_perf_mpi: /workspace/rccl-tests/build/all_reduce_perf
+      /usr/local/bin/all_gather_perf_mpi: /workspace/rccl-tests/build/all_gather_perf
+      /usr/local/bin/alltoall_perf_mpi: /workspace/rccl-tests/build/alltoall_perf
+    envSets: [rocm]
+    # MPI's own traffic stays on TCP, so that only RCCL's settings decide whether RDMA works.
+    mpiArgs: [--bind-to, numa, --mca, pml, ob1, --mca, btl, "tcp,self", --mca, coll, ^hcoll]
+  - when: {architectures: [mi350x, mi355x]}
+    image: iad.ocir.io/idxzjcdglx2s/rccl-tests:rocm-7.1.1-ubuntu22.04-rccl-2.27.7-012126.1
 ---
 kind: Category
 name: communication/nccl-all-gather
@@ -23,7 +37,7 @@ command: [/usr/local/bin/alltoall_perf_mpi, -d, uint8]
 kind: Category
 name: communication/nccl-loopback-nvswitch
 extends: communication/nccl-all-reduce
-description: NCCL all-reduce within each node, over NVLink
+description: NCCL all-reduce within each node, over NVLink or xGMI
 launch: pod
 tags: [nccl, loopback]
 needsNvlink: true
@@ -53,3 +67,6 @@ command: [/nvcre/scripts/rails.py]
 capabilities: [IPC_LOCK]
 env: {NCCL_SOCKET_IFNAME: eth0, NCCL_NET_GDR_C2C: 1}
 floors: {railGbps: 0.65}
+# Of AMD's images with PyTorch, this one has the verbs libraries and Pollara's provider.
+overlays:
+  - {when: {vendors: [amd]}, image: "docker.io/rocm/primus:v26.4", envSets: [rocm]}

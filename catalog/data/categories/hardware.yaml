@@ -8,6 +8,8 @@ timeout: 10m
 takes: 15s
 image: nvcr.io/nvidia/pytorch:26.01-py3
 command: [python3, /nvcre/scripts/inventory.py]
+overlays:
+  - {when: {vendors: [amd]}, image: "docker.io/rocm/primus:v26.4"}
 ---
 kind: Category
 name: compute/burn-in

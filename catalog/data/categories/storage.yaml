@@ -9,3 +9,5 @@ timeout: 10m
 takes: 30s
 image: nvcr.io/nvidia/pytorch:26.01-py3
 command: [python3, /nvcre/scripts/disk.py]
+overlays:
+  - {when: {vendors: [amd]}, image: "docker.io/rocm/primus:v26.4"}

@@ -98,6 +98,8 @@ envFlags:
   --max-position-embeddings: SEQ_LENGTH
 envArgs: RECOMPUTE_ARGS
 overlays:
+  - when: {vendors: [amd]}
+    refusal: this test trains with NVIDIA's Megatron-LM image, which cannot run on AMD GPUs; remove it
   # A GPU of unknown size gets the split that needs the least memory without leaving the node.
   - when: {exceptArchitectures: &large [h200, b200, b300, gb200, gb300], gpusPerNode: [2, 6]}
     flags: {--tensor-model-parallel-size: 2}
@@ -128,4 +130,6 @@ flags:
   --tensor-model-parallel-size: 4
   --distributed-timeout-minutes: 230
 overlays:
+  - when: {vendors: [amd]}
+    refusal: this test trains with NVIDIA's Megatron-LM image, which cannot run on AMD GPUs; remove it
   - {when: {architectures: [a100, h100]}, flags: {--tensor-model-parallel-size: 8}}

@@ -9,10 +9,11 @@ machines:
   Standard_ND96isr_H100_v5: NVIDIA-H100-80GB-HBM3
   Standard_ND96isr_H200_v5: NVIDIA-H200
   Standard_ND128isr_NDR_GB200_v6: NVIDIA-GB200
+  Standard_ND96isr_MI300X_v5: AMD-Instinct-MI300X
 overlays:
   - when: {tests: [nccl, training]}
     nicResource: nvidia.com/mlnxnics
-  - when: {tests: [nccl], exceptArchitectures: [gb200, gb300]}
+  - when: {tests: [nccl], vendors: [nvidia], exceptArchitectures: [gb200, gb300]}
     topology: azure-h100
     envSets: [azure]
   - when: {tests: [collective], architectures: [h100]}
@@ -38,6 +39,8 @@ overlays:
     warnings: [training on Azure GB200 and GB300 uses the H100 topology file; that is unconfirmed]
   - when: {tests: [nccl, training], architectures: [a100]}
     topology: azure-a100
+  - when: {tests: [nccl, training], vendors: [amd]}
+    env: {NCCL_IB_PCI_RELAXED_ORDERING: 1, NCCL_SOCKET_IFNAME: eth0}
 ---
 kind: Environment
 name: azure

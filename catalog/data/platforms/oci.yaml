@@ -68,6 +68,12 @@ overlays:
   # CRI-O refuses a privileged container whose GPUs come from the device plugin.
   - when: {tests: [dcgm]}
     privileged: false
+  - when: {tests: [nccl, training], vendors: [amd]}
+    env: {NCCL_IB_QPS_PER_CONNECTION: 1}
+  - when: {tests: [nccl, training], architectures: [mi300x]}
+    env: {NCCL_CUMEM_ENABLE: 0, NCCL_NET_PLUGIN: none, NCCL_PXN_DISABLE: 0}
+  - when: {tests: [collective], architectures: [mi355x]}
+    env: {NCCL_MIN_NCHANNELS: 32}
 ---
 # As in Oracle's manifests. UCX carries only MPI's own traffic, and stays off the RoCE ports.
 kind: Environment

@@ -5,14 +5,11 @@ from pathlib import Path
 
 from nvcre.api.base import Object
 from nvcre.api.catalog import Catalog
-from nvcre.api.recipe import CatalogError
 from nvcre.checks.check import Check, Flag, Invocation, SavedLog, Setup, floors_of
 from nvcre.checks.inventory.reader import InventoryReader
 from nvcre.judge.wording import AMD
 
 PROGRAM = Path(__file__).with_name("inventory.py")
-NO_IMAGE = "none"
-"""The image of a test that `nvcre check` runs on the machine itself."""
 
 
 def expected_of_node(setup: Setup) -> Object:
@@ -21,13 +18,9 @@ def expected_of_node(setup: Setup) -> Object:
 
 
 def _invoke(setup: Setup) -> Invocation:
-    look = {"beside_jobs": True} if setup.options.beside_jobs else {}
-    if setup.site.vendor == AMD:
-        if look and setup.options.image != NO_IMAGE:
-            raise CatalogError(
-                "besideJobs cannot look at AMD GPUs, which only a pod that holds them can read; "
-                "remove it, or run nvcre check --beside-jobs on the node"
-            )
+    vendor = setup.catalog.vendors[setup.site.vendor]
+    look = {"beside_jobs": True} if setup.options.beside_jobs and vendor.env_to_look else {}
+    if vendor.name == AMD:
         return Invocation([f"--vendor={AMD}"], expects=expected_of_node(setup) | look)
     # In NVIDIA's images BASH_ENV runs nvidia-smi, which a hung driver would stop before any output.
     return Invocation(env={"BASH_ENV": ""}, expects=expected_of_node(setup) | look)
@@ -53,7 +46,7 @@ CHECK = Check(
         summary="Judge an inventory, or the bare output of nvidia-smi or amd-smi.",
         examples=(
             "(nvidia-smi -q -x; nvidia-smi nvlink -s) | nvcre judge inventory - --gpus 8",
-            "for c in list static metric xgmi; do amd-smi $c --json; done | nvcre judge inventory -",
+            "(amd-smi static; amd-smi metric; amd-smi xgmi) | nvcre judge inventory - --gpus 8",
         ),
         flags=(
             Flag("--gpus", "ranks_per_node", "GPUs that must be there."),

@@ -384,7 +384,9 @@ def _warnings_under_load(old: Values, new: Values, nvlink: dict[str, int]) -> It
 
 def _with_xgmi_faults(gpus: list[Reading], now: Snapshot) -> list[Reading]:
     """Fails each GPU that lacks an xGMI link, unless one other GPU explains every such link."""
-    ports = {i: gpu.get(amd_smi.LINKS, "") for i, gpu in zip(now.indexes, now.gpus or (), strict=False)}
+    ports = {
+        i: gpu.get(amd_smi.LINKS, "") for i, gpu in zip(now.indexes, now.gpus or (), strict=False)
+    }
     # Each GPU has one disabled port. A link that is disabled as well shows only in the count.
     most = max((each.count("U") for each in ports.values()), default=0)
     built = max(most, len(ports) - 1) if most and not any(map(is_split, now.gpus or ())) else 0

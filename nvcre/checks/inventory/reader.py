@@ -17,8 +17,7 @@ from nvcre.judge.reasons import Judgement, conclude, first
 from nvcre.judge.symptoms import Symptoms
 from nvcre.judge.wording import AMD
 
-_NO_XML = "The output has no XML of `nvidia-smi -q -x`."
-_NO_JSON = "The output has no list of GPUs from amd-smi."
+_NO_XML, _NO_JSON = "no XML of `nvidia-smi -q -x`", "no list of GPUs from amd-smi"
 _OPTIONAL = (
     ("nic", {"guid", "slot", "errors", "farEnd"}),
     ("nic", {"serial", "busId", "pcieGBps"}),
@@ -133,7 +132,9 @@ class InventoryReader(Reader):
             )
         if now.gpus is None:
             lack = _NO_JSON if self.expected.vendor == AMD else _NO_XML
-            absent = Judgement("NoOutput", f"{lack} {self.symptoms.evidence()}".strip())
+            lack += "" if self.in_pod else f", and {_NO_JSON}"
+            message = f"The output has {lack}. {self.symptoms.evidence()}"
+            absent = Judgement("NoOutput", message.strip())
             return None if now.lost else self.symptoms.unfinished(absent)
         if gpus < (wanted := self.expected.ranks_per_node or 1):
             return Judgement("TooFewGPUs", f"nvidia-smi sees {gpus} of {count(wanted, 'GPU')}.")

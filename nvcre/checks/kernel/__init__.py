@@ -6,6 +6,7 @@ from pathlib import Path
 from nvcre.checks.check import Check, Invocation, SavedLog, Setup
 from nvcre.checks.kernel.reader import KernelReader
 from nvcre.judge import kernel_log
+from nvcre.judge.wording import AMD
 
 FILES = (Path(__file__).with_name("read_host.py"), Path(kernel_log.__file__))
 
@@ -15,7 +16,8 @@ def watching(check: Check) -> Check:
 
     def invoke(setup: Setup) -> Invocation:
         own = check.invoke(setup)
-        return replace(own, expects=own.expects | {"reads_host": True})
+        vendor = AMD if setup.site.vendor == AMD else None
+        return replace(own, expects=own.expects | {"reads_host": True, "vendor": vendor})
 
     if not (check.uses_nccl or "gpu" in check.examines):
         return check
