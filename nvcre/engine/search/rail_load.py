@@ -16,7 +16,14 @@ from nvcre.engine.measurements import Measurement
 from nvcre.engine.search.faults import Faults, SwitchFault, behind_uplinks
 from nvcre.engine.search.pairing import halves
 from nvcre.engine.search.rail_evidence import RailEvidence
-from nvcre.engine.search.rail_speeds import PASS, SLOW, Oversubscription, Pair, RailSpeeds
+from nvcre.engine.search.rail_speeds import (
+    PASS,
+    SLOW,
+    Oversubscription,
+    Pair,
+    RailSpeeds,
+    keep_best,
+)
 from nvcre.engine.search.topology import Element, Fabric
 
 _OF_PEERS = 0.7
@@ -44,7 +51,7 @@ class FullLoad:
     ) -> None:
         self._speeds, self._fabric, self._category = speeds, fabric, category
         self._labelled, self._rules = labelled, category.rules
-        self._round = {p: n for n, each in enumerate(speeds.rounds) for p in each if p.loaded}
+        self._pairing = {p: n for n, each in enumerate(speeds.pairings) for p in each if p.loaded}
         self._expected = self._baselines()
         self._kept = {
             pair: {rail: pair.loaded[rail] / gbps for rail, gbps in expected.items()}
@@ -52,8 +59,8 @@ class FullLoad:
         }
         """By pair and rail, the share of the expected speed that arrived."""
         self._level = {pair: median_high(kept.values()) for pair, kept in self._kept.items()}
-        self._far = [pair for pair in self._kept if self._round[pair] == 1]
-        self._uplinks = {pair: self._crossed(pair) for pair in self._round}
+        self._far = [pair for pair in self._kept if self._pairing[pair] == 1]
+        self._uplinks = {pair: fabric.crossed(pair.group.nodes) for pair in self._pairing}
         self._means: dict[Element, float] = {}
         """By uplink, the worst mean score of its pairs."""
         self.oversubscriptions: list[Oversubscription] = []
@@ -69,7 +76,7 @@ class FullLoad:
             nodes = self._fabric.nodes
             return any(r.open(nodes[n]) for r in self.rails for n in self._stranded(r))
         # One round is never enough, as a switch with few nodes can be slow by chance.
-        is_first = len(self._speeds.rounds) == 2
+        is_first = len(self._speeds.pairings) == self._speeds.opening
         doubts = [(rail, uplink) for rail in self.rails for uplink in self._in_doubt(rail)]
         has_third = len(self._fabric.uplinks) > 2  # Two switches cannot be told apart.
         return any(is_first or (has_third and not rail.is_sure(up)) for rail, up in doubts)
@@ -129,48 +136,53 @@ class FullLoad:
     def unloaded(self) -> list[str]:
         """Returns the nodes whose switch never had most of its nodes sending across at once."""
         if not self._labelled:
-            far = [pair for pair, number in self._round.items() if number == 1]
+            far = [pair for pair, number in self._pairing.items() if number == 1]
             is_loaded = _at_once(far) >= _MOST * min(len(far), _UNIT)
             return [] if is_loaded else self._fabric.order
         loaded = {
-            up for (_, up), pairs in self._flows(self._round).items() if self._fills(up, pairs)
+            up for (_, up), pairs in self._flows(self._pairing).items() if self._fills(up, pairs)
         }
         leaves = {node.above[0] for node in self._fabric.nodes.values() if node.above[1:]} - loaded
         return [
-            n for n, node in self._fabric.nodes.items() if self._round and node.above[0] in leaves
+            n for n, node in self._fabric.nodes.items() if self._pairing and node.above[0] in leaves
         ]
 
     def _baselines(self) -> dict[Pair, dict[int, float]]:
         """Returns the Gb/s that each rail of a pair should carry, if it passed by itself."""
-        alone: dict[tuple[str, int], float] = defaultdict(float)
-        together: dict[tuple[str, int], float] = defaultdict(float)
+        alone: dict[str, dict[int, float]] = defaultdict(dict)
+        together: dict[str, dict[int, float]] = defaultdict(dict)
         sound = {
             pair: [rail for rail in pair.loaded if self._speeds.passes(pair, rail)]
-            for pair in self._round
+            for pair in self._pairing
         }
         for pair, rails in sound.items():
-            for port in ((name, rail) for name in pair.group.nodes for rail in rails):
-                alone[port] = max(alone[port], pair.gbps[port[1]])
+            for name in pair.group.nodes:
+                keep_best(alone[name], pair.gbps, rails)
                 if pair.tier is None or not self._labelled:
-                    together[port] = max(together[port], pair.loaded[port[1]])
-        by_node, by_rail = defaultdict(list), defaultdict(list)
-        for (name, rail), gbps in together.items():
-            by_node[name].append(gbps / alone[name, rail])
-            by_rail[rail].append(gbps / alone[name, rail])
-        usual = {rail: median(shares) for rail, shares in by_rail.items()}
-        unshared = {name: _unshared(shares) for name, shares in by_node.items()}
-        least = 0.5 / max(len(self._speeds.rails), 1)  # All rails, both ways, on one link.
-        expected = {}
-        for (name, rail), gbps in alone.items():
-            share = unshared.get(name, usual.get(rail, 0))
-            if self._labelled:  # A rail that lags inside every switch was built so.
-                share = min(share, usual.get(rail, 0))
-            expected[name, rail] = max(together[name, rail], gbps * max(share, least))
-        return {
-            pair: {rail: min(expected[name, rail] for name in pair.group.nodes) for rail in rails}
-            for pair, rails in sound.items()
-            if rails
+                    keep_best(together[name], pair.loaded, rails)
+        shares = {
+            name: {rail: gbps / alone[name][rail] for rail, gbps in own.items()}
+            for name, own in together.items()
         }
+        usual = {
+            rail: median([own[rail] for own in shares.values() if rail in own] or [0])
+            for rail in self._speeds.rails
+        }
+        least = 0.5 / max(len(self._speeds.rails), 1)  # All rails, both ways, on one link.
+        expected: dict[str, dict[int, float]] = defaultdict(dict)
+        for name, own in alone.items():
+            unshared = _unshared([*shares[name].values()]) if shares.get(name) else None
+            for rail, gbps in own.items():
+                share = usual[rail] if unshared is None else unshared
+                if self._labelled:  # A rail that lags inside every switch was built so.
+                    share = min(share, usual[rail])
+                expected[name][rail] = max(together[name].get(rail, 0), gbps * share, gbps * least)
+        found = {}
+        for pair, rails in sound.items():
+            one, other = map(expected.__getitem__, pair.group.nodes)
+            if rails:
+                found[pair] = {r: one[r] if one[r] < other[r] else other[r] for r in rails}
+        return found
 
     def _scores(self) -> Iterator[tuple[int | None, _Scores]]:
         """Yields the scores of the pairs as a whole, and of each rail beside its pair's others."""
@@ -212,9 +224,13 @@ class FullLoad:
             return self._by_switch(rail, scores, slow)
         rounds = [
             [self._measurement(pair, rail, scores[pair] >= 1) for pair in each if pair in scores]
-            for each in self._speeds.rounds
+            for number, each in enumerate(self._speeds.pairings)
+            # Only the first pairing of a retest has all the nodes in doubt sending.
+            if number < self._speeds.opening or not any(pair.group.pairing for pair in each)
         ]
-        return RailEvidence(rail, rounds, self._fabric, self._category, labelled=False)
+        return RailEvidence(
+            rail, rounds, self._fabric, self._category, False, cells=self._speeds.cells
+        )
 
     def _by_switch(
         self, rail: int | None, scores: _Scores, slow: list[Pair]
@@ -240,7 +256,7 @@ class FullLoad:
             self._measurement(pair, rail, passed=False)
             for pair in slow
             if any(nodes[name].above[0] in leaves for name in pair.group.nodes)
-            or any((self._round[pair], up) in short for up in set(self._uplinks[pair]) - clear)
+            or any((self._pairing[pair], up) in short for up in set(self._uplinks[pair]) - clear)
         ]
         clear.update(node for node in nodes.values() if node.above[0] not in leaves)
         if not failures:
@@ -256,15 +272,12 @@ class FullLoad:
         behind = Shortfall(gbps, expected, self._speeds.metric.unit)
         return Measurement(pair.group, SLOW, failed=True, speed=gbps, shortfall=behind, rail=rail)
 
-    def _crossed(self, pair: Pair) -> list[Element]:
-        return [uplink for side in self._fabric.path(*pair.group.nodes) for uplink in side[1:]]
-
     def _flows(self, pairs: Iterable[Pair]) -> dict[tuple[int, Element], list[Pair]]:
-        """Returns the pairs that crossed each uplink, by their round."""
+        """Returns the pairs that crossed each uplink, by their pairing."""
         found = defaultdict(list)
         for pair in pairs:
             for uplink in self._uplinks[pair]:
-                found[self._round[pair], uplink].append(pair)
+                found[self._pairing[pair], uplink].append(pair)
         return found
 
     def _fills(self, uplink: Element, pairs: Sequence[Pair]) -> bool:
