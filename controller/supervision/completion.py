@@ -8,7 +8,6 @@ from nvcre.api.reasons import GroupReason, NodeReason
 from nvcre.api.records import Group, describe_exclusions
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.checks import check_of, group_result
-from nvcre.checks.rails.schedule import WAIT_SECONDS
 from nvcre.controller.model.children import Pod
 from nvcre.controller.supervision.actions import (
     REMEDIES,
@@ -20,6 +19,7 @@ from nvcre.controller.supervision.actions import (
 from nvcre.engine.rounds import earlier_attempts
 from nvcre.judge import message
 from nvcre.judge.reasons import REASONS
+from nvcre.judge.schedule import WAIT_SECONDS
 
 _STOPPED = Result(
     verdict=Outcome.NO_RESULT, reason=NodeReason.UNFINISHED, message="A pod was stopped."

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from nvcre.api.reasons import GroupReason
 from nvcre.api.records import Group, PlannedCategory, Round
-from nvcre.checks.rails import schedule
 from nvcre.engine.groups import NODES_PER_WORKFLOW
+from nvcre.judge import schedule
 
 MAX_PAIRINGS = 8
 PAIRS_PER_WORKFLOW = 1024

@@ -5,7 +5,7 @@ import random
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from nvcre.checks.rails import schedule
+from nvcre.judge import schedule
 from sandbox.names import Fault
 from sandbox.real.stand_ins.nvidia_smi import model_of
 from sandbox.workloads import fabric, kernel

@@ -7,6 +7,7 @@ from nvcre.api.base import Object
 from nvcre.api.catalog import Catalog
 from nvcre.checks.check import Check, Flag, Invocation, SavedLog, Setup, floors_of
 from nvcre.checks.rails.reader import METRICS, RailsReader
+from nvcre.judge import schedule
 from nvcre.judge.reasons import severity
 
 
@@ -30,7 +31,7 @@ CHECK = Check(
     reader=RailsReader,
     invoke=_invoke,
     metrics=METRICS,
-    files=[Path(__file__).with_name(name) for name in ("rails.py", "partners.py", "schedule.py")],
+    files=(*map(Path(__file__).with_name, ("rails.py", "partners.py")), Path(schedule.__file__)),
     options=("oversubscription",),
     launch="torchrun",
     uses_nccl=True,

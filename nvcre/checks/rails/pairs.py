@@ -3,8 +3,8 @@
 import re
 
 from nvcre.api.result import Result
-from nvcre.checks.rails import schedule
 from nvcre.checks.rails.reader import MARK, RailsReader
+from nvcre.judge import schedule
 from nvcre.judge.reader import Reader
 from nvcre.judge.reasons import Judgement, conclude, severity
 

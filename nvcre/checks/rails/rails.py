@@ -32,8 +32,8 @@ import torch.distributed as dist
 
 if TYPE_CHECKING:
     from nvcre.checks.kernel.read_host import read
-    from nvcre.checks.rails import schedule
     from nvcre.checks.rails.partners import Lost, Partners
+    from nvcre.judge import schedule
 else:
     import schedule
     from partners import Lost, Partners
