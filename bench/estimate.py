@@ -31,8 +31,7 @@ async def measure() -> AsyncIterator[object]:
         yield f"quick's estimate, {'with' if has_labels else 'without'} labels for the switches:"
         for (nodes, rate), target in TARGETS.items():
             plan = await planned(nodes, has_labels)
-            later = estimate.later_run(plan, rate)
-            first = later + estimate.first_run(plan) - estimate.later_run(plan)
+            later, first = estimate.later_run(plan, rate), estimate.first_run(plan, rate)
             yield (
                 f"  {nodes} nodes at {rate} pods a second: {format_duration(later)} with the image "
                 f"in place, and {format_duration(first)} for a first run. "
