@@ -35,9 +35,7 @@ class Group:
     seed: float = field(default_factory=random.random)
     """Shared, so that the members agree on how fast they ran."""
     _met: asyncio.Event = field(default_factory=asyncio.Event)
-    _came: dict[int, asyncio.Event] = field(
-        default_factory=lambda: defaultdict(asyncio.Event)
-    )
+    _came: dict[int, asyncio.Event] = field(default_factory=lambda: defaultdict(asyncio.Event))
     _ends: float | None = None
 
     async def rendezvous(self, rank: int, member: Member, size: int) -> None:

@@ -76,7 +76,7 @@ def test_a_claim_holds_its_node_until_it_is_deleted():
 def test_a_pod_that_waits_for_a_gpu_claim_shows_where_it_could_run(term, fits):
     cache = filled(cluster(B200), [])
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-    metadata = {"name": "job", "namespace": "team"}
+    metadata = {"name": "job", "namespace": "team", "uid": "1"}
     spec = {"containers": [], "affinity": {"nodeAffinity": required}}
     spec["resourceClaims"] = [{"resourceClaimName": "job"}]
     pod = {"metadata": metadata, "spec": spec}
