@@ -37,6 +37,8 @@ from nvcre.report.terminal import plain
 
 _PROFILE = "quick"
 """Its categories that need one node are the default, and its options apply."""
+_INVENTORY = {"domain": "hardware", "variant": "inventory", "options": {"timeoutPerJob": "4m"}}
+"""The default begins with this, which needs no PyTorch and can run beside jobs."""
 _BURN_IN = "1m"
 _NO_IMAGE = "none"
 _LOOK_INSTEAD = "To look at busy GPUs without disturbing them, use nvcre check --beside-jobs."
@@ -60,7 +62,7 @@ class _Flags:
         "--category",
         metavar="NAME,...",
         multiple=True,
-        help="Tests that need one node. Default: those of the profile quick.",
+        help="Tests that need one node. Default: the inventory, and those of the profile quick.",
     ),
     click.option(
         "--burn-in-duration",
@@ -151,7 +153,7 @@ def _manifest(spec: CertificationSpec, machine: str) -> Object:
 def _spec(flags: _Flags, catalog: Catalog, machine: str) -> CertificationSpec:
     """Returns what `nvcre run` would make of the same flags, with the profile's options."""
     profile = catalog.profiles[_PROFILE].wire()["spec"]
-    usual = {f"{each['domain']}/{each['variant']}": each for each in profile["categories"]}
+    usual = {f"{e['domain']}/{e['variant']}": e for e in (_INVENTORY, *profile["categories"])}
     alone = [name for name, each in catalog.categories.items() if each.launch == "pod"]
     default = [name for name in usual if name in alone]
     if flags.beside_jobs:

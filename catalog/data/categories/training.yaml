@@ -99,7 +99,7 @@ envFlags:
 envArgs: RECOMPUTE_ARGS
 overlays:
   - when: {vendors: [amd]}
-    refusal: this test trains with NVIDIA's Megatron-LM image, which cannot run on AMD GPUs; remove it
+    refusal: this test trains with NVIDIA's PyTorch image, which cannot run on AMD GPUs
   # A GPU of unknown size gets the split that needs the least memory without leaving the node.
   - when: {exceptArchitectures: &large [h200, b200, b300, gb200, gb300], gpusPerNode: [2, 6]}
     flags: {--tensor-model-parallel-size: 2}
@@ -131,5 +131,5 @@ flags:
   --distributed-timeout-minutes: 230
 overlays:
   - when: {vendors: [amd]}
-    refusal: this test trains with NVIDIA's Megatron-LM image, which cannot run on AMD GPUs; remove it
+    refusal: this test trains with NVIDIA's PyTorch image, which cannot run on AMD GPUs
   - {when: {architectures: [a100, h100]}, flags: {--tensor-model-parallel-size: 8}}

@@ -24,6 +24,8 @@ _OPTIONAL = (
     ("gpu", {"slot", "temperatureC", "clockMHz", "powerW"}),
 )
 """What the sound devices of a large node give up, in this order, until its pod's result fits."""
+_NEEDED = "parts", "machine", "floor", "speed_judged", "unjudged"
+"""The fields of a result that its pod's message must keep."""
 
 
 class InventoryReader(Reader):
@@ -60,7 +62,7 @@ class InventoryReader(Reader):
         result = super().result()
         for kind, facts in _OPTIONAL if self.in_pod else ():
             kept = message.decode(message.encode(result))
-            if kept and (kept.parts, kept.machine) == (result.parts, result.machine):
+            if kept and all(getattr(kept, key) == getattr(result, key) for key in _NEEDED):
                 break
             parts = [
                 _without(each, facts) if each.kind == kind else each for each in result.parts or ()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from nvcre.api.metrics import Metric
 from nvcre.api.parts import Reading
@@ -10,6 +10,7 @@ from nvcre.api.result import Result, Unread
 from nvcre.api.text import clip, count, listing
 from nvcre.judge.devices import MAX_DEVICES, judgement_of, slow_devices
 from nvcre.judge.kernel_log import ADDRESS, pci_address
+from nvcre.judge.lines import host_of, split_prefix
 from nvcre.judge.reader import LINE_LIMIT, Reader
 from nvcre.judge.reasons import Judgement, conclude, first
 from nvcre.judge.symptoms import Symptoms
@@ -23,6 +24,7 @@ _PER_GPU = "GST", "IET"
 """The modules that print a verdict for each GPU."""
 
 _TITLE, _START = "ROCm Validation Suite (RVS) Summary", "Action name :"
+_LOG_LEVEL = re.compile(r"\[(?:RESULT|ERROR|INFO|DEBUG|TRACE) *\]")
 _VERSION = re.compile(r"\| (RVS|ROCm|amdgpu) version +\| (\d\S{0,30})")
 _COUNT = re.compile(r"\| GPUs +\| (?:(\d{1,3}) |No GPUs)")
 _ID = re.compile(r"\| [^|]{0,40}? - (\d{1,10}) +(?=\|)")
@@ -38,7 +40,13 @@ _GIGAFLOPS, _SLOW_PERCENT = Metric("gigaflops", "GFLOP/s"), 20
 _MAX_ACTIONS = 1000
 
 
+def _senders() -> Callable[[str], tuple[str, str]]:
+    """Returns what finds a line's host. RVS's own `[RESULT]` must not be taken for a label."""
+    return lambda line: (host_of(split_prefix(_LOG_LEVEL.sub("|", line, 1))[0]), line)
+
+
 class RvsReader(Reader):
+    senders = staticmethod(_senders)
     skip_flood = False
     log_marks = (_START, _TITLE)
 
