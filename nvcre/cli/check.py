@@ -3,7 +3,7 @@
 import re
 import shutil
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -37,13 +37,11 @@ from nvcre.report.terminal import plain
 
 _PROFILE = "quick"
 """Its categories that need one node are the default, and its options apply."""
+_INVENTORY = {"domain": "hardware", "variant": "inventory", "options": {"timeoutPerJob": "4m"}}
+"""The default begins with this, which needs no PyTorch and can run beside jobs."""
 _BURN_IN = "1m"
 _NO_IMAGE = "none"
 _LOOK_INSTEAD = "To look at busy GPUs without disturbing them, use nvcre check --beside-jobs."
-_UNREAD = Exclusion(
-    reason=ExclusionReason.GPUS_MISSING,
-    message="got no load, as nvidia-smi gave no list of GPUs; --category inventory says why",
-)
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class _Flags:
         "--category",
         metavar="NAME,...",
         multiple=True,
-        help="Tests that need one node. Default: those of the profile quick.",
+        help="Tests that need one node. Default: the inventory, and those of the profile quick.",
     ),
     click.option(
         "--burn-in-duration",
@@ -98,7 +96,7 @@ class _Flags:
 def command(**given: Any) -> None:
     """Check the machine that this command runs on. It needs no Kubernetes and no root.
 
-    By default it reads the state of each GPU, NVLink and NIC, loads every GPU for a minute, and
+    By default it reads the state of each GPU, link and NIC, loads every GPU for a minute, and
     copies between all GPUs. The load needs PyTorch. Exits with 0 if the machine passed, 1 if it
     failed, 3 if a test could not run, and 4 if it has no GPU or its GPUs are in use.
 
@@ -129,7 +127,7 @@ def command(**given: Any) -> None:
         assert why
         now = datetime.now(UTC).replace(microsecond=0)
         refusal = local.refusal(_manifest(spec, machine), Stop(why.reason, why.message), now)
-        raw = {"raw/nvidia-smi.log": gpus.output} if gpus.output else {}
+        raw = {f"raw/{gpus.maker.tool}.log": gpus.output} if gpus.output else {}
         raise SystemExit(output.deliver((refusal, ""), raw=raw))
     report = run.to_the_end()
     note("")
@@ -155,7 +153,7 @@ def _manifest(spec: CertificationSpec, machine: str) -> Object:
 def _spec(flags: _Flags, catalog: Catalog, machine: str) -> CertificationSpec:
     """Returns what `nvcre run` would make of the same flags, with the profile's options."""
     profile = catalog.profiles[_PROFILE].wire()["spec"]
-    usual = {f"{each['domain']}/{each['variant']}": each for each in profile["categories"]}
+    usual = {f"{e['domain']}/{e['variant']}": e for e in (_INVENTORY, *profile["categories"])}
     alone = [name for name, each in catalog.categories.items() if each.launch == "pod"]
     default = [name for name in usual if name in alone]
     if flags.beside_jobs:
@@ -185,16 +183,26 @@ def _spec(flags: _Flags, catalog: Catalog, machine: str) -> CertificationSpec:
     return spec
 
 
+def _able_to_look(catalog: Catalog) -> Catalog:
+    """Returns the catalog for a process on the machine, which can read GPUs that a pod cannot."""
+    look = {"env_to_look": {"CUDA_VISIBLE_DEVICES": ""}}
+    vendors = {
+        n: v if v.env_to_look else v.model_copy(update=look) for n, v in catalog.vendors.items()
+    }
+    return replace(catalog, vendors=vendors)
+
+
 class _Planner:
     """Does for one machine what admission does for a cluster."""
 
     def __init__(
         self, catalog: Catalog, spec: CertificationSpec, machine: str, gpus: Gpus, flags: _Flags
     ) -> None:
-        self._catalog, self._spec, self._machine = catalog, spec, machine
+        self._catalog, self._spec, self._machine = _able_to_look(catalog), spec, machine
         self._gpus, self._flags = gpus, flags
         self._site = Site(
             platform="onprem",
+            vendor=gpus.maker.vendor,
             architecture=architecture_of(gpus.product),
             product=gpus.product.replace(" ", "-"),
             gpus_per_node=max(gpus.count, flags.expect_gpus or 1),
@@ -216,6 +224,8 @@ class _Planner:
 
     def run(self, programs: Programs, progress: Progress) -> LocalRun:
         statements = self._statements()
+        why = f"{self._gpus.maker.tool} gave no list of GPUs; --category inventory says why"
+        unread = Exclusion(reason=ExclusionReason.GPUS_MISSING, message=f"got no load, as {why}")
         chosen: list[tuple[int, str | Exclusion]] = []
         for index, recipe in enumerate(self._recipes):
             category, is_asked_for = (
@@ -226,7 +236,7 @@ class _Planner:
                 continue
             progress.draw(f"Looking for the program of {recipe.category}.")
             is_load = not (recipe.without_gpus or check_of(recipe).can_look)
-            found = _UNREAD if is_load and not self._gpus.is_known else programs.find(recipe)
+            found = unread if is_load and not self._gpus.is_known else programs.find(recipe)
             # The default needs nvcre's own programs, and uses other people's where they are there.
             if isinstance(found, str) or is_asked_for or runs_own_program(recipe):
                 chosen.append((index, found))
@@ -282,10 +292,11 @@ class _Planner:
 
     def _statements(self) -> list[str]:
         """Returns what a pass on this machine must not be taken to cover."""
-        listed, on_bus = self._gpus.count, check_machine.gpus_on_bus()
+        maker = self._gpus.maker
+        listed, on_bus = self._gpus.count, check_machine.gpus_on_bus(maker)
         if not self._gpus.product or self._flags.expect_gpus or listed >= on_bus:
             return []
         return [
-            f"{self._machine} has {count(on_bus, 'NVIDIA GPU')} on its PCI bus, and nvidia-smi "
-            f"lists {listed}. If all should be there, give --expect-gpus {on_bus}."
+            f"{self._machine} has {count(on_bus, f'{maker.name} GPU')} on its PCI bus, and "
+            f"{maker.tool} lists {listed}. If all should be there, give --expect-gpus {on_bus}."
         ]

@@ -7,6 +7,7 @@ from nvcre.api.base import Object
 from nvcre.api.catalog import Catalog
 from nvcre.checks.check import Check, Flag, Invocation, SavedLog, Setup, floors_of
 from nvcre.checks.inventory.reader import InventoryReader
+from nvcre.judge.wording import AMD
 
 PROGRAM = Path(__file__).with_name("inventory.py")
 
@@ -17,7 +18,10 @@ def expected_of_node(setup: Setup) -> Object:
 
 
 def _invoke(setup: Setup) -> Invocation:
-    look = {"beside_jobs": True} if setup.options.beside_jobs else {}
+    vendor = setup.catalog.vendors[setup.site.vendor]
+    look = {"beside_jobs": True} if setup.options.beside_jobs and vendor.env_to_look else {}
+    if vendor.name == AMD:
+        return Invocation([f"--vendor={AMD}"], expects=expected_of_node(setup) | look)
     # In NVIDIA's images BASH_ENV runs nvidia-smi, which a hung driver would stop before any output.
     return Invocation(env={"BASH_ENV": ""}, expects=expected_of_node(setup) | look)
 
@@ -39,8 +43,11 @@ CHECK = Check(
     uses_network=False,
     examines=frozenset({"gpu", "nic"}),
     saved_log=SavedLog(
-        summary="Judge an inventory, or bare nvidia-smi -q -x.",
-        examples=("(nvidia-smi -q -x; nvidia-smi nvlink -s) | nvcre judge inventory - --gpus 8",),
+        summary="Judge an inventory, or the bare output of nvidia-smi or amd-smi.",
+        examples=(
+            "(nvidia-smi -q -x; nvidia-smi nvlink -s) | nvcre judge inventory - --gpus 8",
+            "(amd-smi static; amd-smi metric; amd-smi xgmi) | nvcre judge inventory - --gpus 8",
+        ),
         flags=(
             Flag("--gpus", "ranks_per_node", "GPUs that must be there."),
             Flag("--nics", "nics", "NIC ports that must be active.", range(1, 1025)),
