@@ -182,6 +182,8 @@ class PlannedCategory(Stored):
     """An estimate of the wait for the images that its nodes lack."""
     first_pull_seconds: int | None = None
     """The same if the nodes had no image at all."""
+    pairings: int | None = None
+    """How many pairings of the rails a healthy fleet needs."""
 
     @model_validator(mode="before")
     @classmethod

@@ -315,11 +315,12 @@ def _group_size(
 
     needed = max(least, 2 if multi_node and targeted > 1 else 1)
     if_busy = _LOOK_INSTEAD if context.needs_gpus else "Test them when they are free."
+    in_slurm = {node.name for node in context.fleet.nodes if node.slurm_use}
+    in_slurm |= {name for name, usage in context.usage.items() if usage.slurm_use}
     if context.shortage:
-        _report(excluded, usable, needed, recipe.category, if_busy, context.shortage)
-    _report(
-        excluded, usable, 0 if context.shortage else needed, recipe.category, if_busy, preflight
-    )
+        _report(excluded, usable, needed, recipe.category, if_busy, in_slurm, context.shortage)
+        needed = 0
+    _report(excluded, usable, needed, recipe.category, if_busy, in_slurm, preflight)
     size = groups.largest_size(recipe, min(asked, usable)) or least
     if scale == "intra-rack":
         racks = Counter(n.labels.get(recipe.rack_key) for n in context.candidates)
@@ -340,12 +341,15 @@ def _report(
     needed: int,
     category: str,
     if_busy: str,
+    in_slurm: set[str],
     preflight: Preflight,
 ) -> None:
     busy = _busy(excluded) if usable < needed else {}
     if busy:
         message = f"Too few nodes are free, as the GPUs of {hostlist(busy, 200)} are in use. "
-        message += f"{describe_exclusions(busy)}."
+        # Slurm's workers need different remedies, by their states.
+        told = {name: busy[name] for name in in_slurm.intersection(busy) | {min(busy)}}
+        message += f"{describe_exclusions(told)}."
         preflight.refuse_once(_GPUS, Reason.TOO_FEW_NODES, message, if_busy)
 
     by_check: dict[tuple[ConditionType, Reason], dict[str, Exclusion]] = {}

@@ -108,7 +108,9 @@ async def _admit(
     if not fleets:
         return Admission(preflight)
 
-    dry_runs, is_mixed = [], len(fleets) > 1
+    # A policy or a rerun may name the nodes of only one of a mixed fleet's sets.
+    may_skip = any(each.where_applicable for each in request.spec.categories)
+    dry_runs, is_mixed = [], len(fleets) > 1 or (may_skip and fleets[0].has_others)
     for fleet, limit in zip(fleets, mixed.shares(fleets, target.max_nodes), strict=True):
         if not limit:
             continue

@@ -51,6 +51,8 @@ class TargetNodes:
     is_alone: bool = False
     """Whether there is only one such machine, even without `nodeNames` and `maxNodes`."""
     doubt: str = ""
+    has_others: bool = False
+    """Whether the target has other sets, if only those that `nodeNames` leaves out."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -171,6 +173,7 @@ def identify(
     chosen = {node.name for node in nodes}
     own = chosen.difference(target.partners or ())
     found = sets.split(pool, products) if is_known else sets.split(nodes, {})
+    has_others = len(found) > 1
     found = [each for each in found if any(node.name in own for node in each.nodes)]
     if len(found) > MAX_SETS:
         message = f"The target has {len(found)} kinds of machine, and a Certification holds "
@@ -197,7 +200,7 @@ def identify(
                 excluded[node.name] = _unidentified(node)
         architecture = overrides.architecture or architecture_of(each.product)
         is_alone = len({*excluded, *(node.name for node in each.nodes)}) == 1
-        about = real, title, is_alone, each.doubt
+        about = real, title, is_alone, each.doubt, has_others
         identified.append(
             TargetNodes(platform, architecture, each.product, members, excluded, *about)
         )

@@ -41,7 +41,8 @@ class SetRun:
 
     @classmethod
     def of(cls, whole: Workflows, ledger: Ledger, writer: CertificationWriter) -> "SetRun":
-        number = ledger.plan.set_number
+        if not (number := ledger.plan.set_number):
+            return cls(whole, writer)
         owner, store = whole.owner.of_set(number), whole.store.of_set(number)
         return cls(replace(whole, owner=owner, ledger=ledger, store=store), writer)
 

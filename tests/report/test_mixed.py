@@ -197,3 +197,13 @@ def test_a_baseline_compares_each_set_with_its_own_kind():
     assert baseline.compare(of_product("NVIDIA-B200"), old, 10).exit_code == 0
     assert baseline.compare(play(pace=0.8), old, 10).exit_code == 1
     assert baseline.compare(play(), of_product("NVIDIA-B200"), 10).exit_code == 3
+
+
+def test_a_run_on_one_set_of_a_mixed_fleet_has_a_plain_report_that_merges():
+    first = play("l40s-2")
+
+    alone = play(spec=SPEC | {"target": {"nodeNames": ["l40s-1", "l40s-2"]}}, name="two", day=1)
+
+    assert (alone.sets, alone.verdict, len(alone.categories)) == (None, "Passed", 1)
+    assert "the whole test, in nccl-all-reduce" in text.uncoloured(alone)
+    assert list(verdicts(merge([first, alone]))) == ["H100", "L40S", "B200"]

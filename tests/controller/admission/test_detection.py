@@ -94,42 +94,28 @@ def test_a_target_selects_the_gpu_nodes_that_pass_every_filter(target, expected)
     assert "".join(n.name for n in targets.select(Target.model_validate(target), NODES)) == expected
 
 
-async def identify(nodes, **by_kind):
-    preflight = Preflight()
-    view = reader(nodes, **by_kind)
-    return await targets.identify(
-        Target(), nodes, CATALOG, view, targets.Overrides(), preflight
-    ), preflight
+def identify(nodes):
+    preflight, overrides = Preflight(), targets.Overrides()
+    return targets.identify(Target(), nodes, CATALOG, nodes, overrides, preflight), preflight
 
 
-async def test_the_majority_gpu_wins_and_a_tie_goes_to_the_first_name():
-    products = {"a": "NVIDIA-L40S", "b": "NVIDIA-H100-80GB-HBM3"}
-    nodes = [node(name, {names.GPU_PRODUCT: product}) for name, product in products.items()]
-
-    fleet, _ = await identify([*nodes, node("c")])
-    assert (fleet.architecture, sorted(fleet.excluded)) == ("l40s", ["b", "c"])
-
-    fleet, _ = await identify([*nodes, node("c", {names.GPU_PRODUCT: "NVIDIA-H100-PCIe"})])
-    assert (fleet.architecture, sorted(fleet.excluded)) == ("h100", ["a"])
-
-
-async def test_a_missing_product_label_is_taken_from_the_dra_driver():
+def test_a_missing_product_label_is_taken_from_the_dra_driver():
     published = devices(
         "a",
         {"productName": "x", "type": "vfio"},
         {"productName": "NVIDIA  GB300®"},
         driver="gpu.nvidia.com",
     )
-    fleet, _ = await identify([node("a").with_slices([Slice.of(published)])])
+    (fleet,), _ = identify([node("a").with_slices([Slice.of(published)])])
     assert (fleet.product, fleet.architecture) == ("NVIDIA-GB300", "gb300")
 
-    fleet, preflight = await identify([node("a")], RESOURCE_SLICE=error_for(403, "no"))
-    assert fleet is None and names.GPU_PRODUCT in preflight.refusals[0].message
+    fleets, preflight = identify([node("a")])
+    assert not fleets and names.GPU_PRODUCT in preflight.refusals[0].message
 
 
-async def test_a_fleet_past_the_limit_is_refused(monkeypatch):
+def test_a_fleet_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(targets, "MAX_NODES", 2)
-    _, preflight = await identify(NODES[:3])
+    _, preflight = identify(NODES[:3])
     assert preflight.refusals[0].reason == "TooManyNodes"
 
 

@@ -226,3 +226,9 @@ def test_a_partner_joins_only_its_own_set():
     found = sets(fleet(), target={"nodeNames": ["h100-1", "l40s-1"], "partners": ["h100-2"]})
 
     assert (found["H100"].partners, found["L40S"].partners) == (["h100-2"], [])
+
+
+def test_nodes_of_one_set_that_are_named_in_a_mixed_fleet_skip_what_their_set_skips():
+    found = sets(fleet(), target={"nodeNames": ["l40s-1", "l40s-2"]})
+
+    assert list(found["L40S"].place.skipped) == [RAILS, ALL_REDUCE]

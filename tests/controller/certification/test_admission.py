@@ -250,7 +250,7 @@ async def test_each_unusable_node_is_left_out_with_its_reason(lab):
     await lab.allocate(nodes[3], {names.GPU: "7"})
     await lab.create(holder(lab, nodes[4], **{names.GPU: "1"}))
     await lab.allocate(nodes[5], {"memory": "64Gi"})
-    await lab.patch_node(nodes[6], {"metadata": {"labels": {names.GPU_PRODUCT: "NVIDIA-L40S"}}})
+    await lab.patch_node(nodes[6], {"metadata": {"labels": {names.GPU_PRODUCT: None}}})
 
     status = await lab.certify(
         "nemotron5-8b", target={"nodeNames": [*nodes, "typo"]}, tolerations=[]
@@ -265,7 +265,7 @@ async def test_each_unusable_node_is_left_out_with_its_reason(lab):
         ("InsufficientGPUs", "has 7 nvidia.com/gpu and needs 8"),
         ("GPUsInUse", f"{lab.namespace}/someones-job"),
         ("InsufficientResources", "has 64Gi memory and needs 500"),
-        ("OtherArchitecture", "NVIDIA-L40S"),
+        ("GPUsMissing", f"no label {names.GPU_PRODUCT}"),
         ("NodeNotFound", "no such node"),
     ]
     for name, (reason, mention) in zip([*nodes[:7], "typo"], expected, strict=True):
