@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from nvcre.api.base import Object
 from nvcre.api.names import GROUP_INDEX, WORKFLOW
-from nvcre.checks.rails.schedule import WAIT_SECONDS
+from nvcre.judge.schedule import WAIT_SECONDS
 from sandbox.kubelet.node import Node
 from sandbox.names import Fault, faults
 from sandbox.workloads.job import Host
