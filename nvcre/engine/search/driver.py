@@ -222,7 +222,9 @@ class Search(ABC):
             verb = "is slow" if typical.is_slow else "fails"
             nodes = count(len(fault.nodes), "node")
             if fault.domain is None:
-                return f"the leaf switch that these {nodes} seem to share {verb}: {symptom}"
+                shared = f"the leaf switch that these {nodes} seem to share {verb}: {symptom}"
+                are_few = len(fault.nodes) < self._rules.peers
+                return f"{shared}; so few may instead each have a bad NIC" if are_few else shared
             return f"the leaf switch {verb} for {nodes}, with each other and with others: {symptom}"
         subject = "the uplinks are" if fault.kind == "uplinks" else "the spine is"
         if not (typical.is_slow and typical.speed):

@@ -158,9 +158,9 @@ class Faults:
                 sets.append((usual_speed(pair.speed for pair in best), nodes))
         units: list[tuple[float, set[str], set[str]]] = []
         for speed, nodes in (*sets, *((speed, {name}) for name, speed in lone.items())):
-            failed_with = [pair.other(name) for name in nodes for pair in rail.failures_of(name)]
+            failed_with = {pair.other(name) for name in nodes for pair in rail.failures_of(name)}
             for theirs, core, members in units:
-                if are_alike(speed, theirs) and sum(n in core for n in failed_with) < partners:
+                if are_alike(speed, theirs) and core.isdisjoint(failed_with):
                     members |= nodes
                     break
             else:

@@ -5,7 +5,7 @@ on that rail, since nodes behind bad uplinks pass with each other and those with
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 
 from nvcre.engine.search.pairing import Pairs
@@ -58,8 +58,8 @@ class Meetings:
         rail, nodes, order = self._rail, self._rail.fabric.nodes, self._rail.fabric.order
         good: list[int] = []
         for names in (*([name] for name in self._lone), *self._sets):
-            had = {other for other in self._met(names, failed=True) if rail.is_clear(other)}
-            wanted = rail.rules.partners + 1 - len(had) - sum(map(rail.is_clear, self._due(names)))
+            had = set(filter(rail.is_clear, (*self._met(names), *self._due(names))))
+            wanted = rail.rules.partners + 1 - len(had)
             if wanted > 0:
                 good = good or [
                     place
@@ -70,21 +70,30 @@ class Meetings:
                 self._meet(names, (other for other in near if other not in had), wanted)
 
     def with_each_other(self) -> None:
-        rail, partners = self._rail, self._rail.rules.partners
+        """Where a set is too small to meet all twice, each of the others still meets it once."""
+        rail = self._rail
         lone = [(s, [name]) for name in self._lone if (s := rail.speed_out([name])) is not None]
         sets = [(s, names) for names in self._sets if (s := rail.speed_out(names)) is not None]
-        for at, (speed, names) in enumerate((*sets, *lone)):
-            like = (others for theirs, others in sets[:at] if _are_near(speed, theirs))
-            for others in islice(like, _LOOKED_AT):
-                tried = [n for n in (*self._met(names), *self._due(names)) if n in others]
-                fresh = [name for name in others if name not in tried]
-                self._meet(names, fresh or others, partners - len(tried))
-        speeds = {name: speed for speed, (name,) in sorted(lone)}
+        for times in range(1, rail.rules.partners + 1):
+            for at, (speed, names) in enumerate((*sets, *lone)):
+                larger = sets[: min(at, _LOOKED_AT)]
+                self._with_sets(names, [s for its, s in larger if _are_near(speed, its)], times)
+        self._among_themselves({name: speed for speed, (name,) in sorted(lone)})
+
+    def _with_sets(self, names: Sequence[str], sets: Iterable[Sequence[str]], times: int) -> None:
+        met = [*self._met(names), *self._due(names)]
+        for others in islice(sets, _TRIES):
+            tried = [name for name in met if name in others]
+            fresh = [name for name in others if name not in tried]
+            self._meet(names, fresh or others, times - len(tried))
+
+    def _among_themselves(self, speeds: Mapping[str, float]) -> None:
+        """`speeds` has the nodes that passed with no partner, the slowest first."""
         ranked = list(speeds)
         for at, (name, speed) in enumerate(speeds.items()):
             tried = [n for n in (*self._met([name]), *self._due([name])) if n in speeds]
-            others_ = (ranked[place] for place in nearest(range(len(ranked)), range(at, at + 1)))
-            near = [n for n in islice(others_, _LOOKED_AT) if _are_near(speed, speeds[n])]
+            others = (ranked[place] for place in nearest(range(len(ranked)), range(at, at + 1)))
+            near = [n for n in islice(others, _LOOKED_AT) if _are_near(speed, speeds[n])]
             wanted = _TRIES - sum(_are_near(speed, speeds[n]) for n in tried)
             self._meet([name], (n for n in near if n not in tried), wanted)
 
@@ -96,9 +105,8 @@ class Meetings:
                 return
             wanted -= self._table.add(name, other)
 
-    def _met(self, names: Iterable[str], failed: bool = False) -> list[str]:
-        pairs = ((name, pair) for name in names for pair in self._rail.by_node[name])
-        return [pair.other(name) for name, pair in pairs if pair.failed or not failed]
+    def _met(self, names: Iterable[str]) -> list[str]:
+        return [pair.other(name) for name in names for pair in self._rail.failures_of(name)]
 
     def _due(self, names: Iterable[str]) -> list[str]:
         return [other for name in names for other in self._table.partners[name].values()]

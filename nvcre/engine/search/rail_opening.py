@@ -16,8 +16,8 @@ from nvcre.engine.search.pairing import Pairs, halves, more_pairs
 from nvcre.engine.search.rail_speeds import PASS
 from nvcre.engine.search.topology import Fabric
 
-_SMALL = 8
-"""In a smaller fleet, a third pairing would repeat pairs."""
+_WITH_A_THIRD = range(16, 1025)
+"""A third pairing often saves these fleets a round. Larger ones seldom pass without a retest."""
 _BLOCK = 32
 """This many neighbouring pairs stay in one cell, so that they load their switch together."""
 _FURTHER = 3
@@ -51,7 +51,8 @@ def far_by_names(near: Pairs, present: Sequence[str]) -> list[Pairs]:
         names = [name for turn in turns for pair in turn for name in pair] + spare
         names = [*names[1:], names[0]]
         ring += (names[at : at + 2] for at in range(0, len(names) - 1, 2))
-        if len(names := [name for pair in cell for name in pair] + spare) >= _SMALL:
+        if len(present) in _WITH_A_THIRD:
+            names = [name for pair in cell for name in pair] + spare
             middle = len(names) // 4 * 2
             third += halves(names[:middle]) + halves(names[middle:][len(names) % 2 :])
         spare = []

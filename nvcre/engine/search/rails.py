@@ -273,6 +273,9 @@ class RailSearch(Search):
     def _in_doubt(self, rail: RailEvidence) -> list[Element]:
         """A leaf's nodes need no partner each. The pairs that go across anyway will tell."""
         nodes = {n: node for n, node in self.fabric.nodes.items() if rail.open(node)}
+        for name in rail.cut_off:  # A few pairs join a whole set to the others, or fail to.
+            if self.fabric.nodes[name] not in rail.saw_wrong_values:
+                nodes.pop(name, None)
         for domain, names in rail.failed_domains.items() if nodes and self._labelled else ():
             if len(names) >= rail.rules.peers and (domain.above or self._history[1:]):
                 for name in set(names).difference(rail.slower_than_the_rest(names)):

@@ -8,8 +8,11 @@ from math import comb
 ALIKE = 0.88
 """Two speeds are alike if the lower is this share of the higher."""
 _BY_CHANCE = 0.01
-_LARGE_FLEET = 256
-"""From this size, equally slow NICs on one rail are far more common than a small unit's leaf."""
+_FEW_UP_TO = {2: 128, 3: 256}
+"""By the number of equally slow NICs on a rail, the fleet's size from which chance explains them."""
+_APART, _GAP = 0.85, 0.95
+"""A speed is not that of many others if it is this far from their median, and from the nearest."""
+_MANY = 8
 
 
 def natural(name: str) -> list[str]:
@@ -51,24 +54,34 @@ def slow_together(
 def small_leaves(speeds: Mapping[str, float], order: Sequence[str]) -> Iterator[list[str]]:
     """Yields the few equally slow NICs of one rail that a leaf explains better than chance does.
 
-    Those are any two in a small fleet, or the last nodes of a large one, whose unit may be small.
+    Those are any in a small fleet, or the last nodes of a large one, whose unit may be small.
     """
     for alike in _by_speed(speeds):
         last = list(takewhile(alike.__contains__, reversed(order)))
-        if len(few := sorted(alike if len(order) < _LARGE_FLEET else last)) > 1:
-            yield few
+        if len(order) < _FEW_UP_TO.get(min(len(alike), 3), 0):
+            yield sorted(alike)
+        elif last[1:]:
+            yield sorted(last)
 
 
 def _by_speed(speeds: Mapping[str, float]) -> Iterator[set[str]]:
-    alike: set[str] = set()
-    previous = 0.0
+    alike: list[str] = []
     for name in sorted(speeds, key=speeds.__getitem__):
-        if alike and previous < ALIKE * speeds[name]:
-            yield alike
-            alike = set()
-        alike.add(name)
-        previous = speeds[name]
-    yield alike
+        if alike and not are_alike(speeds[alike[-1]], speeds[name]):
+            yield from _without_stragglers(alike, speeds)
+            alike = []
+        alike.append(name)
+    yield from _without_stragglers(alike, speeds)
+
+
+def _without_stragglers(ranked: list[str], speeds: Mapping[str, float]) -> Iterator[set[str]]:
+    """Cuts off the NICs that only a chain of other bad NICs links to the speed of a leaf."""
+    values, middle = [speeds[name] for name in ranked], len(ranked) // 2
+    gaps = [at for at in range(1, len(values)) if values[at - 1] < _GAP * values[at]]
+    gaps = gaps if len(ranked) >= _MANY else []
+    start = max((at for at in gaps if values[at - 1] < _APART * values[middle]), default=0)
+    stop = min((at for at in gaps if values[middle] < _APART * values[at]), default=len(ranked))
+    yield from filter(None, map(set, (ranked[:start], ranked[start:stop], ranked[stop:])))
 
 
 def _chance_of_a_row(length: int, slow: int, nodes: int) -> float:
