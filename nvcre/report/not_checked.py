@@ -50,6 +50,11 @@ def of_merge(history: History, by_node: Mapping[str, Mapping[Test, Sequence[Entr
                 for category in (origin.category.name, ""):
                     used[id(origin.report), category].add(name)
     runs = {id(each.report): each.report for each in history.origin.values()}.values()
+    # A test that cannot apply to the machines stays unchecked, whichever run gave their passes.
+    ever_ran = {name for name, _ in history.tests}
+    for run in runs:
+        for skipped in {each.category for each in run.not_checked or ()} - ever_ran:
+            used[id(run), skipped].update(by_node)
     gaps = (
         (
             each.category,

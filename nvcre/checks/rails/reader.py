@@ -54,6 +54,11 @@ STALL_SECONDS = 1
 """How late one transfer may be. A busy host delays it less, and a lost connection more."""
 _Amount = Annotated[float, Field(ge=0, lt=1e7)]
 _Name = Annotated[str, Field(max_length=160)]
+_LOST = {
+    "absent": Judgement("Interrupted", "The other node's program could not be reached in time."),
+    "gone": Judgement("Interrupted", "The other node's program ended before the pair did."),
+    "silent": Judgement("WorkloadStalled", "The other node stopped answering."),
+}
 _WHICH_END = re.compile(r" o[nf] end-\d(?:, end-\d)?(?:, but other hosts have it on)?")
 
 
@@ -115,6 +120,10 @@ class _RailRecord(Stored):
     """The seconds of the full load. The logs of earlier releases have no such phase."""
     rail: Annotated[int, Field(ge=0, lt=MAX_RAILS)] = 0
     ends: _Ends | None = None
+    lost: Literal["absent", "gone", "silent"] | None = None
+    """How the partner was lost."""
+    wrong: Annotated[int, Field(ge=0, lt=10**18)] = 0
+    """The wrong values that had arrived before the partner was lost."""
 
 
 class RailsReader(Reader):
@@ -129,7 +138,13 @@ class RailsReader(Reader):
         self._unreadable = False
 
     def is_followed_by(self, text: str) -> bool:
-        return '"plan"' in text and bool(self._rails)
+        return '"plan"' in text and bool(self._rails or self._about.lost)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the output has all that the program prints for this pair."""
+        about = self._about
+        return bool(about.lost or (about.device and len(self._rails) >= about.rails))
 
     def read(self, line: str, whole: bool) -> None:
         if MARK not in line:
@@ -148,7 +163,7 @@ class RailsReader(Reader):
 
     def finish(self) -> Result:
         if failure := self._unfinished():
-            if any(end.wrong for ends in self._rails.values() for end in ends):
+            if self._about.wrong or any(e.wrong for ends in self._rails.values() for e in ends):
                 failure = Judgement("WrongValues", f"Wrong values arrived. {failure.message}")
             return conclude(failure, 2, corrupt=failure.reason == "WrongValues")
         every = [self._rails[index] for index in range(self._about.rails)]
@@ -205,6 +220,8 @@ class RailsReader(Reader):
         planned, rails = self._about.rails, self._rails
         if ending := self.ending(self._symptoms):
             return ending
+        if self._about.lost:
+            return _LOST[self._about.lost]
         if not self._about.device:
             return self._symptoms.unfinished(Judgement("NoOutput", "No rail was reported."))
         if not 0 < planned <= MAX_RAILS:
