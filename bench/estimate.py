@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from bench.figures import outcome
 from bench.played import OWNER, START
+from nvcre.api.base import Object
 from nvcre.api.certification import CertificationSpec
 from nvcre.api.quantities import format_duration
 from nvcre.api.recipe import Installation
@@ -42,7 +43,7 @@ async def measure() -> AsyncIterator[object]:
 async def planned(nodes: int, has_labels: bool) -> Plan:
     """Returns the plan of `quick` for H100 nodes, 16 to a switch."""
     catalog = load_catalog()
-    spec = catalog.profiles["quick"].spec | {"target": {}}
+    spec: Object = {**catalog.profiles["quick"].spec, "target": {}}
     spec |= {"topologyKeys": [_SWITCH]} if has_labels else {}
     fleet = [Node(f"n{n:04}", "", {_SWITCH: str(n // 16)}, {}) for n in range(nodes)]
     request = Request(OWNER, CertificationSpec.model_validate(spec), catalog, Installation())
