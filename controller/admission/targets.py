@@ -159,7 +159,7 @@ def identify(
     by_machine = catalog.platforms[platform].product_of
     # The machines that nodeNames leaves out still show what each set should have.
     pool = _pool(target, every) if target.node_names else nodes
-    products = {n.name: found for n in pool if (found := n.product or by_machine(n.labels))}
+    products = {n.name: gpu for n in pool if (gpu := n.product or by_machine(n.labels))}
     is_known = any(node.name in products for node in nodes)
     if not (is_known or overrides.architecture or any(node.gpus.usable for node in nodes)):
         vendor = nodes[0].gpus.vendor

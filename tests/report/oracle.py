@@ -267,7 +267,9 @@ class World:
     def _measure(self, plan, batch, group, is_named):
         expectation = plan.categories[batch.category].recipe.expectation
         tested = self.tested if is_named else self.tested_aside
-        tested.update({(self.nodes[n].system_uuid, expectation.tool): self.now for n in group})
+        # The burn-in reads all that the inventory does.
+        tools = [expectation.tool, *["inventory"] * (expectation.tool == "burn-in")]
+        tested.update({(self.nodes[n].system_uuid, t): self.now for n in group for t in tools})
         causes = [flaw for flaw in self.flaws if flaw.hits(group, expectation.tool)]
         failed = {"verdict": Outcome.FAILED, "fault": Fault.FABRIC if group[1:] else Fault.NODE}
         if expectation.tool in ("inventory", "burn-in"):
