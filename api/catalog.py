@@ -313,7 +313,7 @@ class Vendor(Model):
     @cached_property
     def signs(self) -> list[str]:
         """The labels that only a machine with these GPUs has."""
-        own = self.product_label, self.device_id_label, self.count_label
+        own = self.product_label, self.device_id_label, self.count_label, *self.driver_labels
         return [*self.present_labels, *self.hardware_labels, *filter(None, own)]
 
     @cached_property
