@@ -9,7 +9,7 @@ ALIKE = 0.88
 """Two speeds are alike if the lower is this share of the higher."""
 _BY_CHANCE = 0.01
 _FEW_UP_TO = {2: 128, 3: 256}
-"""By the number of equally slow NICs on a rail, the fleet's size from which chance explains them."""
+"""By the number of equally slow NICs on a rail, the fleet size from which chance is likelier."""
 _APART, _GAP = 0.85, 0.95
 """A speed is not that of many others if it is this far from their median, and from the nearest."""
 _MANY = 8
