@@ -193,11 +193,14 @@ class GroupWatch:
 
     def _timed_out(self) -> Ending | None:
         limit = self.view.category.recipe.timeout_seconds
-        if self.is_pair:  # In each further pairing, a healthy pod may wait for a late partner.
-            limit += (self.view.batch.groups[-1].pairing or 0) * (limit + WAIT_SECONDS)
         began = max(pod.started for pod in self.judged.values() if pod.started)
         if not self._has_passed(after(began, limit)):
             return None
+        if self.is_pair and not self._is_silent():
+            # In each further pairing, a healthy pod may wait for a partner that is late.
+            limit += (self.view.batch.groups[-1].pairing or 0) * (limit + WAIT_SECONDS)
+            if not self._has_passed(after(began, limit)):
+                return None
         result = Result(
             verdict=Outcome.FAILED,
             reason=GroupReason.JOB_TIMED_OUT,
@@ -206,6 +209,16 @@ class GroupWatch:
             remedy=REMEDIES[GroupReason.JOB_TIMED_OUT],
         )
         return Ending(result)
+
+    def _is_silent(self) -> bool:
+        """Returns whether each pod that still runs has stopped answering another partner."""
+        stalled = {
+            name
+            for each in self.view.batch.groups
+            if each.result and each.result.reason == "WorkloadStalled" and not each.result.devices
+            for name in each.nodes
+        }
+        return all(n in stalled for at, n in enumerate(self.group.nodes) if at not in self.results)
 
     def _not_started(self, idle_since: datetime | None) -> Ending | None:
         """Reports why the group has not started, and ends it once startTimeout has passed."""

@@ -54,12 +54,15 @@ def fitting(round_: Round, category: PlannedCategory, earlier: Sequence[Round]) 
 
 def can_share_pods(category: PlannedCategory, earlier: Sequence[Round] = ()) -> bool:
     """Returns whether a pod may run several pairings, for which all pods must run at once."""
-    recipe, last = category.recipe, earlier[-1].groups if earlier else ()
+    recipe = category.recipe
     if category.max_concurrent or recipe.pod_groups or category.rules.version < _FIRST_RULES:
         return False
     # Where the API server cannot read logs, a pod's termination message still holds one pairing.
-    unread = sum(bool(g.result and g.result.reason == GroupReason.NO_RESULT) for g in last)
-    return 2 * unread <= len(last)
+    return not any(2 * sum(map(_is_unread, each.groups)) > len(each.groups) for each in earlier)
+
+
+def _is_unread(group: Group) -> bool:
+    return group.result is not None and group.result.reason == GroupReason.NO_RESULT
 
 
 def cells(groups: Sequence[Group]) -> list[Cell]:

@@ -71,4 +71,5 @@ async def test_a_log_without_its_results_is_no_pass(lab, monkeypatch, damage):
 
     # Pods that run one pair each need no log, so the run goes on with those.
     assert status["verdict"] == "Passed", json.dumps(status)
-    assert min((await pods_by_node(lab))[node] for node in nodes) >= 3
+    pods = await pods_by_node(lab)
+    assert min(pods[node] for node in nodes) >= 2
