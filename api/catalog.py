@@ -194,6 +194,8 @@ class Category(Layer):
     name: CategoryName
     extends: CategoryName | None = None
     """An earlier category to inherit from. Maps are merged, and other fields are replaced."""
+    instead: dict[Name, CategoryName] = {}
+    """By vendor, the category that runs in place of this one on that vendor's GPUs."""
     description: str
     launch: Launch
     tool: str
@@ -290,6 +292,10 @@ class Vendor(Model):
     count_label: str = ""
     memory_label: str = ""
     driver_labels: list[LabelKey] = []
+    upgrade_label: str = ""
+    """The label in which its operator gives the step that a driver's upgrade has reached."""
+    where_to_tolerate: str
+    """A sentence that says how its operator's pods are given a toleration."""
     unhealthy_label: str = ""
     """The label that is `unhealthy` for a faulty GPU, with `{index}` for the GPU's number."""
     labeller: str
@@ -307,7 +313,7 @@ class Vendor(Model):
     @cached_property
     def signs(self) -> list[str]:
         """The labels that only a machine with these GPUs has."""
-        own = self.product_label, self.device_id_label, self.count_label
+        own = self.product_label, self.device_id_label, self.count_label, *self.driver_labels
         return [*self.present_labels, *self.hardware_labels, *filter(None, own)]
 
     @cached_property

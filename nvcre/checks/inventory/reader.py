@@ -17,14 +17,15 @@ from nvcre.judge.reasons import Judgement, conclude, first
 from nvcre.judge.symptoms import Symptoms
 from nvcre.judge.wording import AMD
 
-_NO_XML = "The output has no XML of `nvidia-smi -q -x`."
-_NO_JSON = "The output has no list of GPUs from amd-smi."
+_NO_XML, _NO_JSON = "no XML of `nvidia-smi -q -x`", "no list of GPUs from amd-smi"
 _OPTIONAL = (
     ("nic", {"guid", "slot", "errors", "farEnd"}),
     ("nic", {"serial", "busId", "pcieGBps"}),
     ("gpu", {"slot", "temperatureC", "clockMHz", "powerW"}),
 )
 """What the sound devices of a large node give up, in this order, until its pod's result fits."""
+_NEEDED = "parts", "machine", "floor", "speed_judged", "unjudged"
+"""The fields of a result that its pod's message must keep."""
 
 
 class InventoryReader(Reader):
@@ -61,7 +62,7 @@ class InventoryReader(Reader):
         result = super().result()
         for kind, facts in _OPTIONAL if self.in_pod else ():
             kept = message.decode(message.encode(result))
-            if kept and (kept.parts, kept.machine) == (result.parts, result.machine):
+            if kept and all(getattr(kept, key) == getattr(result, key) for key in _NEEDED):
                 break
             parts = [
                 _without(each, facts) if each.kind == kind else each for each in result.parts or ()
@@ -133,7 +134,9 @@ class InventoryReader(Reader):
             )
         if now.gpus is None:
             lack = _NO_JSON if self.expected.vendor == AMD else _NO_XML
-            absent = Judgement("NoOutput", f"{lack} {self.symptoms.evidence()}".strip())
+            lack += "" if self.in_pod else f", and {_NO_JSON}"
+            message = f"The output has {lack}. {self.symptoms.evidence()}"
+            absent = Judgement("NoOutput", message.strip())
             return None if now.lost else self.symptoms.unfinished(absent)
         if gpus < (wanted := self.expected.ranks_per_node or 1):
             return Judgement("TooFewGPUs", f"nvidia-smi sees {gpus} of {count(wanted, 'GPU')}.")
