@@ -150,6 +150,8 @@ class Preemption:
             "status": "True",
             "reason": "PreemptionByNvcre",
             "message": f"the pod {waiter.name} has a higher priority, and waits for the GPUs",
+            # Kubernetes withdraws the condition once it is old, which without a time is at once.
+            "lastTransitionTime": f"{self._clock():%Y-%m-%dT%H:%M:%SZ}",
         }
         name, namespace, uid = holder.name, holder.namespace, holder.uid
         with suppress(NotFound, Invalid):  # The pod is gone, or another pod has its name.

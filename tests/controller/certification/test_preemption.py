@@ -92,6 +92,11 @@ async def test_any_run_yields_to_a_higher_priority_and_says_to_whom(lab):
     await lab.submit("burn-in", priorityClassName=IDLE_PRIORITY)
     await lab.running("test")
 
+    async def slow_to_delete(method, path, _query):
+        if method == "DELETE" and "/pods/" in path:
+            await asyncio.sleep(1)  # Kubernetes must not withdraw the condition meanwhile.
+
+    lab.before_request = slow_to_delete
     await lab.claim_gpus("job", node, 1)
 
     assert await runs(lab, "job") == node
