@@ -90,15 +90,21 @@ async def test_a_policys_test_yields_only_to_a_pod_that_could_have_its_node(lab)
 async def test_any_run_yields_to_a_higher_priority_and_says_to_whom(lab):
     (node,) = lab.fleet("dra-h100", 1, annotations={sandbox.WORKLOAD_SECONDS: "600"})
     await lab.submit("burn-in", priorityClassName=IDLE_PRIORITY)
-    await lab.running("test")
+    (held,) = await lab.running("test")
+
+    marked = asyncio.get_running_loop().create_future()
 
     async def slow_to_delete(method, path, _query):
-        if method == "DELETE" and "/pods/" in path:
+        if method == "DELETE" and path.endswith(name := held["metadata"]["name"]):
+            lab.before_request = None
             await asyncio.sleep(1)  # Kubernetes must not withdraw the condition meanwhile.
+            pod = await lab.admin.get(kinds.POD, name, lab.namespace)
+            marked.set_result(condition(pod["status"], "DisruptionTarget")["status"])
 
     lab.before_request = slow_to_delete
     await lab.claim_gpus("job", node, 1)
 
     assert await runs(lab, "job") == node
+    assert await asyncio.wait_for(marked, 30) == "True"
     (result,) = (await lab.results(await lab.finished())).values()
     assert result.result == "Untested" and f"{lab.namespace}/job" in result.message
