@@ -126,7 +126,8 @@ def rvs(job: Job) -> Output:
         return Output(["Segmentation fault (core dumped)"], 139)
     if host.has(Fault.HANG):
         return Output([], None)
-    lines, rows = [], []
+    lines: list[str] = []
+    rows = []
     for action, module in _ACTIONS[job.option("-r")].items():
         said = [f"Action name :{action}", *_said(action, module, host, job.pace)]
         lines += (f"[RESULT] [4711.000000] {line}" for line in said)

@@ -410,7 +410,10 @@ def test_no_remedy_that_amd_can_get_names_nvidias_tools():
 
 @pytest.mark.parametrize(("profile", "level"), [("acceptance", 4), ("smoke", 2)])
 def test_a_profile_runs_rvs_in_place_of_dcgm_and_no_image_of_nvidias(profile, level):
-    phase, ledger = stand_ins.certify(*fleet(), profile=profile)
+    listed = shapes.CATALOG.profiles[profile].wire()["spec"]["categories"]
+    entries = [each | {"whereApplicable": True} for each in listed]
+
+    phase, ledger = stand_ins.certify(*fleet(), profile=profile, categories=entries)
     recipes = [each.recipe for each in ledger.plan.categories]
 
     assert phase.verdict == "Passed"

@@ -67,7 +67,12 @@ def output_of(*command: str, seconds: float = 15, stderr: int = subprocess.DEVNU
     except subprocess.TimeoutExpired:
         raise TimeoutError from None
     finally:
-        child.kill()  # Do not wait for it: a process that hangs in the driver cannot die.
+        child.kill()
+        # The wait is short, since a process that hangs in the driver cannot die.
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(1)
+        if child.stdout:
+            child.stdout.close()
 
 
 def answer_of(*command: str, seconds: float = 15) -> str:

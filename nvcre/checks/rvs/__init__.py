@@ -15,7 +15,7 @@ def _invoke(setup: Setup) -> Invocation:
 
 
 def _mistakes(category: Category) -> Iterator[str]:
-    if category.flags.get("-r") not in map(str, LEVELS):
+    if category.flags.get("-r", "") not in map(str, LEVELS):
         yield "flags: must give -r a level from 2 to 5 for the tool rvs"
 
 
