@@ -47,14 +47,20 @@ def batch(groups=(("a", "b"),), name="run", namespace="team", network="net/rdma"
 
 @cache
 def every_recipe():
-    """By category, platform, architecture and fabric, for all of the built-in catalog."""
+    """By category, platform, architecture and fabric, for all that the built-in catalog runs."""
     return {
         (category, platform, gpu, fabric): recipe(category, f"{platform} {gpu}", fabric=fabric)
         for category, platform, gpu in product(
             CATALOG.categories, CATALOG.platforms, CATALOG.architectures
         )
+        if _runs(CATALOG.categories[category], platform, CATALOG.vendor_of(gpu).name)
         for fabric in CATALOG.fabrics(platform, gpu) or [None]
     }
+
+
+def _runs(category, platform, vendor):
+    is_offered = platform in ("azure", "oci", "onprem") and category.tool != "training"
+    return vendor not in category.instead and (vendor == "nvidia" or is_offered)
 
 
 def pods(made, **more):

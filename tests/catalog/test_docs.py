@@ -47,7 +47,8 @@ def table():
     rows = defaultdict(list)
     for (category, platform, gpu, fabric), made in every_recipe().items():
         if category == support.ALL_REDUCE:
-            cells = [nics(every_recipe()[c, platform, gpu, fabric]) for c in COLUMNS.values()]
+            recipes = (every_recipe().get((c, platform, gpu, fabric)) for c in COLUMNS.values())
+            cells = [nics(each) if each else "refused" for each in recipes]
             gpus = f"{made.gpus_per_node}{' by claim' if 'gpu' in made.claims else ''}"
             chosen = len(CATALOG.fabrics(platform, gpu)) > 1
             rows[platform, gpus, *cells].append(f"{gpu} on {fabric}" if chosen else gpu)
@@ -66,7 +67,7 @@ def test_the_table_of_combinations_is_current(file_regression):
 def test_every_category_is_listed_with_its_timeout():
     rows = re.findall(r"^\| `(\w+/\S+)` .* \| (\w+) \|$", (DOCS / "catalog.md").read_text(), re.M)
     listed = {name: seconds(timeout) for name, timeout in rows}
-    assert listed == {name: recipe(name).timeout_seconds for name in CATALOG.categories}
+    assert listed == {key[0]: made.timeout_seconds for key, made in every_recipe().items()}
 
 
 @pytest.fixture

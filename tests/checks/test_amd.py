@@ -411,7 +411,7 @@ def test_no_remedy_that_amd_can_get_names_nvidias_tools():
 @pytest.mark.parametrize(("profile", "level"), [("acceptance", 4), ("smoke", 2)])
 def test_a_profile_runs_rvs_in_place_of_dcgm_and_no_image_of_nvidias(profile, level):
     listed = shapes.CATALOG.profiles[profile].wire()["spec"]["categories"]
-    entries = [each | {"whereApplicable": True} for each in listed]
+    entries = [each for each in listed if each["domain"] != "training"]
 
     phase, ledger = stand_ins.certify(*fleet(), profile=profile, categories=entries)
     recipes = [each.recipe for each in ledger.plan.categories]
@@ -422,7 +422,14 @@ def test_a_profile_runs_rvs_in_place_of_dcgm_and_no_image_of_nvidias(profile, le
     assert criteria.includes(f"diagnostics/rvs-level{level}", "diagnostics/dcgm-level2")
 
 
-def test_training_is_refused_up_front():
+def test_training_is_refused_up_front_or_left_out_of_a_profile():
+    listed = shapes.CATALOG.profiles["acceptance"].wire()["spec"]["categories"]
+    entries = [each | {"whereApplicable": True} for each in listed]
+
+    of_profile = shapes.plan(fleet()[0], profile="acceptance", categories=entries)
+
+    assert not of_profile.preflight.refusals
+    assert "cannot run on AMD GPUs" in of_profile.plan.model_dump_json()
     assert "cannot run on AMD GPUs" in shapes.refused(fleet()[0], "nemotron5-8b")[1]
 
 

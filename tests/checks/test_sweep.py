@@ -89,6 +89,12 @@ EXCEPTIONS = [
         "The line names a device or a test, or sums up the lines of the GPUs.",
     ),
     Excuse(
+        "^rvs",
+        "drop",
+        r"^\+|Action [Nn]ame|version| - \d",
+        "The line is a border or a heading, or names a version or a GPU.",
+    ),
+    Excuse(
         "^nccl|^training",
         "drop",
         r"^#(?! +Rank| +size| Out| Avg)|NCCL INFO|^NVCRE_HOST|^using|^\[after|iteration +10/",
@@ -140,7 +146,7 @@ EXCEPTIONS = [
 
 @cache
 def run_of(variant, machine):
-    fleet, product = MACHINES[machine]
+    fleet, product = ("onprem-mi300x", None) if "rvs" in variant else MACHINES[machine]
     nodes, networks = cluster(fleet, 2, product)
     if variant == "own":
         catalog = replace(CATALOG, categories={SITE.name: SITE})

@@ -19,7 +19,7 @@ overlays:
     envSets: [rocm]
     # MPI's own traffic stays on TCP, so that only RCCL's settings decide whether RDMA works.
     mpiArgs: [--bind-to, numa, --mca, pml, ob1, --mca, btl, "tcp,self", --mca, coll, ^hcoll]
-  - when: {architectures: [mi350x, mi355x]}
+  - when: {architectures: [mi355x]}
     image: iad.ocir.io/idxzjcdglx2s/rccl-tests:rocm-7.1.1-ubuntu22.04-rccl-2.27.7-012126.1
 ---
 kind: Category

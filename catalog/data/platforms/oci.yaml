@@ -72,6 +72,8 @@ overlays:
     env: {NCCL_IB_QPS_PER_CONNECTION: 1}
   - when: {tests: [nccl, training], architectures: [mi300x]}
     env: {NCCL_CUMEM_ENABLE: 0, NCCL_NET_PLUGIN: none, NCCL_PXN_DISABLE: 0}
+  - when: {tests: [collective], vendors: [amd]}
+    mpiArgs: [--mca, btl_tcp_if_include, eth0]
   - when: {tests: [collective], architectures: [mi355x]}
     env: {NCCL_MIN_NCHANNELS: 32}
 ---
