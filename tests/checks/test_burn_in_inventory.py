@@ -159,3 +159,9 @@ def test_quick_has_an_inventory_of_its_own_only_to_look_beside_jobs(flags, inven
     shown = nvcre("render", "--profile", "quick", "-o", "manifest", *flags).stdout
 
     assert (shown.count("variant: inventory"), shown.count("variant: burn-in")) == (inventories, 1)
+
+
+def test_gpus_that_never_started_are_not_said_to_lack_peer_access():
+    unread = judged(burn_in(fault="hang"), 1, ranks_per_node=8).not_checked or ()
+
+    assert "copies between GPUs" not in [each.what for each in unread]

@@ -309,7 +309,7 @@ class BurnInReader(InventoryReader):
     def _remarks(self, inventory: list[Reading], limits: Floors) -> Object:
         remarks = self.remarks(inventory)
         unread = [*(remarks["not_checked"] or ()), *limits.not_checked]
-        if not limits.has_nvlink and self._pairs_without_copy():
+        if limits.name and not limits.has_nvlink and self._pairs_without_copy():
             unread.append(Unread(what="copies between GPUs", why="some cards have no peer access"))
         if refusal := max((gpu["digest"].refusal for gpu in self._gpus.values()), default=""):
             unread.append(Unread(what="FP8 products", why=f"PyTorch refused them: {refusal}"))
