@@ -18,6 +18,7 @@ from hashlib import sha256
 from nvcre.api.base import Object
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.api.text import clip
+from nvcre.judge import compression
 from nvcre.judge.reasons import REASONS
 from nvcre.judge.wording import for_one_node, sentences, without_arithmetic
 
@@ -74,7 +75,7 @@ def decode(text: str) -> Result | None:
         if _CURVE in data:
             data["curve"] = list(_unpack_curve(str(data[_CURVE])))
         if _COMPRESSED in data:
-            data |= json.loads(zlib.decompress(b64decode(data[_COMPRESSED])))
+            data |= json.loads(compression.unpacked(b64decode(data[_COMPRESSED])))
         result = Result.model_validate(data)
     except (ValueError, TypeError, RecursionError, zlib.error):
         return None
@@ -149,7 +150,7 @@ def _forms(result: Result) -> Iterator[Object]:
 
 def _compress(values: Object) -> Object:
     text = json.dumps(values, separators=(",", ":"))
-    return {_COMPRESSED: b64encode(zlib.compress(text.encode(), 9)).decode()}
+    return {_COMPRESSED: b64encode(compression.packed(text.encode())).decode()}
 
 
 def _pack_curve(curve: Sequence[tuple[int, float]]) -> Iterator[str]:
