@@ -8,10 +8,11 @@ from time import monotonic
 
 import click
 
-from bench.figures import Figure
-from bench.rig import NAMESPACE, certification, large_rig, operator, verdicts
-from nvcre.api import kinds
+from bench.figures import Figure, outcome
+from bench.rig import certification, large_rig, operator, verdicts
+from nvcre.api.records import Owner
 from nvcre.catalog.load import load_catalog
+from nvcre.controller.ledger import LedgerStore
 from sandbox.processes import REPOSITORY
 
 NODES, BASELINE = 512, "9c616da"
@@ -26,11 +27,11 @@ print(asyncio.run(_through_nvcre(int(sys.argv[1])))[0])
 
 async def measure(nodes: int = NODES) -> AsyncIterator[object]:
     before = _at_baseline(nodes)
-    ours, pods = await _now(nodes)
+    ours, rounds = await _now(nodes)
     yield Figure(
         f"quick on {nodes} simulated nodes, against {BASELINE}", [ours], [before], "s", 0.7
     )
-    yield f"  It started {pods / nodes:.2f} pods a node."
+    yield f"  It had {rounds} rounds, each with a pod a node. {outcome('at most 4', rounds <= 4)}"
 
 
 def _at_baseline(nodes: int) -> float:
@@ -44,7 +45,7 @@ def _at_baseline(nodes: int) -> float:
 
 
 async def _now(nodes: int) -> tuple[float, int]:
-    """The seconds to the verdict, and the number of pods."""
+    """The seconds to the verdict, and the number of rounds."""
     manifest = certification("quick")
     manifest["spec"] |= load_catalog().profiles["quick"].spec
     async with large_rig(nodes) as (cluster, client), verdicts(client) as watch:
@@ -52,6 +53,8 @@ async def _now(nodes: int) -> tuple[float, int]:
             await client.create(certification("warm-up", {"domain": "no", "variant": "such"}))
             await watch.moment("Refused", "warm-up")
             started = monotonic()
-            await client.create(manifest)
+            owner = Owner.of(await client.create(manifest))
             seconds = await watch.moment("Passed", "quick") - started
-        return seconds, len([None async for _ in client.items(kinds.POD, NAMESPACE)])
+        ledger = await LedgerStore(client, owner).load()
+    assert ledger
+    return seconds, len({(each.category, each.round) for each in ledger.batches.values()})
