@@ -102,7 +102,7 @@ def from_log(log: str, digest: str) -> dict[int, Result] | None:
     for line in log.splitlines():
         if line.startswith(LOG_MARK) and _digest(line) == digest:
             with suppress(ValueError, TypeError, AttributeError, zlib.error):
-                forms = json.loads(zlib.decompress(b64decode(line.removeprefix(LOG_MARK))))
+                forms = json.loads(compression.unpacked(b64decode(line.removeprefix(LOG_MARK))))
                 return {int(key): Result.model_validate(form) for key, form in forms.items()}
     return None
 

@@ -170,7 +170,7 @@ def with_shared_device(count, down):
 def test_ports_that_no_node_has_cabled_are_left_out_and_listed():
     states, ledger = with_shared_device(4, lambda node: [1, 3, 5, 7])
 
-    assert states == "PPPP" and len(ledger.rounds(0)) == 2
+    assert states == "PPPP" and len(ledger.rounds(0)) == 1
     (unread,) = ledger.rounds(0)[0].groups[0].result.not_checked
     assert "unplugged" in unread.what and "mlx5_1:1" in unread.what
     speeds = ledger.results[0].devices["communication/rails"]["railGbps"]

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+from itertools import chain
 
 import pytest
 
@@ -48,15 +49,13 @@ def test_a_round_keeps_only_the_pairings_that_fit(size, change, expected):
 
 def test_the_fullest_workflows_of_2048_nodes_have_records_that_fit():
     cells = [shuffled(512, 4, prefix) for prefix in "abcd"]
-    wanted = pairings.joined("pairs", [sum(each, []) for each in zip(*cells, strict=True)])
+    wanted = pairings.joined("pairs", [[*chain(*each)] for each in zip(*cells, strict=True)])
     first, *_ = workflows = pairings.by_workflow(wanted.groups)
     pair, chance = GroupRun.of(CATEGORY.recipe, NODES), random.Random(0)
     result = pair.judged(pair.output())
 
     def measured(group):
-        noise = {
-            k: [round(chance.uniform(100, 400), 1) for _ in v] for k, v in result.devices.items()
-        }
+        noise = {key: [chance.randrange(4000) / 10 for _ in range(16)] for key in result.devices}
         own = result.model_copy(update={"devices": noise})
         return group.model_copy(update={"result": own}).model_dump_json(exclude_none=True)
 
