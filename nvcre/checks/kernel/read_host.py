@@ -134,7 +134,7 @@ class Sysfs:
             guid = read(port.parents[1] / "node_guid").replace(":", "")
             link = narrowest_link(card)
             facts = {"busId": card.name, "guid": guid.lstrip("0") and guid}
-            facts |= {"slot": self._slot(card), "pcieGBps": link and f"{link:.3g}"}
+            facts |= {"slot": self._slot(card), "pcieGBps": f"{link:.3g}" if link else ""}
             yield {
                 "kind": "nic",
                 "id": port_id(port),
