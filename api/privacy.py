@@ -175,6 +175,8 @@ class Mask:
             for each in self._known
         )
         self._pattern = re.compile("|".join(patterns)) if self._known else None
+        self._clean: dict[int, BaseModel] = {}
+        """The groups with nothing to mask, by `id`. A batch is masked each time that one ends."""
 
     def text(self, text: str) -> str:
         if self._pattern:
@@ -189,13 +191,15 @@ class Mask:
         for name in fields.keys() & _ALL_FIELDS:
             if (old := fields[name]) and (new := self._any(old, name in _TEXTS)) is not old:
                 change[name] = new
+        if "result" in fields and not change:
+            self._clean[id(record)] = record
         return record.model_copy(update=change) if change else record
 
     def _any(self, value: Any, is_text: bool) -> Any:
         if isinstance(value, str):
             return value if not is_text or (new := self.text(value)) == value else new
         if isinstance(value, BaseModel):
-            return self.record(value)
+            return value if id(value) in self._clean else self.record(value)
         old = list(value.values()) if isinstance(value, dict) else value
         items = [self._any(each, is_text) for each in old]
         if all(each is before for each, before in zip(items, old, strict=True)):

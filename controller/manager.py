@@ -14,6 +14,7 @@ from nvcre.controller.kube.cache import Key
 from nvcre.controller.kube.client import Client
 from nvcre.controller.node_marks.reconciler import Marks
 from nvcre.controller.policy.reconciler import PolicyReconciler
+from nvcre.controller.preemption import Preemption
 from nvcre.controller.queue import Requeue, WorkQueue
 from nvcre.controller.settings import Settings
 
@@ -36,9 +37,11 @@ class Controller:
         certifications = CertificationReconciler(client, cache, settings, marks, wake)
         self.certifications = certifications
         messages = MessageReconciler(client, cache.workflows, partial(self.wake, kinds.WORKFLOW))
+        self.preemption = Preemption(client, cache, settings.clock, partial(self.wake, kinds.POD))
         self._reconcilers: dict[str, Callable[[Key, float], Awaitable[Requeue]]] = {
             kinds.CERTIFICATION.name: certifications.reconcile,
             kinds.WORKFLOW.name: messages.reconcile,
+            kinds.POD.name: self.preemption.reconcile,
         }
         self.marks, self.policies = marks, None
         if settings.policies:

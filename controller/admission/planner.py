@@ -17,7 +17,15 @@ from nvcre.api.recipe import CatalogError, Inapplicable, Site
 from nvcre.api.records import Plan, PlannedCategory, PlannedNode, PlannedSet
 from nvcre.api.text import hostlist
 from nvcre.catalog.resolve import OTHER_GPU
-from nvcre.controller.admission import cluster_checks, gpus, mixed, offers, taints, targets
+from nvcre.controller.admission import (
+    cluster_checks,
+    estimates,
+    gpus,
+    mixed,
+    offers,
+    taints,
+    targets,
+)
 from nvcre.controller.admission.category import (
     AdmissionContext,
     NoGroupSize,
@@ -261,7 +269,8 @@ def _as_plan(planned: _PlannedSet, number: int | None) -> Plan:
         manifest=request.owner.manifest(spec.wire()),
         place=place,
     )
-    return partners.spared(plan)
+    cluster = context.reader.nodes if context.reader else []
+    return estimates.added_to(partners.spared(plan), cluster, request.catalog)
 
 
 async def _context(

@@ -245,6 +245,12 @@ class Workflows:
             now=now,
             since=batch.created_at or self._first_tried.setdefault(batch.workflow, now),
             history=self.ledger.rounds(batch.category) if category.recipe.checkpoint else (),
+            rest_of_round=[
+                group
+                for other in self.ledger.batches_of(batch.category)
+                if other.round == batch.round and other.index != batch.index
+                for group in other.groups
+            ],
             warnings=self.pods.warnings,
             obstacle=obstacle,
             stop=stop,

@@ -103,10 +103,12 @@ class Client:
         path = kind.path(name, namespace, subresource)
         return _parse(await self.request("PATCH", path, {}, change, "application/merge-patch+json"))
 
-    async def patch_condition(self, kind: Kind, name: str, uid: str, condition: Object) -> None:
-        """Patches one condition of a cluster-scoped object, and leaves the others alone."""
+    async def patch_condition(
+        self, kind: Kind, name: str, uid: str, condition: Object, namespace: str | None = None
+    ) -> None:
+        """Patches one condition of an object, and leaves the others alone."""
         change = {"metadata": {"uid": uid}, "status": {"conditions": [condition]}}
-        path, how = kind.path(name, None, "status"), "application/strategic-merge-patch+json"
+        path, how = kind.path(name, namespace, "status"), "application/strategic-merge-patch+json"
         await self.request("PATCH", path, {}, change, how)
 
     async def edit(self, kind: Kind, name: str, namespace: str | None, steps: list[Object]) -> None:

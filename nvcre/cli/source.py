@@ -127,7 +127,15 @@ def _base(flags: Flags, catalog: Catalog) -> Object:
     if (profile := flags["profile"]) and profile not in catalog.profiles:
         raise InputError(f"--profile {profile} is unknown. Use one of {listing(catalog.profiles)}.")
     spec = catalog.profiles[profile].wire()["spec"] if profile else {"categories": []}
+    named = [_category(name, catalog) for name in _items(flags["category"])]
+    for entry in spec["categories"]:
+        if {key: entry[key] for key in ("domain", "variant")} not in named:
+            entry.setdefault("whereApplicable", True)
     included = [{key: each[key] for key in ("domain", "variant")} for each in spec["categories"]]
+    look = {"domain": "hardware", "variant": "inventory"}
+    if profile and flags["beside_jobs"] and look not in included:
+        spec["categories"].insert(0, look)  # The burn-in's inventory cannot run beside a job.
+        included.append(look)
     for category in (_category(name, catalog) for name in _items(flags["category"])):
         if category in included:
             note(f"Note: the profile {profile} has {category['variant']} already.")

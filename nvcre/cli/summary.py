@@ -10,8 +10,9 @@ from nvcre.api.conditions import CHECKS, Reason
 from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.records import Plan, PlannedCategory, Round
 from nvcre.api.result import Outcome, Result
-from nvcre.api.text import count, hostlist, listing, rounded
+from nvcre.api.text import count, hostlist, listing
 from nvcre.checks import check_of
+from nvcre.cli import estimate_text
 from nvcre.controller.preview import Preview
 from nvcre.engine import estimate
 from nvcre.engine.rounds import repeats
@@ -46,7 +47,7 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
         lines += _of_set(certification, own, its_plan, worst)
         if not every[1:]:
             lines += [*section("IMAGES", plan.images), *checks]
-        lines += section("EXPECTED", [_expected(its_plan)])
+        lines += section("EXPECTED", estimate_text.lines(its_plan, on_cluster))
         lines += section("LONGEST", _longest(certification, its_plan, worst))
         lines += [""] if every[1:] else []
     if every[1:]:
@@ -94,6 +95,8 @@ def _worst_case(plan: Plan, index: int) -> _WorstCase:
     while upcoming := next(repeats(plan.nodes, once, history, category.excluded)).next:
         groups = [group.model_copy(update={"result": _PASS}) for group in upcoming.groups]
         history.append(Round(upcoming.stage, groups, upcoming.probe))
+        if category.pairings and len(history) == estimate.rounds(category, len(plan.nodes)):
+            break  # The rails would retest these passes, which have no speeds.
 
     times = category.repeat_count * (1 + category.recipe.max_restarts)
     waves = sum(ceil(len(r.groups) / (category.max_concurrent or len(r.groups))) for r in history)
@@ -179,13 +182,6 @@ def _checks(preview: Preview, on_cluster: bool) -> list[str]:
     if not on_cluster:
         by_state["not checked without --dry-run"] = [c for c in CHECKS if c not in preflight.made]
     return [f"{', '.join(checks)} {state}" for state, checks in by_state.items()]
-
-
-def _expected(plan: Plan) -> str:
-    indexes = range(len(plan.categories))
-    wall = format_duration(sum(estimate.seconds(plan, index) for index in indexes))
-    gpu = rounded(sum(estimate.gpu_seconds(plan, index) for index in indexes) / 3600)
-    return f"{wall} and {gpu} GPU-hours, an estimate for healthy nodes that have the images"
 
 
 def _longest(certification: Certification, plan: Plan, worst: list[_WorstCase]) -> list[str]:

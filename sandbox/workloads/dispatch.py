@@ -29,10 +29,10 @@ def run(job: Job) -> Output:
             return hardware.inventory(job)
         if "disk.py" in programs:
             return disk.run(job)
-        if job.host_with(Fault.HANG):
-            return Output([], None)
         if "burn_in.py" in programs:
             return hardware.burn_in(job)
+        if job.host_with(Fault.HANG):
+            return Output([], None)
         if "rails.py" in programs:
             return kernel.after(job, rails.run(job))
         return _as_told(job)

@@ -22,10 +22,12 @@ def inventory(job: Job) -> Output:
 
 def burn_in(job: Job) -> Output:
     host, seconds = job.hosts[job.rank], float(job.option("--seconds"))
-    if (asked := int(job.option("--gpus"))) > host.gpus:
+    plan = _record(test="plan", gpus=(asked := int(job.option("--gpus"))), seconds=seconds)
+    if job.host_with(Fault.HANG):  # The judge ends the test after this inventory.
+        return Output([plan, *inventory(job).lines], 1)
+    if asked > host.gpus:
         error = "RuntimeError: CUDA error: invalid device ordinal"
-        return Output([_record(gpu=None, test="error", error=error)], 1)
-    plan = _record(test="plan", gpus=asked, seconds=seconds)
+        return Output([plan, *_inventory(host), _record(gpu=None, test="error", error=error)], 1)
     during, after = _inventory(host, round(0.75 * seconds), True), _inventory(host, round(seconds))
     return Output([plan, *_inventory(host), *during, *_load(job, host, asked, seconds), *after])
 

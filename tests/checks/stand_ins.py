@@ -15,7 +15,7 @@ from nvcre.checks.follow import follow
 from nvcre.engine import verdict
 from nvcre.judge import message
 from sandbox import fleets
-from sandbox.kubelet import spec
+from sandbox.kubelet import slices, spec
 from sandbox.kubelet.judging import expectation_of
 from sandbox.kubelet.node import simulated
 from sandbox.workloads import dispatch
@@ -69,7 +69,7 @@ def _with_uid(node):
 
 
 def cluster(fleet, count, product=None, **changes):
-    """Returns a sandbox fleet's nodes, and the networks that they need."""
+    """Returns a sandbox fleet's nodes, and the networks and devices that they need."""
     kind = fleets.named(fleet)
     labels = {names.GPU_PRODUCT: product.replace(" ", "-")} if product else {}
     networks = [shapes.nad("rdma", kind.network_resource)] if kind.network_resource else []
@@ -78,9 +78,11 @@ def cluster(fleet, count, product=None, **changes):
         annotations = {names.NETWORK_RESOURCE: each.resource} if each.resource else {}
         network["metadata"]["annotations"] = annotations
         networks.append(network | {"spec": {"config": json.dumps(each.config)}})
-    return shapes.nodes(
-        fleet, count, labels=labels | changes.pop("labels", {}), **changes
-    ), networks
+    nodes = shapes.nodes(fleet, count, labels=labels | changes.pop("labels", {}), **changes)
+    if kind.dra_gpus:
+        published = (slices.of(simulated(node | _with_uid(node))) for node in nodes)
+        networks += [slices.gpu_class(), *(each for own in published for each in own.values())]
+    return nodes, networks
 
 
 def planned(nodes, networks, *variants, **options):

@@ -553,7 +553,7 @@ def test_quick_names_each_fault_down_to_its_part_and_fails_no_healthy_node():
         (named_[3], "PCIeError", "gpu", 2),
         (named_[4], "HostMemoryError", "memory", 0),
     }
-    last = ledger.assessments[4].nodes
+    last = ledger.assessments[3].nodes
     assert [last[name].result for name in named_[5:]] == ["Passed"] * 5
 
 

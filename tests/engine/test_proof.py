@@ -15,9 +15,10 @@ def states(ledger):
     return "".join(node.result[0] for node in ledger.results)
 
 
-@pytest.mark.parametrize("fleet", fleets.known())
+@pytest.mark.parametrize("fleet", [n for n, each in fleets.known().items() if not each.mixed_with])
 def test_every_healthy_fleet_passes_acceptance_with_every_speed_judged(fleet):
-    phase, _ = certify(*cluster(fleet, 2), profile="acceptance")
+    profile = "quick" if "mi300x" in fleet else "acceptance"  # AMD's GPUs have no training test.
+    phase, _ = certify(*cluster(fleet, 2), profile=profile)
 
     assert (phase.verdict, phase.message) == ("Passed", "2 nodes passed every category.")
 

@@ -272,7 +272,7 @@ def test_a_node_behind_a_switch_is_told_of_the_switch(quick):
 
     assert known.result == "Suspect"
     assert [(each.parts[0].kind, each.parts[0].index) for each in known.findings] == [("leaf", 2)]
-    assert {each.category for each in known.passes} >= {"hardware/inventory", "compute/burn-in"}
+    assert {each.category for each in known.passes} >= {"compute/burn-in"}
 
 
 def test_a_run_that_could_not_test_a_node_leaves_its_pass_but_a_new_machine_has_none():

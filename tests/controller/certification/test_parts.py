@@ -101,7 +101,7 @@ async def test_quick_finds_a_dozen_faults_at_once_and_passes_the_rest(lab):
     await lab.admin.create(manifest)
 
     running = await lab.until(lambda status: "expectedCompletionTime" in status)
-    await lab.until(lambda status: status["progress"] >= "3/5")
+    await lab.until(lambda status: status["progress"] >= "2/4")
     status = await lab.finished()
 
     states = await lab.states(status)
@@ -110,7 +110,7 @@ async def test_quick_finds_a_dozen_faults_at_once_and_passes_the_rest(lab):
     report = await report_of(lab)
     parts = {(nodes[14], "gpu", 1), (nodes[16], "gpu", 2), (nodes[18], "gpu", 3)}
     assert named(report) >= parts | {(nodes[20], "nic", 4), (nodes[22], "nic", 5)}
-    assert report.categories[1].speed.worst < 0.8 * report.categories[1].speed.median
-    assert all(each.speed.floor for each in report.categories[1:])
+    assert report.categories[0].speed.worst < 0.8 * report.categories[0].speed.median
+    assert all(each.speed.floor for each in report.categories)
     assert running["expectedCompletionTime"] > running["startTime"]
     assert "expectedCompletionTime" not in status
