@@ -67,6 +67,8 @@ class Finding(Stored):
     reason: str
     message: str = ""
     remedy: str | None = None
+    vendor: str | None = None
+    """The maker of the nodes' GPUs, if not NVIDIA. It decides which tools the remedy names."""
     symptom: str | None = None
     """The judge's reason, if a test ran and failed. Null if the nodes were just not tested."""
     part: Part | None = None

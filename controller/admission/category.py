@@ -145,8 +145,10 @@ async def plan_category(context: AdmissionContext, index: int) -> PlannedCategor
         unfit = await _exclusions(context, recipe, options)
         if by_default and check_of(recipe).can_look and _busy(unfit):
             # The nodes that could have run the ordinary test give the same evidence, and may pass.
-            spec, looked_at = _with_options(spec, index, beside_jobs=True), list(unfit)
+            spec = _with_options(spec, index, beside_jobs=True)
             recipe = recipe_for()
+            # A pod can read AMD's GPUs only if it holds them, so there it cannot look.
+            looked_at = list(unfit) if recipe.beside_jobs else []
             unfit = await _exclusions(context, recipe, options)
         excluded |= unfit
         # One pool's own taint may set a node of another pool apart, though the pods tolerate it.

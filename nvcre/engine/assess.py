@@ -20,6 +20,7 @@ from nvcre.engine.node_results import summarised
 from nvcre.engine.requirements import Requirements, plain_pass
 from nvcre.engine.rounds import Repeat, repeats
 from nvcre.judge.reasons import REASONS
+from nvcre.judge.wording import for_vendor
 
 ALONE = "ran alone, so its network was not tested"
 UNFINISHED = "has not run every repeat"
@@ -84,6 +85,13 @@ def with_findings(
     ledger: Ledger, index: int, assessment: Assessment, findings: Sequence[Finding]
 ) -> Assessment:
     """Returns the assessment with these findings, what would clear each, and the nodes' results."""
+    if vendor := ledger.plan.categories[index].recipe.expectation.vendor:
+        findings = [
+            each.model_copy(
+                update={"vendor": vendor, "remedy": each.remedy and for_vendor(each.remedy, vendor)}
+            )
+            for each in findings
+        ]
     assessment = summarised(assessment, findings)
     if not findings:
         return assessment

@@ -14,7 +14,7 @@ from nvcre.api.reasons import SLOW, ExclusionReason, NodeReason
 from nvcre.api.status import NodeState
 from nvcre.api.text import count, hostlist
 from nvcre.judge.reasons import REASONS
-from nvcre.judge.wording import for_one_node, sentences, without_arithmetic
+from nvcre.judge.wording import for_one_node, for_vendor, sentences, without_arithmetic
 
 _MOST_NAMED = 3
 """More devices than this with the very same fault are one entry, as are more slow nodes."""
@@ -116,6 +116,11 @@ def number(part: Part) -> str:
 
 def remedy(finding: Finding) -> str | None:
     """Returns what to do about a finding. The effect of another finding has no remedy."""
+    advice = _remedy(finding)
+    return advice and for_vendor(advice, finding.vendor)
+
+
+def _remedy(finding: Finding) -> str | None:
     part, known = finding.part, REASONS.get(finding.symptom or "")
     if finding.explained_by or finding.result == NodeState.PASSED:
         return None
