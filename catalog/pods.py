@@ -310,7 +310,11 @@ def _judge_args(recipe: Recipe, batch: WorkflowInput, place: Place) -> list[str]
         changes["require_rdma"] = False
     expect = json.dumps(expected.model_copy(update=changes).wire(), separators=(",", ":"))
     rank = ["--node-rank", place.rank] if recipe.launch == "torchrun" else []
-    return ["--expect", expect, "--nodes", place.nodes, *rank, "--pipe", PIPE]
+    return ["--expect", expect, "--nodes", place.nodes, *rank, *_pairs(place), "--pipe", PIPE]
+
+
+def _pairs(place: Place) -> list[str]:
+    return ["--pairs", place.pairs] if place.pairs else []
 
 
 def _tool_command(
@@ -321,10 +325,15 @@ def _tool_command(
     if recipe.launch == "pod":
         return process.argv, process.env
 
+    if check_of(recipe).per_rail:
+        # torchrun would wait for every pod of the group, and end them all if one failed.
+        own = {"--rank": place.rank, "--address": f"g{place.group}-%.{batch.name}:29500"}
+        return ["python3", *process.argv, *as_args(own), *_pairs(place)], process.env
+
     if recipe.launch == "torchrun":
         rendezvous = {
             "--nnodes": place.nodes,
-            "--nproc-per-node": "1" if check_of(recipe).per_rail else str(recipe.gpus_per_node),
+            "--nproc-per-node": str(recipe.gpus_per_node),
             "--node-rank": place.rank,
             "--master-addr": f"g{place.group}-0.{batch.name}",
             "--master-port": "29500",

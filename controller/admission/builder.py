@@ -8,6 +8,7 @@ from nvcre.api.records import Batch, Owner, PlannedCategory, Round
 from nvcre.catalog import workflow
 from nvcre.catalog.batch import PLACEHOLDER, WorkflowInput, has_placeholder
 from nvcre.controller.admission.networks import Detected
+from nvcre.engine import pairings
 from nvcre.engine.rounds import as_batches
 
 
@@ -44,7 +45,8 @@ class Builder:
             name=batch.workflow,
             namespace=self.owner.namespace,
             labels=self.owner.labels,
-            groups=[group.nodes for group in batch.groups],
+            groups=[cell.nodes for cell in pairings.cells(batch.groups)],
+            pairs=pairings.schedules(batch.groups),
             network=batch.network,
             max_concurrent=self.category.max_concurrent,
             probe=batch.probe,

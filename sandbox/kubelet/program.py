@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from nvcre.api.base import Object
 from nvcre.api.names import MAIN, RANK, ROLE, WORKLOAD, Role
 from nvcre.api.result import Expectation
+from nvcre.judge import schedule
 from sandbox.kubelet import spec
 from sandbox.kubelet.group import Group, Groups, Member
 from sandbox.kubelet.judging import Judgement, expectation_of, judge
 from sandbox.kubelet.node import Node
-from sandbox.workloads import dispatch
+from sandbox.workloads import dispatch, rails
 from sandbox.workloads.job import Job, Output
 
 
@@ -62,7 +63,19 @@ class Program:
         self._member = self._groups.member(self._host, self._node)
         return self._member
 
+    async def _rails(self, pairs: str) -> Output:
+        ranks = {rank for turn in schedule.read(pairs, self._rank) for rank in turn.ranks}
+        member, container = self._hold_node(), spec.container(self._pod, WORKLOAD) or {}
+        met = await self._group.meet(self._rank, member, ranks - {self._rank})
+        variables = spec.environment(self._pod, container, self._secrets)
+        job = Job(spec.command_line(self._pod, container), variables, [member.host])
+        lost = [rank for rank, each in met.items() if each.lost]
+        hosts = {rank: each.host for rank, each in met.items()}
+        return rails.of_pod(job, hosts, lost, self._group.seed)
+
     async def _workload(self, expectation: Expectation) -> Output:
+        if expectation.pairs:
+            return await self._rails(expectation.pairs)
         size = expectation.nodes or 1
         if self._labels.get(ROLE) == Role.LAUNCHER:
             group = self._group.reachable()

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ import pytest
 from nvcre.checks import CHECKS
 from sandbox import tools
 from sandbox.real.stand_ins import nvidia_smi
+from tests.checks.rails_pods import installed, run_pods
 from tests.cli.support import nvcre
 from tests.judge import hardware
 from tests.judge.hardware import judged, named
@@ -176,43 +176,35 @@ def test_the_inventory_outlasts_a_hung_or_missing_nvidia_smi(tmp_path):
 
 def send_over(tmp_path, *interfaces):
     """Both ends of the test of rails, on this machine's loopback interface."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
-    command = [tools.pytorch() / "bin/python", PROGRAMS / "rails/rails.py", "--device=cpu"]
-    command += ["--seconds=0.05", "--load-seconds=0.2", "--bytes=65536"]
-    command += [f"--interface={each}" for each in interfaces]
-    with (tmp_path / "log").open("wb") as log:
-        ends = [
-            subprocess.Popen(command, env=meeting | {"RANK": rank}, stdout=output)
-            for rank, output in (("0", log), ("1", subprocess.DEVNULL))
-        ]
-        assert [end.wait(120) for end in ends] == [0, 0]
+    flags = [f"--interface={each}" for each in interfaces]
+    (code, log), (other, _) = run_pods(tmp_path, ["0:0-1"] * 2, {}, *flags)
+    assert (code, other) == (0, 0)
+    (tmp_path / "log").write_text(log)
     return json.loads(nvcre("judge", "rails", tmp_path / "log", "-o", "json").stdout)
 
 
 def test_a_rail_is_measured_both_ways_with_its_data_checked(tmp_path):
-    result = send_over(tmp_path, "lo")
+    result = send_over(tmp_path)
     assert (result["verdict"], result["unused"]) == ("Passed", "the GPUs")
     assert len(result["devices"]["railGbps"]) == 2 and result["metrics"]["railGbps"] > 0
 
 
 def test_a_dead_rail_is_a_figure_and_the_others_are_still_measured(tmp_path):
-    result = send_over(tmp_path, "lo", "absent0")
+    result = send_over(tmp_path, "absent0")
     assert result["reason"] == "LinkDown"
     assert {part["id"] for part in result["parts"] if "reason" in part} == {"absent0"}
     assert sorted(map(bool, result["devices"]["railGbps"])) == [False, False, True, True]
 
 
-def test_no_harmless_warning_of_a_rail_hides_a_later_one():
+def test_no_harmless_warning_of_a_rail_hides_a_later_one(tmp_path):
     program = (
         "import runpy, sys; keep = runpy.run_path(sys.argv[1])['worth_keeping'];"
         "print(*keep(sys.stdin.read().splitlines()), sep='\\n')"
     )
     lines = [f"a:1:1 [0] x.cc:1 NCCL WARN harmless {'x' * n} {n}" for n in range(50)]
     lines += ["a:1:1 [0] x.cc:9 NCCL WARN NET/IB : mlx5_3:1 Got async event: port error(10)"] * 3
-    command = [tools.pytorch() / "bin/python", "-c", program, PROGRAMS / "rails/rails.py"]
+    command = [tools.pytorch() / "bin/python", "-c", program, installed(tmp_path)]
 
-    kept = subprocess.check_output(command, input="\n".join(lines), text=True)
+    kept = subprocess.check_output(command, input="\n".join(lines), text=True, cwd=tmp_path)
 
     assert (kept.count("port error"), kept.count("harmless")) == (1, 9)
