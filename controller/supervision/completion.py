@@ -105,6 +105,8 @@ class GroupWatch:
         result, ended = self.results[rank], self.judged[rank].finished
         if result.verdict == Outcome.FAILED:
             return not result.devices
+        if result.reason == "OutputTruncated":  # The program ended before it came to this pair.
+            return True
         return any(ended and pod.started and pod.started > ended for pod in self.pods)
 
     def _combined(self) -> Result:

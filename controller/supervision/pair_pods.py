@@ -67,7 +67,7 @@ class PairPods:
             return replace(copy, awaits_log=True)
         if isinstance(logged, str) or (result := logged.get(pair.pairing or 0)) is None:
             return replace(copy, result=_without_log(pod, logged))
-        return replace(copy, result=_on_node(result, f"g{pod.group}-{pod.rank}", node))
+        return replace(copy, result=_on_nodes(result, pod.group, self._cells[pod.group].nodes))
 
 
 def _without_log(pod: Pod, logged: Logged) -> Result:
@@ -79,10 +79,17 @@ def _without_log(pod: Pod, logged: Logged) -> Result:
     return no_result(GroupReason.NO_RESULT, text)
 
 
-def _on_node(result: Result, host: str, node: str) -> Result:
-    """Returns the result with the node's name in place of the host name of its pod."""
+def _on_nodes(result: Result, cell: int, nodes: Sequence[str]) -> Result:
+    """Returns the result with the names of a cell's nodes in place of its pods' host names."""
+
+    def node_name(host: re.Match[str]) -> str:
+        return nodes[int(host[1])] if int(host[1]) < len(nodes) else host[0]
+
+    def named(text: str) -> str:
+        return re.sub(rf"(?<![-\w])g{cell}-(\d+)(\.[-\w.]*\w)?(?![-\w])", node_name, text)
+
     if result.verdict == Outcome.PASSED:
         return result
-    text = re.sub(rf"(?<![-\w]){host}(\.[-\w.]*\w)?(?![-\w])", node, result.message)
-    named = node if result.host == host else result.host
-    return result.model_copy(update={"message": text, "host": named})
+    parts = [p.model_copy(update={"message": named(p.message)}) for p in result.parts or ()]
+    change = {"message": named(result.message), "host": result.host and named(result.host)}
+    return result.model_copy(update=change | {"parts": parts or None})

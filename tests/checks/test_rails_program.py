@@ -114,7 +114,7 @@ def test_a_node_that_dies_costs_only_its_own_pairs(tmp_path):
         ["Passed", "Interrupted", "Passed"],
         ["Passed", "Passed", "Interrupted"],
         ["Interrupted", "Passed", "Passed"],
-        ["WorkloadFailed", "Interrupted", "Interrupted"],
+        ["WorkloadFailed", "OutputTruncated", "OutputTruncated"],
     ]
 
 

@@ -9,7 +9,7 @@ from nvcre.judge.reader import Reader
 from nvcre.judge.reasons import Judgement, conclude, severity
 
 _PAIRING = re.compile(rf'{MARK}{{"test": "\w+", "pairing": (\d{{1,2}}),')
-_UNREACHED = Judgement("Interrupted", "The program ended in one of its node's earlier pairs.")
+_UNREACHED = Judgement("OutputTruncated", "The program ended in one of its node's earlier pairs.")
 
 
 class PairsReader(Reader):
