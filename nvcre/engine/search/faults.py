@@ -141,7 +141,9 @@ class Faults:
         for alike in slow_together(speeds, tested, rail.rules.peers, scattered):
             unexplained.difference_update(alike)
             yield SwitchFault("leaf", alike, self._proof(alike))
-        for few in small_leaves({name: speeds[name] for name in unexplained}, order):
+        # A port that is down speaks for itself.
+        linked = (n for n in unexplained if not any(_dropped(p, n) for p in rail.failures_of(n)))
+        for few in small_leaves({name: speeds[name] for name in linked}, order):
             yield SwitchFault("leaf", few, self._proof(few))
 
     def _cut_off(self, lone: Mapping[str, float]) -> list[list[str]]:
