@@ -28,10 +28,14 @@ def assert_holds_all_of(both, alone):
     read = {(each.kind, each.index): each for each in both.parts or ()}
     for each in alone.parts or ():
         own = read[each.kind, each.index]
-        assert (own.id, own.serial, own.reason) == (each.id, each.serial, each.reason)
-        # A failed node with 32 NICs has no room for every fact of its sound devices.
-        is_spared = len(read) > 32 and both.verdict == "Failed" and not each.reason
-        assert is_spared or own.facts.items() >= each.facts.items()
+        assert (own.id, own.reason) == (each.id, each.reason)
+        # A node with 32 NICs has no room for the facts that only a ticket for a NIC needs.
+        is_crowded = len(read) > 32 and each.kind == "nic" and not each.reason
+        lost = {key for key, _ in each.facts.items() - own.facts.items()}
+        lost |= set() if own.serial == each.serial else {"serial"}
+        spared = {"guid", "slot", "errors", "farEnd"}
+        spared |= {"serial", "busId", "pcieGBps"} if both.verdict == "Failed" else set()
+        assert lost <= (spared if is_crowded else set())
         assert set(own.warnings) >= set(each.warnings)
     assert set(both.not_checked or ()) >= set(alone.not_checked or ())
     assert (both.machine, both.reason, both.fault) == (alone.machine, alone.reason, alone.fault)

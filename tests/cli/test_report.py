@@ -89,7 +89,7 @@ def test_the_published_schema_is_the_models(file_regression):
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "nvcre report",
         "oneOf": [reference, {"type": "array", "items": reference}],
-        "$defs": one.pop("$defs") | {"Report": one},
+        "$defs": one["$defs"],
     }
     page = json.dumps(schema, indent=2) + "\n"
     file_regression.check(page, fullpath=REPOSITORY / "docs" / "report.schema.json")
