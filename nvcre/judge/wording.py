@@ -11,7 +11,10 @@ _ON_AMD = {
     "and the NVIDIA container runtime give the pod its GPUs and the driver's libraries": (
         "gives the pod /dev/kfd and its GPUs in /dev/dri"
     ),
-    "Read the DCGM host engine's log, then restart or upgrade it": "Read RVS's log, then update it",
+    "Read the DCGM host engine's log, then restart or upgrade it": (
+        "Read RVS's output. If other nodes pass, have this node's GPUs checked. If none does, "
+        "use a later RVS"
+    ),
     "Turn the tests on with is_allowed=true": "Use an RVS that has these tests",
     "on that GPU with nvidia-smi": "on that GPU with amd-smi process",
     "nvidia-smi -pl": "amd-smi set --power-cap",

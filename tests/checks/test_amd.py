@@ -442,3 +442,25 @@ def test_tickets_name_each_part_in_amds_words():
     assert subjects == {"gpu3", "gpu7", "gpu4", "gpu6", "gpu1", "nic5"}
     assert "kernel messages from amdgpu" in tickets.render(report)
     assert not OF_NVIDIA.search(tickets.render(report))
+
+
+def test_a_lower_xgmi_rate_than_the_other_gpus_is_a_warning():
+    def rate(gpus, gbps):
+        return "xgmi", gpus, "link_metrics/bit_rate", {"value": gbps, "unit": "Gb/s"}
+
+    result = in_pod(inventory(rate(ALL, 32), rate([3], 16)))
+
+    warned = {part.index: part.warnings for part in result.parts if part.warnings}
+    assert warned == {3: ["its xGMI links run at 16 Gb/s, and other GPUs' at 32"]}
+
+
+def test_rvs_is_not_believed_against_its_own_figures():
+    halved = re.sub(r"(?<=GFLOPS )\d+(?=\S* Target)", lambda at: str(int(at[0]) // 2), rvs())
+
+    assert of_rvs(halved).reason == "ThresholdViolated"
+
+
+def test_a_failed_action_of_rvs_does_not_quote_a_border_of_its_table():
+    result = of_rvs(rvs().replace("PASS", "FAIL", 1))
+
+    assert "named no GPU" in result.message and "+=" not in result.message

@@ -19,7 +19,7 @@ MARKS = '"gpu":', "GPU: ", "XGMI LINK STATUS"
 """The texts that show a saved file to be amd-smi's."""
 LINKS, DEFERRED, XGMI_ERROR = "xgmi/ports", "ecc/deferred", "xgmi/error"
 CORRECTED, HOT, WARM = "ecc/corrected", "throttle/prochot", "throttle/thermal"
-PARTITION = "partition"
+PARTITION, LINK_RATE = "partition", "xgmi/rate"
 
 _LINK = "pci/pci_gpu_link_info"
 _PEERS = "xgmi/peers"
@@ -51,6 +51,7 @@ _PATHS = {
     WARM: "socket_thermal_accumulated",
     XGMI_ERROR: "xgmi_err",
     LINKS: "link_status",
+    LINK_RATE: "link_metrics/bit_rate",
     PARTITION: "(?:compute|accelerator)_partition",
     "partition_id": "partition_id",
 }

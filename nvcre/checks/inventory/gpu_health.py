@@ -394,8 +394,12 @@ def _with_xgmi_faults(gpus: list[Reading], now: Snapshot) -> list[Reading]:
     down = {index: links for index, links in down.items() if links}
     worst = max(down, key=down.__getitem__, default=0)
     is_one_gpu = len(down) > 2 and 2 * down[worst] == sum(down.values()) == 2 * (len(down) - 1)
+    own = zip(now.indexes, now.gpus or (), strict=False)
+    rates = {index: _total(gpu, amd_smi.LINK_RATE) or 0 for index, gpu in own}
     found = []
     for gpu in gpus:
+        if 0 < (rate := rates.get(gpu.index, 0)) < (best := max(rates.values(), default=0)):
+            gpu = gpu.warned(f"its xGMI links run at {rate:g} Gb/s, and other GPUs' at {best:g}")
         if gpu.index in down and is_one_gpu and gpu.index != worst:
             gpu = gpu.warned(f"its xGMI link to GPU {worst} is down")
         elif links := down.get(gpu.index):

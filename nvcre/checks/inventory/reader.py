@@ -17,7 +17,7 @@ from nvcre.judge.reasons import Judgement, conclude, first
 from nvcre.judge.symptoms import Symptoms
 from nvcre.judge.wording import AMD
 
-_NO_XML, _NO_JSON = "no XML of `nvidia-smi -q -x`", "no list of GPUs from amd-smi"
+_NO_XML, _NO_JSON = "no XML of `nvidia-smi -q -x`", "no list of GPUs from `amd-smi list`"
 _OPTIONAL = (
     ("nic", {"guid", "slot", "errors", "farEnd"}),
     ("nic", {"serial", "busId", "pcieGBps"}),

@@ -81,7 +81,7 @@ class RvsReader(Reader):
             self._read_verdict(*verdict.groups(""))
         elif errors := _MEMORY_ERRORS.search(line):
             self._memory_errors = errors[0].rpartition(":")[2]
-        elif line:
+        elif line.strip("+="):
             self.troubled = self._symptoms.feed(line)
             if "RVS-ERROR" in line and not self._error:
                 self._error = clip(line[line.index("RVS-ERROR") :], 200).rstrip(".! ")
@@ -111,7 +111,8 @@ class RvsReader(Reader):
             self._speeds[action][gpu] = float(speed)
         if target and not int(target):
             self._without_target.add(action)
-        if met == "FALSE" and speed:
+        is_far_under = speed and int(speed) < int(target) * (1 - _SLOW_PERCENT / 100)
+        if speed and (met == "FALSE" or is_far_under):
             message = f"{action} reached {speed} GFLOP/s, under RVS's target of {target}"
             self._missed[action][gpu] = Judgement("SlowGPU", message)
         elif met == "FALSE":
