@@ -382,6 +382,8 @@ class Platform(Model):
     """The usual numbers of GPUs and NICs, by architecture."""
     machines: dict[Text, Text] = {}
     """Maps the start of a machine type to its GPU, for nodes that have no GPU product label."""
+    gpus_of_machines: dict[Text, int] = {}
+    """Maps a whole machine type to its number of GPUs. A node with fewer is left out."""
     topology_keys: list[LabelKey] = []
     overlays: list[Overlay] = []
 

@@ -50,6 +50,8 @@ class Discovery:
     excluded: dict[str, Exclusion] = field(default_factory=dict)
     """The nodes that lack NICs, where pods do not request the NICs as resources."""
     claimable: nic_claims.Found | None = None
+    silent_driver: str | None = None
+    """A DRA driver for NICs that is installed, and publishes none of the fabric's."""
 
     async def complete(self, site: Site) -> Site:
         """Returns the site with this category's NICs, and the TCPXO plugin if they need it."""
@@ -118,6 +120,8 @@ class Discovery:
     async def _claimed_nics(self, wanted: Devices) -> Nics | None:
         """Returns a claim for the NICs that a DRA driver publishes, if there are any."""
         if not (found := await nic_claims.find(wanted, self.nodes, self.reader)):
+            if wanted.driver in await nic_claims.installed_drivers(self.reader):
+                self.silent_driver = wanted.driver
             return None
         claim = None
         with self.preflight.checking(CHECK, f"the DeviceClasses of {wanted.driver}"):
@@ -294,11 +298,19 @@ class Discovery:
         expected = listing(self.recipe.nic_resources)
         if self.settings.detect_gke_networks:
             expected = f"the {len(self.settings.gke_interfaces)} GKE networks of TCPXO"
+        remedy = (
+            f"{self._offered()} Install the NICs' device plugin, or name their resource with "
+            "nicResourceName. To do without a device plugin, set rdmaDeviceAccess: hostPath."
+        )
+        if driver := self.silent_driver:
+            expected = ""
+            remedy = (
+                f"There is a DeviceClass of {driver}, but its ResourceSlices have no NIC of the "
+                "fabric on these nodes. Check the NICs, and the pods of that DRA driver."
+            )
         message = (
             f"There are no RDMA NICs{f' (expected: {expected})' if expected else ''}, so the test "
-            f"would run over TCP. {self._offered()} Install the NICs' device plugin, or name their "
-            "resource with nicResourceName. To do without a device plugin, set rdmaDeviceAccess: "
-            "hostPath. To test TCP, set:\nspec:\n  mlnxPerNode: 0"
+            f"would run over TCP. {remedy} To test TCP, set mlnxPerNode: 0 in the spec."
         )
         self.preflight.refuse(CHECK, Reason.NIC_RESOURCE_UNAVAILABLE, message, self.recipe.category)
 

@@ -27,7 +27,7 @@ def unavailable(node: Node, target: Target) -> Exclusion | None:
     if node.slurm_use:
         return Exclusion(reason=ExclusionReason.GPUS_IN_USE, message=node.slurm_use)
     if node.cordoned and not target.allows_cordoned:
-        advice = "uncordon it, or set target.includeCordoned"
+        advice = "uncordon it, or give --include-cordoned (target.includeCordoned in a manifest)"
         return Exclusion(reason=ExclusionReason.NODE_CORDONED, message=f"is cordoned; {advice}")
     return None
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from nvcre.api.catalog import Platform
 from nvcre.api.conditions import ConditionType, Reason
 from nvcre.api.options import Options
 from nvcre.api.reasons import ExclusionReason
@@ -13,10 +14,12 @@ from nvcre.api.records import Exclusion
 from nvcre.api.text import hostlist, listing
 from nvcre.catalog.load import cuda_of
 from nvcre.checks import check_of
-from nvcre.controller.admission.offers import usual
+from nvcre.controller.admission.offers import FULL, usual
 from nvcre.controller.admission.preflight import Preflight
+from nvcre.controller.admission.sets import machine_type
 from nvcre.controller.model.nodes import HARDWARE_READY, Node
 from nvcre.engine.groups import MAX_GROUP, allows
+from nvcre.judge.path import on_board
 
 CHECK = ConditionType.GPUS_READY
 _DRIVER_OF_CUDA = {12: 525, 13: 580}
@@ -65,8 +68,23 @@ def note_complaints(nodes: Sequence[Node], preflight: Preflight) -> None:
 
 
 def per_node(peers: Sequence[Node]) -> int | None:
-    """Returns the usual number of GPUs, or None if no node reports one."""
-    return usual(node.gpus.installed for node in peers) or None
+    """Returns the most GPUs that one of these like machines has, or None if none reports any."""
+    counts = [node.gpus.installed for node in peers]
+    most = max(counts, default=0)
+    return (usual(counts) if most > FULL else most) or None
+
+
+def as_built(peers: Sequence[Node], product: str, platform: Platform, every: Sequence[Node]) -> int:
+    """Returns how many GPUs these like machines should have, even if each of them has lost some."""
+    types = {(node.product, machine_type(node)) for node in peers if machine_type(node)}
+    same = [n for n in every if types and (n.product, machine_type(n)) in types]
+    found = per_node(peers) or 0
+    if not found:
+        return 0
+    found = max(found, per_node([node for node in same if not node.gpus.sharing]) or 0)
+    if on_board(product) and found < FULL:
+        found = 1 << (found - 1).bit_length()
+    return max([found, *(platform.gpus_of_machines.get(name, 0) for _, name in types)])
 
 
 def with_more_gpus(nodes: Sequence[Node], gpus: int) -> dict[str, Exclusion]:

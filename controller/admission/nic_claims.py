@@ -3,18 +3,20 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from nvcre.api import kinds
 from nvcre.api.base import Object
 from nvcre.api.catalog import Devices
-from nvcre.api.errors import NotFound
+from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.recipe import Claim
 from nvcre.controller.admission.cluster_reader import ClusterReader
-from nvcre.controller.admission.offers import usual
+from nvcre.controller.admission.offers import nics_as_built, usual
 from nvcre.controller.admission.usage import allocated_claims
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.slices import Device, kept_name
+from nvcre.judge.path import on_board
 
 _MOST_DEVICES = 32
 """The API's limit for one claim."""
@@ -60,7 +62,10 @@ async def find(wanted: Devices, nodes: Sequence[Node], reader: ClusterReader) ->
     machines = set(map(_machine, nodes))
     peers = [node for node in reader.nodes if node.devices and _machine(node) in machines]
     number, total = (usual(len(of(node, kind)) for node in peers) for kind in (chosen, wanted))
-    return Found(chosen, number, total - number, frozenset(every))
+    others = total - number
+    if any(on_board(node.product) for node in peers):
+        number = nics_as_built(number, max(node.gpus.installed for node in peers))
+    return Found(chosen, number, others, frozenset(every))
 
 
 async def claim_of(found: Found, asked: int | None, reader: ClusterReader) -> Claim | None:
@@ -90,6 +95,13 @@ async def classes(reader: ClusterReader) -> list[Devices]:
         return list(filter(None, map(_selected, await reader.all(kinds.DEVICE_CLASS))))
     except NotFound:
         return []
+
+
+async def installed_drivers(reader: ClusterReader) -> set[str]:
+    """Returns the DRA drivers that a DeviceClass names, whether or not they publish a device."""
+    with suppress(Forbidden):
+        return {each.driver for each in await classes(reader)}
+    return set()
 
 
 def _machine(node: Node) -> tuple[str, str | None]:

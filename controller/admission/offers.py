@@ -13,6 +13,8 @@ GKE = "networking.gke.io.networks/"
 _INFINIBAND = r"infiniband|(?<![a-z])ib(?![a-z])"
 _RDMA = re.compile(rf"rdma|(?<![a-z])(roce|rail)|mlnx|mlx|mellanox|hostdev|{_INFINIBAND}")
 _NOT_COMPUTE = re.compile(r"storage|mgmt|manage|front-?_?end|gvnic")
+FULL = 8
+"""A machine with this many GPUs is not a larger one that has lost some."""
 _MOST_PORTS = 32
 """A count above this is of a shared plugin's slots or of virtual functions, not of ports."""
 
@@ -107,10 +109,34 @@ def is_infiniband(name: str) -> bool:
 def usual(counts: Iterable[int]) -> int:
     """Returns the highest count, so that broken nodes never lower what is expected.
 
-    A single node with more is ignored if the next count is a power of two, as in real machines.
+    A single node with more is ignored if the next count is a power of two, as in real machines, and
+    is either a full machine's or only one less.
     """
     first, second, third, *_ = *sorted(filter(None, counts), reverse=True), 0, 0, 0
-    return second if third and second > 1 and second.bit_count() == 1 else first
+    is_whole = second > 1 and second.bit_count() == 1 and (second >= FULL or first == second + 1)
+    return second if third and is_whole else first
+
+
+def nics_as_built(found: int, gpus: int) -> int:
+    """Returns the NICs that a machine with a board of GPUs should have, if it shows `found`.
+
+    A fabric has a power of two of NICs. A count such as 10 or 12 includes those for storage.
+    """
+    whole = 1 << (found - 1).bit_length()
+    return whole if 0 < found <= _MOST_PORTS and (found < gpus or found > whole * 3 / 4) else found
+
+
+def as_built(offer: Offer, nodes: Sequence[Node]) -> dict[str, int]:
+    """Returns the offer's counts, with the NICs that every node with a board of GPUs has lost."""
+    counts, fabric = dict(offer.counts), offer.compute()
+    for name in fabric:
+        if len(fabric) == 1 and not offer.is_shared(name):
+            counts[name] = nics_as_built(counts[name], offer.gpus)
+        elif nics_as_built(len(fabric), offer.gpus) > len(fabric):
+            # A Node keeps the resource of a rail that has gone, with a count of 0.
+            gone = {each for node in nodes for each in node.allocatable} - counts.keys()
+            counts |= {each: counts[name] for each in sorted(gone) if stem(each) == stem(name)}
+    return counts
 
 
 def usual_counts(nodes: Sequence[Node], peers: Sequence[Node]) -> dict[str, int]:

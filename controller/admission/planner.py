@@ -22,6 +22,7 @@ from nvcre.controller.admission import (
     estimates,
     gpus,
     mixed,
+    nic_claims,
     offers,
     taints,
     targets,
@@ -44,6 +45,7 @@ from nvcre.controller.model.daemon_sets import lockout
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.tasks import together
 from nvcre.engine import partners
+from nvcre.judge.path import on_board
 
 QUICK_PODS = 1000
 """This many pods can be read within the second that a refusal may take."""
@@ -112,7 +114,10 @@ async def _admit(
     enabled, _ = await together(installation, find_usage())
     if all(node.name in (target.partners or ()) for node in nodes):
         return Admission(preflight)
-    fleets = targets.identify(target, nodes, request.catalog, reader.nodes, overrides, preflight)
+    shows_gpus = any(node.gpus.usable for node in nodes)
+    dra = () if shows_gpus else await nic_claims.installed_drivers(reader)
+    catalog = request.catalog
+    fleets = targets.identify(target, nodes, catalog, reader.nodes, overrides, preflight, dra)
     if not fleets:
         return Admission(preflight)
 
@@ -228,10 +233,12 @@ async def _planned(dry_run: DryRun, index: int) -> PlannedCategory | str | None:
                 return str(error).rstrip(".")
             raise
         if context.shortage and trial.shortage:
-            if why := mixed.obstacle(trial, category):
+            category = mixed.without_dead_nics(trial, index, category)
+            if why := mixed.obstacle(trial, index, category):
                 if entry.where_applicable:
                     return why
-                mixed.refuse_named(trial, category, why)
+                mixed.refuse_named(context, category, why)
+                return None
             context.preflight.absorb(trial.preflight)
             context.shortage.absorb(trial.shortage)
             if len(category.excluded) == len(context.fleet.names):
@@ -283,16 +290,22 @@ async def _context(
     # A node that is cordoned or down still shows what its peers should have.
     own = [node for node in fleet.nodes if node.name not in fleet.excluded]
     peers = targets.peers(request.spec.target, own, reader.nodes) if reader else []
+    spec, number = request.spec, gpus.per_node(peers)
+    if reader and not all(spec.options_for(at).gpus_per_node for at in range(len(spec.categories))):
+        platform = request.catalog.platforms[fleet.platform]
+        number = gpus.as_built(peers, fleet.product, platform, reader.nodes) or None
     site = Site(
         platform=fleet.platform,
         architecture=fleet.architecture,
         product=fleet.product,
         **gpus.site_fields(own),
         gpu_memory_gib=gpus.memory_of(fleet.nodes, fleet.product, None) or None,
-        gpus_per_node=gpus.per_node(peers),
+        gpus_per_node=number,
         runtime_class=_runtime_class(own, usage),
     )
     offered = offers.usual_counts(own, peers)
+    if number and on_board(fleet.product):
+        offered = offers.as_built(offers.Offer(offered, number), own)
     context = AdmissionContext(request, preflight, fleet, site, reader, usage, offered)
     _note_gpus(request, site, preflight)
     gpus.note_complaints(fleet.nodes, preflight)

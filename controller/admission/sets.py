@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from nvcre.catalog.load import architecture_of
+from nvcre.controller.admission.offers import FULL
 from nvcre.controller.model.nodes import Node
 from nvcre.judge.path import on_card
 
 MACHINE_TYPE, CHASSIS = "node.kubernetes.io/instance-type", "nvidia.com/gpu.machine"
 _NO_TYPE = ("k3s", "rke2")
 """These distributions write their own name as the instance type of every machine."""
-_FULL = 8
-"""A machine with this many GPUs is not a larger one that has lost some."""
 
 
 @dataclass
@@ -38,11 +37,12 @@ def split(nodes: Sequence[Node], products: Mapping[str, str]) -> list[MachineSet
     """Returns the sets, the largest first. `products` has the GPU of each node that shows one."""
     found: dict[tuple[str, str], MachineSet] = {}
 
-    def certainty(node: Node) -> tuple[bool, bool, bool]:
-        return node.name in products, bool(machine_type(node)), _is_labelled(node)
+    def certainty(node: Node) -> tuple[bool, bool]:
+        return bool(machine_type(node)), _is_labelled(node)
 
-    for node in sorted(nodes, key=certainty, reverse=True):
-        product = re.sub(r"-(MIG-.*|SHARED)$", "", products.get(node.name, ""))
+    ordered = sorted(nodes, key=certainty, reverse=True)
+    for node in (node for node in ordered if products.get(node.name)):
+        product = re.sub(r"-(MIG-.*|SHARED)$", "", products[node.name])
         key = product, machine_type(node)
         if key in found:
             found[key].nodes.append(node)
@@ -51,6 +51,14 @@ def split(nodes: Sequence[Node], products: Mapping[str, str]) -> list[MachineSet
         else:
             found[key] = MachineSet(product, [node])
     every = [part for each in found.values() for part in subdivide(each)]
+
+    unknown: list[MachineSet] = []
+    for node in (node for node in ordered if not products.get(node.name)):
+        if like := [each for each in (*every, *unknown) if not _differs(node, each.nodes[0])]:
+            closest(node, like).nodes.append(node)
+        else:
+            unknown.append(MachineSet("", [node]))
+    every += [part for each in unknown for part in subdivide(each)]
     for each in every:
         each.nodes.sort(key=lambda node: node.name)
     return sorted(every, key=lambda each: (-len(each.nodes), each.nodes[0].name))
@@ -58,13 +66,17 @@ def split(nodes: Sequence[Node], products: Mapping[str, str]) -> list[MachineSet
 
 def _may_be(node: Node, own: tuple[str, str], known: tuple[str, str]) -> bool:
     """Returns whether a node could be of a known product and machine type, but for a label."""
-    if not own[0]:
-        return True
     if not own[1]:
         return own[0] == known[0]
     # A cloud's name for a GPU differs from the label's, which such a node does not have yet.
     is_same_type = own[1] == known[1] and architecture_of(own[0]) == architecture_of(known[0])
     return is_same_type and not _is_labelled(node)
+
+
+def _differs(node: Node, other: Node) -> bool:
+    """Returns whether two nodes have GPUs of different makers, or are of different types."""
+    makers = {each.gpus.vendor.name for each in (node, other) if each.gpus.expected}
+    return len(makers) > 1 or len({machine_type(node), machine_type(other)} - {""}) > 1
 
 
 def _is_labelled(node: Node) -> bool:
@@ -76,7 +88,10 @@ def closest(node: Node, among: Sequence[MachineSet]) -> MachineSet:
 
     def marks(of: Node) -> tuple[object, ...]:
         vendor = of.gpus.expected and of.gpus.vendor.name
-        return vendor, machine_type(of), of.product, of.labels.get(CHASSIS), of.gpus.installed
+        machine = vendor, machine_type(of), of.product, of.labels.get(CHASSIS)
+        # Only a device plugin lists GPUs in the Node, and the Node keeps that entry.
+        way = "resource" if of.gpus.allocation == "resource" else "claim"
+        return *machine, of.gpus.installed, way, of.allocatable.get("cpu")
 
     def likeness(other: Node) -> tuple[int, ...]:
         shared = (
@@ -127,7 +142,7 @@ def _is_a_model(nodes: Sequence[Node], number: int, larger: Sequence[Node], prod
         return False
     own, others = ({node.labels.get(CHASSIS) for node in each} for each in (nodes, larger))
     has_own_chassis = None not in own | others and own.isdisjoint(others)
-    return number >= _FULL or has_own_chassis + on_card(product) + (len(nodes) > 1) >= 2
+    return number >= FULL or has_own_chassis + on_card(product) + (len(nodes) > 1) >= 2
 
 
 def titles(sets: Sequence[MachineSet]) -> list[str]:
@@ -140,7 +155,11 @@ def titles(sets: Sequence[MachineSet]) -> list[str]:
             or f"x{max(node.gpus.installed for node in each.nodes)}"
         )
         how = "DRA" if any(node.gpus.allocation == "claim" for node in each.nodes) else "plugin"
-        longer = (f"{model} {more}" for more in (kind, how, each.nodes[0].name))
-        forms.append([architecture_of(each.product).upper(), model, *longer])
+        longer = (
+            f"{model or each.nodes[0].gpus.vendor.title} {more}"
+            for more in (kind, how, each.nodes[0].name)
+        )
+        short = architecture_of(each.product).upper()
+        forms.append([short, model or short, *longer])
     uses = Counter(form for own in forms for form in enumerate(own))
     return [next(form for at, form in enumerate(own) if uses[at, form] == 1) for own in forms]

@@ -1,7 +1,7 @@
 """Finds the nodes that a target selects, and identifies their platform and their GPUs."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -49,7 +49,7 @@ class TargetNodes:
     title: str = ""
     """The name that tells it from the target's other sets."""
     is_alone: bool = False
-    """Whether there is only one such machine, even without `nodeNames` and `maxNodes`."""
+    """Whether there is only one such machine in the whole cluster."""
     doubt: str = ""
     has_others: bool = False
     """Whether the target has other sets, if only those that `nodeNames` leaves out."""
@@ -100,6 +100,15 @@ def peers(target: Target, nodes: Sequence[Node], every: Iterable[Node]) -> list[
     return sorted((node for each in same for node in each), key=lambda node: node.name)
 
 
+def others_like(own: Sequence[Node], every: Iterable[Node]) -> list[Node]:
+    """Returns the cluster's other machines that would be in one set with these."""
+    mine, products = {node.name for node in own}, {node.product for node in own}
+    pool = [node for node in every if node.has_gpus and node.product in products]
+    found = sets.split(pool, {node.name: node.product for node in pool})
+    same = (each.nodes for each in found if any(node.name in mine for node in each.nodes))
+    return [node for each in same for node in each if node.name not in mine]
+
+
 def _pool(target: Target, every: Iterable[Node]) -> list[Node]:
     return select(target.model_copy(update={"node_names": None}), every)
 
@@ -142,6 +151,7 @@ def identify(
     every: Sequence[Node],
     overrides: Overrides,
     preflight: Preflight,
+    dra_drivers: Collection[str] = (),
 ) -> list[TargetNodes]:
     """Returns the sets of like machines among the nodes, or none if the run is refused for them."""
     preflight.made.add(CHECK)
@@ -167,6 +177,12 @@ def identify(
             f"No target node ({listing(node.name for node in nodes)}) has the label "
             f"{vendor.product_label}, so the GPU is unknown. Run {vendor.labeller}."
         )
+        if vendor.dra.driver in dra_drivers:
+            message = (
+                f"No target node ({listing(node.name for node in nodes)}) has GPUs in a "
+                f"ResourceSlice, though there is a DeviceClass of {vendor.dra.driver}. Check the "
+                "pods of that DRA driver, and the right to list ResourceSlices."
+            )
         preflight.refuse(CHECK, Reason.WORKFLOW_VALIDATION_FAILED, message)
         return []
 
@@ -193,13 +209,18 @@ def identify(
     for each, title in zip(found, sets.titles(found), strict=True):
         members = [node for node in each.nodes if node.name in chosen]
         excluded = {name: why for name, why in unusable.items() if home.get(name, found[0]) is each}
+        uses_dra = any(node.gpus.allocation == "claim" for node in each.nodes)
+        most = gpus.per_node([node for node in each.nodes if not node.gpus.sharing]) or 0
         for node in members:
             if why := gpus.shares_gpus(node):
                 excluded[node.name] = why
             elif is_known and node.name not in products:
-                excluded[node.name] = _unidentified(node)
+                excluded[node.name] = _unidentified(node, uses_dra)
+            elif not (is_known or overrides.architecture) and 0 < node.gpus.installed < most:
+                excluded[node.name] = _smaller_unknown(node, most)
         architecture = overrides.architecture or architecture_of(each.product)
         is_alone = len({*excluded, *(node.name for node in each.nodes)}) == 1
+        is_alone = is_alone and bool(each.product) and not others_like(each.nodes, every)
         about = real, title, is_alone, each.doubt, has_others
         identified.append(
             TargetNodes(platform, architecture, each.product, members, excluded, *about)
@@ -240,11 +261,24 @@ def _without_gpus(node: Node) -> Exclusion:
     return Exclusion(reason=ExclusionReason.GPUS_MISSING, message=message)
 
 
-def _unidentified(node: Node) -> Exclusion:
+def _unidentified(node: Node, uses_dra: bool) -> Exclusion:
     vendor = node.gpus.vendor
     message = f"has no label {vendor.product_label}, so its GPU is unknown; "
     message += _FIND_GPUS.format(labeller=vendor.labeller)
+    if uses_dra and not node.gpus.usable:
+        message = f"has no GPU in the ResourceSlices of {vendor.dra.driver}; check its GPUs and "
+        message += "their DRA driver"
     return Exclusion(reason=ExclusionReason.GPUS_MISSING, message=message)
+
+
+def _smaller_unknown(node: Node, most: int) -> Exclusion:
+    vendor = node.gpus.vendor
+    message = (
+        f"has {count(node.gpus.installed, 'GPU')} where others have {most}, and without the label "
+        f"{vendor.product_label} a smaller model cannot be told from a faulty node; run "
+        f"{vendor.labeller}"
+    )
+    return Exclusion(reason=ExclusionReason.INSUFFICIENT_GPUS, message=message)
 
 
 def _unmatched_names(target: Target, nodes: Sequence[Node]) -> dict[str, Exclusion]:

@@ -1,6 +1,5 @@
 """Finds the idle nodes that `nvcre run` and `nvcre rerun` may borrow, and lends them to a run."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,13 +12,16 @@ from nvcre.api.certification import Certification, CertificationSpec
 from nvcre.api.errors import Forbidden, NotFound
 from nvcre.api.findings import Requirement
 from nvcre.api.policy import IDLE_PRIORITY
+from nvcre.api.recipe import CatalogError, Site
 from nvcre.api.records import Rules
 from nvcre.api.status import NodeState
 from nvcre.api.target import Target
 from nvcre.api.text import count, hostlist
+from nvcre.catalog.load import architecture_of
 from nvcre.cli.common import note
-from nvcre.controller.admission import fitness, sets, targets
-from nvcre.controller.admission.cluster_reader import ClusterReader, with_devices
+from nvcre.controller.admission import fitness, gpus, mixed, sets, targets
+from nvcre.controller.admission.cluster_reader import ClusterReader, read_nodes
+from nvcre.controller.admission.offers import Offer, usual, usual_counts
 from nvcre.controller.admission.taints import Tolerance
 from nvcre.controller.admission.usage import usage_by_node
 from nvcre.controller.ledger import read_node_results
@@ -68,6 +70,8 @@ class Lenders:
             and not (tolerance.obstacle(node) or asked.obstacle(node) or self._is_unsound(node))
             and all(_has_the_devices(node, like) for like in own)
         ]
+        whole = _whole(pool)
+        free = [node for node in free if node.name in whole]
         free.sort(key=lambda node: node.labels.get(RESULT) != "passed")
         unwanted = [node.name for node in free if node.name not in self.wanted]
         return unwanted if len(unwanted) >= _FEW else [node.name for node in free]
@@ -121,46 +125,41 @@ async def read_lenders(client: "Client", nodes: Sequence[Node]) -> Lenders:
 async def with_partners(
     client: "Client", certification: Certification, catalog: Catalog
 ) -> Certification:
-    """Returns the Certification with partners, if each set has too few nodes to blame one."""
+    """Returns the Certification with partners for each set that has too few nodes to blame one."""
     spec, target = certification.spec, certification.spec.target
-    if (
-        target.partners is not None
-        or target.max_nodes
-        or len(set(target.node_names or ())) > _FEW * targets.MAX_SETS
-    ):
+    is_known = all(each.name in catalog.categories for each in spec.categories)
+    if target.partners is not None or target.max_nodes or not is_known:
         return certification
     every: list[Node] = []
-    own: list[Node] = []
     with suppress(Forbidden):
-        async for item in client.items(kinds.NODE):
-            every.append(Node.of(item))
-            own += targets.select(target, every[-1:])
-            if len(own) > _FEW and max(Counter(node.product for node in own).values()) > _FEW:
-                return certification
-    every = await with_devices(client, every)
+        every = await read_nodes(client)
     own = targets.select(target, every)
-    by_set = [each.nodes for each in sets.split(own, {n.name: n.product for n in own if n.product})]
-    if any(len(each) > _FEW for each in by_set):
-        return certification
-    is_known = all(each.name in catalog.categories for each in spec.categories)
-    if not is_known or len(own) < (target.expected_nodes or 1):
+    by_set = sets.split(own, {node.name: node.product for node in own})
+    small = [each.nodes for each in by_set if len(each.nodes) <= _FEW]
+    if not small or len(own) < (target.expected_nodes or 1):
         return certification
 
-    tests = [retest_of(spec, index, own, catalog) for index in range(len(spec.categories))]
+    few = [node for like in small for node in like]
+    tests = [retest_of(spec, index, few, catalog) for index in range(len(spec.categories))]
     shared = [test for test in tests if test.min_nodes > 1]
-    # Two nodes can run a test by themselves, and only a search has any use for more.
-    if not any(
-        test.is_search or test.options.get("diagnoseOnFailure") or not by_set[-1][1:]
-        for test in shared
-    ):
-        return certification
-    lenders = await read_lenders(client, every)
-    if all(node.name in lenders.busy or fitness.unavailable(node, target) for node in own):
-        return certification
-
-    topology, partners = {node.name: node.labels for node in every}, []
-    for like in by_set:
+    topology, partners, lenders = {node.name: node.labels for node in every}, [], None
+    for like in small:
         mine = [node.name for node in like]
+        # Two nodes can run a test by themselves, and only a search has any use for more.
+        if not any(
+            (test.is_search or test.options.get("diagnoseOnFailure") or not like[1:])
+            and _can_run(like, spec, index, catalog)
+            for index, test in enumerate(tests)
+            if test.min_nodes > 1
+        ):
+            continue
+        if not targets.others_like(like, every):
+            if not like[1:]:
+                note(f"Warning: {mine[0]} is the only such machine, so its network is not tested.")
+            continue
+        lenders = lenders or await read_lenders(client, every)
+        if all(node.name in lenders.busy or fitness.unavailable(node, target) for node in like):
+            continue
         for test in shared:
             test.open[:] = [(mine, Requirement(category=test.entry["variant"]))]
         free = Candidates(lenders.idle(spec, like, every), topology, CLIQUE)
@@ -170,13 +169,28 @@ async def with_partners(
                 f"Warning: no idle node can be a partner of {mine[0]}, so its network will not be "
                 f"tested. {FIND_PARTNERS}"
             )
-    if not partners:
+    if not (partners and lenders):
         return certification
     lenders.announce(partners)
     manifest = certification.wire()
     manifest["spec"]["categories"] = [test.entry for test in tests]
     lenders.lend(manifest["spec"], shared, partners)
     return Certification.stored(manifest)
+
+
+def _can_run(like: Sequence[Node], spec: CertificationSpec, index: int, catalog: Catalog) -> bool:
+    """Returns whether a set runs a test across nodes, so that a partner would be of use."""
+    first, named = like[0], spec.categories[index].for_sets_of
+    if named and not any(node.name in named for node in like):
+        return False
+    site = Site(
+        platform=catalog.platform_of(first.provider_id, first.labels),
+        architecture=architecture_of(first.product),
+        product=first.product,
+    )
+    with suppress(CatalogError):
+        return not mixed.lacks_rdma(like, site, spec, index, catalog)
+    return False
 
 
 async def _blamed_by(client: "Client", status: Object) -> list[str]:
@@ -186,6 +200,21 @@ async def _blamed_by(client: "Client", status: Object) -> list[str]:
             found = await read_node_results(client, client.namespace, results["name"])
             return [n.name for n in found if n.result in (NodeState.FAILED, NodeState.SUSPECT)]
     return []
+
+
+def _whole(pool: Sequence[Node]) -> set[str]:
+    """Returns the like machines that have all the GPUs and NICs that the best of them have."""
+    most = gpus.per_node(pool) or 0
+    nics = Offer(usual_counts(pool, pool), most or 1).compute()
+    published = {n.name: sum(each.get("rdma") == "true" for each in n.devices) for n in pool}
+    wanted = usual(published.values())
+    return {
+        node.name
+        for node in pool
+        if node.gpus.usable >= most
+        and published[node.name] >= wanted
+        and all(node.count(name) >= number for name, number in nics.items())
+    }
 
 
 def _has_the_devices(node: Node, like: Node) -> bool:

@@ -15,7 +15,7 @@ from nvcre.api.text import hostlist, listing
 
 FIND_PARTNERS = (
     "Free two more nodes of the same type, and test again: nvcre run and nvcre rerun borrow idle "
-    "nodes as partners."
+    "nodes as partners, unless you give --max-nodes or --no-partners."
 )
 _NOT_NEEDED = Exclusion(
     reason=ExclusionReason.PARTNER, message="was only a partner, so it was not certified"

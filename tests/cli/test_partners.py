@@ -20,6 +20,7 @@ from sandbox import fleets
 from sandbox.rest import gpu_pod
 from tests.cli import support
 from tests.cli.support import CATALOG, DCGM, START, all_reduce, gpu, machine, nvcre, spec_of
+from tests.controller.admission.shapes import offering
 
 ONE, *OTHERS = NAMES = gpu(*range(6))
 PAIRS = all_reduce(diagnoseOnFailure=True)
@@ -104,6 +105,29 @@ def test_with_no_idle_node_the_run_says_what_to_do(capsys):
     cluster.occupy(*OTHERS)
     assert cluster.borrow().target.partners is None
     assert "Free two more nodes of the same type" in capsys.readouterr().err
+
+
+def test_a_node_that_is_as_short_as_the_runs_own_is_not_borrowed():
+    for resource in "nvidia.com/gpu", "rdma/ib":
+        cluster = Cluster()
+        for node in cluster.nodes[:4]:
+            offering(node, {resource: 7})
+        assert cluster.borrow().target.partners == NAMES[4:]
+
+
+def test_a_set_borrows_though_another_is_large_unless_it_has_no_rdma(capsys):
+    cluster = Cluster()
+    cluster.nodes = [fleets.node(fleets.named("onprem-h100"), "gpu", n, 0) for n in range(9)]
+    for at, node in enumerate(cluster.nodes[3:]):
+        product = "NVIDIA-B200" if at < 3 else "NVIDIA-L40S"
+        node["metadata"]["labels"]["nvidia.com/gpu.product"] = product
+        for field in ("capacity", "allocatable") if at >= 3 else ():
+            node["status"][field] = {
+                k: v for k, v in node["status"][field].items() if k != "rdma/ib"
+            }
+
+    assert cluster.borrow(nodeNames=gpu(0, 1, 2, 3, 6)).target.partners == gpu(4, 5)
+    assert "Warning" not in capsys.readouterr().err
 
 
 def test_a_user_who_may_not_list_nodes_can_still_run():

@@ -20,6 +20,17 @@ machines:
   p6e-gb300.: NVIDIA-GB300
   g6e.: NVIDIA-L40S
   g7e.: NVIDIA-RTX-PRO-6000
+gpusOfMachines:
+  p4d.24xlarge: 8
+  p4de.24xlarge: 8
+  p5.48xlarge: 8
+  p5e.48xlarge: 8
+  p5en.48xlarge: 8
+  p6-b200.48xlarge: 8
+  p6-b300.48xlarge: 8
+  g6e.48xlarge: 8
+  g6e.12xlarge: 4
+  g6e.24xlarge: 4
 # The counts of EFA devices below are for a preview with no cluster. A run takes all that there are.
 overlays:
   - when: {tests: [nccl], exceptArchitectures: [gb300, rtxpro6000]}

@@ -10,6 +10,13 @@ machines:
   Standard_ND96isr_H200_v5: NVIDIA-H200
   Standard_ND128isr_NDR_GB200_v6: NVIDIA-GB200
   Standard_ND96isr_MI300X_v5: AMD-Instinct-MI300X
+gpusOfMachines:
+  Standard_ND96asr_v4: 8
+  Standard_ND96amsr_A100_v4: 8
+  Standard_ND96isr_H100_v5: 8
+  Standard_ND96isr_H200_v5: 8
+  Standard_ND96isr_MI300X_v5: 8
+  Standard_ND128isr_NDR_GB200_v6: 4
 overlays:
   - when: {tests: [nccl, training]}
     nicResource: nvidia.com/mlnxnics

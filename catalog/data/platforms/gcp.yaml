@@ -4,6 +4,14 @@ description: Google GKE, with GPUDirect-TCPXO on H100, and RoCE from H200 on
 detect: [{providerId: "gce://"}]
 fabrics: {h100: [tcpxo], h200: [roce], b200: [roce], gb200: [roce], gb300: [roce]}
 topologyKeys: [cloud.google.com/gce-topology-subblock, cloud.google.com/gce-topology-block]
+gpusOfMachines:
+  a2-highgpu-8g: 8
+  a2-ultragpu-8g: 8
+  a3-highgpu-8g: 8
+  a3-megagpu-8g: 8
+  a3-ultragpu-8g: 8
+  a4-highgpu-8g: 8
+  a4x-highgpu-4g: 4
 overlays:
   # GKE's device plugin mounts the driver there, but does not tell the loader about it.
   - env:

@@ -24,6 +24,18 @@ machines:
   BM.GPU.L40S: NVIDIA-L40S
   BM.GPU.MI300X.: AMD-Instinct-MI300X
   BM.GPU.MI355X: AMD-Instinct-MI355X
+gpusOfMachines:
+  BM.GPU4.8: 8
+  BM.GPU.B4.8: 8
+  BM.GPU.A100-v2.8: 8
+  BM.GPU.H100.8: 8
+  BM.GPU.H200.8: 8
+  BM.GPU.B200.8: 8
+  BM.GPU.B300.8: 8
+  BM.GPU.MI300X.8: 8
+  BM.GPU.GB200.4: 4
+  BM.GPU.GB300.4: 4
+  BM.GPU.L40S.4: 4
 # The counts of NICs are for a preview with no cluster. A run takes all that the nodes offer.
 overlays:
   - when: {tests: [nccl, training]}

@@ -145,7 +145,8 @@ def test_multi_node_nvlink_stands_in_for_nics_only_within_one_domain():
         ("gke-a4", f"{GKE}rdma-7", [0, 1, 1], [0]),
         ("gke-a3-mega", f"{GKE}vpc3", [1, 1, 0], [2]),
         ("eks-p4d", names.GPU, [7, 7, 7, 8, 8], [0, 1, 2]),
-        ("eks-p4d", names.GPU, [4, 4, 4, 8], [3]),
+        ("eks-p4d", names.GPU, [4, 4, 4, 8, 8], [0, 1, 2]),
+        ("eks-p4d", names.GPU, [8, 8, 8, 7], [3]),
         ("onprem-h100", "rdma/ib", [8, 8, 8, 9], []),
     ],
 )
@@ -171,11 +172,13 @@ def test_a_node_alone_is_held_to_its_peers_and_to_its_own_capacity(resource):
 
 
 def test_smaller_machines_are_tested_with_what_they_have():
-    small = nodes("eks-p5en", devices={names.GPU: 4, EFA: 2})
+    other_type = {"node.kubernetes.io/instance-type": "smaller"}
+    small = nodes("eks-p5en", devices={names.GPU: 4, EFA: 2}, labels=other_type)
     category, stated = admitted(small)
     assert (category.recipe.gpus_per_node, category.recipe.nic_resources) == (4, {EFA: 2})
     assert not stated
-    assert "Each node has 7 GPUs" in admitted(nodes("eks-p4d", devices={names.GPU: 7, EFA: 4}))[1]
+    seven = nodes("eks-p4d", devices={names.GPU: 7, EFA: 4})
+    assert "Each node has 7 GPUs" in admitted(seven, gpusPerNode=7)[1]
 
 
 @pytest.mark.parametrize(
