@@ -302,10 +302,10 @@ class Discovery:
             f"{self._offered()} Install the NICs' device plugin, or name their resource with "
             "nicResourceName. To do without a device plugin, set rdmaDeviceAccess: hostPath."
         )
-        if driver := self.silent_driver:
+        if silent := self.silent_driver:
             expected = ""
             remedy = (
-                f"There is a DeviceClass of {driver}, but its ResourceSlices have no NIC of the "
+                f"There is a DeviceClass of {silent}, but its ResourceSlices have no NIC of the "
                 "fabric on these nodes. Check the NICs, and the pods of that DRA driver."
             )
         message = (
