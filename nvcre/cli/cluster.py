@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from nvcre.api.base import Object
 from nvcre.api.catalog import Catalog, Layer
 from nvcre.api.documents import dump_yaml
 from nvcre.api.errors import Forbidden, NotFound
+from nvcre.api.records import describe_exclusions
 from nvcre.api.text import count, hostlist, listing
 from nvcre.catalog.load import architecture_of, load_catalog
 from nvcre.cli.common import (
@@ -24,11 +25,12 @@ from nvcre.cli.common import (
     note,
     print_data,
 )
+from nvcre.controller.admission import gpus, offers, sets
 from nvcre.controller.admission.cluster_reader import ClusterReader, read_nodes
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.slices import TOPOLOGY
 from nvcre.controller.snapshot import take as snapshots
-from nvcre.report.terminal import section
+from nvcre.report.terminal import one_line, section
 
 if TYPE_CHECKING:
     from nvcre.controller.kube.client import Client
@@ -55,7 +57,7 @@ def command() -> None:
 def info(output: str, topology_key: str | None, catalog_dir: Path | None, **flags: Any) -> None:
     """Describe the uncordoned GPU nodes: their GPUs, racks, NICs and networks (NADs).
 
-    Exits with 1 if there are none.
+    Each set of like machines has its own section. Exits with 1 if there are no such nodes.
 
     \b
     Examples:
@@ -119,32 +121,80 @@ def _describe(
         )
     platforms = (catalog.platform_of(node.provider_id, node.labels) for node in nodes)
     platform = catalog.platforms[_commonest("platforms", platforms)]
-    products = (node.product or platform.product_of(node.labels) for node in nodes)
-    product = _commonest("GPU products", products)
-    architecture = architecture_of(product)
-    defaults = platform.defaults.get(architecture) or catalog.architectures.get(architecture)
-    if defaults is None:
-        note(f"Warning: the catalog does not know the GPU {architecture}.")
+    products = {n.name: gpu for n in every if (gpu := n.product or platform.product_of(n.labels))}
+    # A cordoned node still shows what its set should have, as it does at admission.
+    split = [
+        each for each in sets.split(every, products) if not all(n.cordoned for n in each.nodes)
+    ]
+    networks = nads and list(map(_network, nads))
+    declared = {network["resource"] for network in networks or []}
+    described = []
+    for each, title in zip(split, sets.titles(split), strict=True):
+        architecture = architecture_of(each.product)
+        defaults = platform.defaults.get(architecture) or catalog.architectures.get(architecture)
+        if defaults is None:
+            note(f"Warning: the catalog does not know the GPU {architecture}.")
+        typical = defaults.gpus_per_node if defaults else None
+        described.append({"name": title} | _of_set(each, typical, declared))
     racks = _racks(nodes, [key] if key else [*platform.topology_keys, *TOPOLOGY, Layer().rack_key])
     if key and not racks:
         note(f"Warning: no GPU node has the label {key}.")
     rows = [_row(node, racks.get("key", "")) for node in nodes]
-    networks = nads and list(map(_network, nads))
+    largest = described[0]
+    nics = {nic["resource"]: nic for each in reversed(described) for nic in each["nics"]}
     return {
         "platform": platform.name,
-        "gpuArchitecture": architecture,
-        "gpuProduct": product,
-        "gpusPerNode": min(row["gpus"] for row in rows),
-        "catalogGpusPerNode": defaults.gpus_per_node if defaults else None,
+        "gpuArchitecture": largest["gpuArchitecture"],
+        "gpuProduct": largest["gpuProduct"],
+        "gpusPerNode": largest["gpusPerNode"],
+        "catalogGpusPerNode": largest["catalogGpusPerNode"],
         "totalNodes": len(nodes),
         "totalGPUs": sum(row["gpus"] for row in rows),
         "cordonedNodes": [node.name for node in every if node.cordoned],
         "nodes": rows,
         **({"topology": racks} if racks else {}),
-        "nics": _nics(nodes, {network["resource"] for network in networks or []})
-        + _dra_nics(nodes),
+        "nics": [nics[resource] for resource in sorted(nics)],
         "networks": networks,
+        "sets": described,
     }
+
+
+def _of_set(like: sets.MachineSet, typical: int | None, declared: set[str | None]) -> Object:
+    """Describes one set, with the counts that a run would require of its nodes."""
+    nodes = [node for node in like.nodes if not node.cordoned]
+    peers = [node for node in like.nodes if not gpus.shares_gpus(node)]
+    expected, nics = gpus.per_node(peers) or 0, list(_nics(nodes, peers, declared))
+    advice = [*_about_gpus(nodes, expected, typical), *filter(None, [like.doubt])]
+    for nic in nics:
+        short = _fewer(nic["otherCounts"], nic["perNode"])
+        advice += (f"{line} {nic['resource']}, not {nic['perNode']}" for line in short)
+    return {
+        "gpuArchitecture": architecture_of(like.product),
+        "gpuProduct": like.product,
+        "gpusPerNode": min(node.gpus.usable for node in nodes),
+        "expectedGpusPerNode": expected,
+        "catalogGpusPerNode": typical,
+        "totalGPUs": sum(node.gpus.usable for node in nodes),
+        "nodes": [node.name for node in nodes],
+        "nics": nics,
+        "advice": advice,
+    }
+
+
+def _about_gpus(nodes: Sequence[Node], expected: int, typical: int | None) -> Iterator[str]:
+    apart = gpus.with_more_gpus(nodes, expected)
+    apart |= {node.name: why for node in nodes if (why := gpus.shares_gpus(node))}
+    whole = [node for node in nodes if node.name not in apart]
+    for line in _fewer({node.name: node.gpus.usable for node in whole}, expected):
+        yield f"{line} GPUs, not {expected}. Check the device plugin or DRA driver there."
+    if faults := [f"{node.name}: {fault}" for node in whole for fault in node.gpus.faults]:
+        yield f"{listing(faults, _LISTED, '; ')}."
+    if apart:
+        yield f"{describe_exclusions(apart)}."
+    if whole and not expected:
+        yield "No GPU is on offer. Check the device plugin or DRA driver."
+    elif whole and typical not in (None, expected):
+        yield f"Such machines usually have {typical} GPUs, but a run will test {expected}."
 
 
 def _commonest(what: str, values: Iterable[str]) -> str:
@@ -176,43 +226,29 @@ def _network(nad: Object) -> Object:
     return {"name": f"{metadata['namespace']}/{metadata['name']}", "resource": resource}
 
 
-def _nics(nodes: Sequence[Node], declared: set[str | None]) -> list[Object]:
-    nics = []
-    for resource in sorted({resource for node in nodes for resource in node.allocatable}):
-        if (resource in declared or NIC_RESOURCE.search(resource)) and not resource.endswith(".IP"):
-            usual = Counter(node.count(resource) for node in nodes).most_common(1)[0][0]
-            others = {n.name: n.count(resource) for n in nodes if n.count(resource) != usual}
-            nics.append({"resource": resource, "perNode": usual, "otherCounts": others})
-    return nics
+def _nics(
+    nodes: Sequence[Node], peers: Sequence[Node], declared: set[str | None]
+) -> Iterator[Object]:
+    """Yields each NIC resource, and in the same form the RDMA devices of each DRA driver."""
 
+    def entry(resource: str, usual: int, counts: Mapping[str, int]) -> Object:
+        others = {name: number for name, number in counts.items() if number != usual}
+        return {"resource": resource, "perNode": usual, "otherCounts": others}
 
-def _dra_nics(nodes: Sequence[Node]) -> list[Object]:
-    """Returns the RDMA devices that each DRA driver publishes, in the form that resources have."""
-    found = {n.name: Counter(d.driver for d in n.devices if d.get("rdma") == "true") for n in nodes}
-    nics = []
-    for driver in sorted({driver for each in found.values() for driver in each}):
-        usual = Counter(each[driver] for each in found.values()).most_common(1)[0][0]
-        others = {name: each[driver] for name, each in found.items() if each[driver] != usual}
-        nics.append({"resource": driver, "perNode": usual, "otherCounts": others})
-    return nics
+    def published(node: Node, driver: str) -> int:
+        return len(node.devices_like(driver, {"rdma": "true"}, None))
+
+    offered = offers.usual_counts(nodes, peers or nodes)
+    for name in sorted({resource for node in nodes for resource in node.allocatable}):
+        if (name in declared or NIC_RESOURCE.search(name)) and not name.endswith(".IP"):
+            yield entry(name, offered.get(name, 0), {n.name: n.count(name) for n in nodes})
+    for driver in sorted({d.driver for n in nodes for d in n.devices if d.get("rdma") == "true"}):
+        usual = offers.usual(published(node, driver) for node in peers or nodes)
+        yield entry(driver, usual, {node.name: published(node, driver) for node in nodes})
 
 
 def _lines(found: Object) -> list[str]:
     nodes, racks = found["nodes"], found.get("topology", {}).get("racks", [])
-    usual = Counter(node["gpus"] for node in nodes).most_common(1)[0][0]
-    odd = {node["name"]: node["gpus"] for node in nodes if node["gpus"] != usual}
-    advice = [
-        f"{line} GPUs, not {usual}. Check the device plugin or DRA driver there."
-        for line in _unusual(odd)
-    ]
-    if not usual:
-        advice.append("No GPU is on offer. Check the device plugin or DRA driver.")
-    elif found["catalogGpusPerNode"] not in (None, usual):
-        expected = found["catalogGpusPerNode"]
-        advice.append(f"Such machines usually have {expected} GPUs, but a run will test {usual}.")
-    for nic in found["nics"]:
-        for line in _unusual(nic["otherCounts"]):
-            advice.append(f"{line} {nic['resource']}, not {nic['perNode']}")
     states = {
         "": [node["name"] for node in nodes if node["ready"]],
         "not ready: ": [node["name"] for node in nodes if not node["ready"]],
@@ -221,24 +257,30 @@ def _lines(found: Object) -> list[str]:
     listed = [f"{rack['name']}  {hostlist(rack['nodes'], 60)}" for rack in racks[:_LISTED]]
     if len(racks) > _LISTED:
         listed.append(f"and {len(racks) - _LISTED} more; -o json has all")
-    nics = [f"{nic['resource']}  {nic['perNode']} a node" for nic in found["nics"]]
     networks = [
         f"{n['name']}  {n['resource'] or 'declares no resource'}" for n in found["networks"] or []
     ]
-    total = f"{found['totalGPUs']} x {found['gpuProduct'] or 'unknown'}"
-    return [
+    lines = [
         *section("PLATFORM", [found["platform"]]),
-        *section("GPUS", [f"{total} on {count(len(nodes), 'node')}, {usual} a node"]),
         *section("NODES", [title + hostlist(each, 80) for title, each in states.items() if each]),
         *section("RACKS", [f"by {found['topology']['key']}", *listed] if racks else ["unknown"]),
-        *section("NICS", nics or ["none"]),
         *section("NADS", networks or ["not checked" if found["networks"] is None else "none"]),
-        *section("ADVICE", advice, "yellow"),
     ]
+    for own in found["sets"]:
+        if found["sets"][1:]:
+            lines += ["", one_line(f"=== {own['name']}  {hostlist(own['nodes'], 80)}")]
+        total = f"{own['totalGPUs']} x {own['gpuProduct'] or 'unknown'}"
+        total += f" on {count(len(own['nodes']), 'node')}, {own['expectedGpusPerNode']} a node"
+        nics = [f"{nic['resource']}  {nic['perNode']} a node" for nic in own["nics"]]
+        lines += [*section("GPUS", [total]), *section("NICS", nics or ["none"])]
+        lines += section("ADVICE", own["advice"], "yellow")
+    return lines
 
 
-def _unusual(counts: dict[str, int]) -> list[str]:
+def _fewer(counts: Mapping[str, int], expected: int) -> list[str]:
+    """Returns a line for each count that is too low, with the nodes that have that count."""
     return [
         f"{hostlist((name for name in counts if counts[name] == number), 60)}: {number}"
         for number in sorted(set(counts.values()))
+        if number < expected
     ]
