@@ -55,7 +55,9 @@ class History:
         """By its ID, each GPU that gave wrong values, with the node that has it and its finding."""
         for report in runs:
             self._add(report)
-        if withdrawn:  # A retest stays one when the node that needed it is withdrawn.
+        # A retest stays one when the node that needed it is withdrawn. There can be one only if
+        # a category ran in two forms.
+        if withdrawn and len({name for name, _ in self.tests}) < len(self.tests):
             self.retests = History(runs).retests
 
     def add_untested(self, names: Iterable[str]) -> None:
