@@ -79,6 +79,8 @@ class Finding(Stored):
     """Whether the failed test sent its data through the NICs."""
     left_out: bool | None = None
     """Whether the nodes were in no group that ran."""
+    tainted: tuple[str, ...] | None = None
+    """The devices whose taints kept the nodes out, each with its identifiers."""
     expected_gbps: FiniteFloat | None = None
     measured_gbps: FiniteFloat | None = None
     link: str | None = None

@@ -100,6 +100,10 @@ class Exclusion(Stored):
 
     reason: str
     message: str
+    remedy: str | None = None
+    """What to do, where the usual remedy of the reason would mislead."""
+    tainted: tuple[str, ...] | None = None
+    """The devices that their DRA driver has taken out of service, each with its identifiers."""
 
 
 def describe_exclusions(absent: Mapping[str, Exclusion]) -> str:

@@ -68,7 +68,9 @@ def command(earlier: tuple[str, ...], name: str | None, **flags: Any) -> None:
     terms, taints = sign_off.terms(), tolerations(flags)
     files = {each: runs.read_saved(each) for each in earlier if runs.is_file(each)}
     reports, names = where.use(lambda client: _read(client, earlier, files))
-    terms, planned = where.use(lambda client: _prepare(client, reports, terms, name, chosen))
+    terms, planned, tainted = where.use(
+        lambda client: _prepare(client, reports, terms, name, chosen)
+    )
     if planned is None:
         note(f"Every node of {', '.join(names)} passed, so there is nothing to test again.")
         return
@@ -100,8 +102,12 @@ def command(earlier: tuple[str, ...], name: str | None, **flags: Any) -> None:
         note(f"Not cleared: {hostlist(every, 200)}\nWhy:      {merging}")
         for part in (each.part for each in kept_out):
             note(f"Replace:  {part.name} in {part.node}. No retest clears the node before that.")
-        if set(left or ()).difference(each.part.node for each in kept_out):
+        again = set(left or ()).difference(each.part.node for each in kept_out)
+        if again - tainted:
             note(f"Retest:   nvcre rerun {where.arguments(*names, new, more=sign_off.given)}")
+        if again & tainted:
+            more = [*sign_off.given, "--node-names", hostlist(again & tainted)]
+            note(f"Retest:   nvcre rerun {where.arguments(*names, new, more=more)}")
     elif status:
         note("This run did not pass, so it may not have cleared the earlier findings.")
     else:
@@ -148,8 +154,8 @@ def _with_spec(report: Report, spec: Object) -> Report:
 
 async def _prepare(
     client: "Client", reports: list[Report], terms: Terms, name: str | None, chosen: list[str]
-) -> tuple[Terms, rerun_plan.Rerun | None]:
-    """Returns the terms with the runs that were left out, and the rerun if one is needed."""
+) -> tuple[Terms, rerun_plan.Rerun | None, set[str]]:
+    """Returns the terms with the runs that were left out, the rerun, and the nodes to be named."""
     from nvcre.cli.partners import read_lenders  # It would slow down `nvcre rerun --help`.
 
     every, messages = await read_nodes(client)
@@ -160,13 +166,15 @@ async def _prepare(
     state = cluster_of(every, reports, messages)
     with suppress(Forbidden):  # The sign-off itself says what it could not read.
         state = replace(state, others=(await other_runs(client, reports))[0])
-    merged = checked(rerun_plan.sign_off_now, reports, replace(terms, cluster=state))
+    merged = checked(
+        rerun_plan.sign_off_now, reports, replace(terms, cluster=state, warns_of_settled=False)
+    )
     for warning in merged.sign_off.warnings if merged.sign_off else ():
         note(f"Warning: {warning}")
     name = name or await _free_name(client, (merged.merged_from or [merged.name])[0])
     planned = checked(rerun_plan.plan, merged, cluster, lenders.busy, name, chosen, lenders)
     if planned is None:
-        return terms, None
+        return terms, None, set()
     nodes, partners = planned.nodes, planned.partners
     if privacy.WITHHELD in json.dumps(planned.manifest["spec"]):
         raise InputError(
@@ -181,7 +189,8 @@ async def _prepare(
     for warning in planned.warnings:
         note(f"Warning: {warning}")
     # The nodes' state will be out of date by the time that the rerun has ended.
-    return replace(terms, cluster=replace(state, machines=None, unfit={})), planned
+    later = replace(terms, cluster=replace(state, machines=None, unfit={}))
+    return later, planned, rerun_plan.to_name(merged, cluster)
 
 
 def _uncleared(reports: Sequence[Report], terms: Terms) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Plans the Certification that would clear the open findings of a merged report."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from nvcre.api.base import Object
 from nvcre.api.certification import MAX_CATEGORIES, CertificationSpec
 from nvcre.api.documents import DocumentError
 from nvcre.api.findings import Requirement
-from nvcre.api.reasons import NodeReason
+from nvcre.api.reasons import ExclusionReason, NodeReason
 from nvcre.api.records import Rules
 from nvcre.api.report import CategoryReport, PassedGroup, Report, SignOffFinding
 from nvcre.api.status import NodeState
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 FOLLOWS, RERUN_OF = f"{names.GROUP}/follows", f"{names.GROUP}/rerun-of"
 """Annotations of a rerun: every run that it was planned from, and the run that gave its spec."""
+_LACKS_DEVICES = ExclusionReason.INSUFFICIENT_GPUS, ExclusionReason.INSUFFICIENT_NICS
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,25 @@ def uncleared(report: Report) -> list[str]:
     categories = old_formats.with_findings(report).categories
     findings = (each for category in categories for each in category.findings or ())
     return sorted({n for each in findings if each.result != NodeState.PASSED for n in each.nodes})
+
+
+def to_name(merged: Report, cluster: Mapping[str, Node]) -> set[str]:
+    """Returns the untested nodes that a taint keeps out of a rerun, unless the user names them.
+
+    Pods tolerate the taints of a node that a run names, so the user alone may name such a node.
+    """
+    found = set[str]()
+    for own in merged.sections:
+        assert own.sign_off
+        findings = [each for each in own.sign_off.findings if not each.cleared_by]
+        tolerance = Tolerance.of(CertificationSpec.stored(own.manifest["spec"]), cluster.values())
+        tested = {name for f in findings if f.result != NodeState.UNTESTED for name in f.nodes}
+        for each in findings:
+            for node in (cluster[n] for n in each.nodes if n in cluster and n not in tested):
+                named, unnamed = (tolerance.tolerations([(node, how)]) for how in (True, False))
+                if tolerance.obstacle(node) or (each.reason in _LACKS_DEVICES and named != unnamed):
+                    found.add(node.name)
+    return found
 
 
 def sign_off_now(reports: Sequence[Report], terms: Terms) -> Report:
@@ -208,15 +229,13 @@ def _of_one_set(
     uncleared_nodes = {node for each in open_findings for node in each.nodes}
     if not (wanted := set(chosen) or uncleared_nodes):
         return None
-    # Pods tolerate the taints of a node that a run names, so the user alone may name such a node.
     spec = CertificationSpec.stored(merged.manifest["spec"])
     tolerance = Tolerance.of(spec, cluster.values())
-    apart = {name for name, node in cluster.items() if tolerance.obstacle(node)}
-    tested = (each for each in open_findings if each.result != NodeState.UNTESTED)
-    spared = (wanted & apart).difference(chosen, *(each.nodes for each in tested))
+    apart = {name for name, node in cluster.items() if tolerance.obstacle(node) or node.gpus.faults}
+    spared = (wanted & to_name(merged, cluster)).difference(chosen)
     advice = (
-        f"{hostlist(spared, 80)}: a taint that the other nodes lack keeps tests away. Remove the "
-        "taint, or give --node-names."
+        f"{hostlist(spared, 80)}: a taint on the node or on one of its devices keeps tests away. "
+        f"Remove the taint, or give --node-names {shlex.quote(hostlist(spared))}."
     )
     if spared == wanted:
         raise DocumentError(advice)

@@ -11,6 +11,7 @@ from nvcre.api.quantities import format_duration, seconds
 from nvcre.api.records import Plan, PlannedCategory, Round
 from nvcre.api.result import Outcome, Result
 from nvcre.api.text import count, hostlist, listing
+from nvcre.catalog.network import GPU_CLAIM
 from nvcre.checks import check_of
 from nvcre.cli import estimate_text
 from nvcre.controller.preview import Preview
@@ -47,8 +48,11 @@ def render(certification: Certification, preview: Preview, on_cluster: bool) -> 
         lines += _of_set(certification, own, its_plan, worst)
         if not every[1:]:
             lines += [*section("IMAGES", plan.images), *checks]
-        lines += section("EXPECTED", estimate_text.lines(its_plan, on_cluster))
-        lines += section("LONGEST", _longest(certification, its_plan, worst))
+        if any(each.rounds for each in worst):
+            lines += section("EXPECTED", estimate_text.lines(its_plan, on_cluster))
+            lines += section("LONGEST", _longest(certification, its_plan, worst))
+        else:
+            lines += section("EXPECTED", ["No test would run on these nodes."])
         lines += [""] if every[1:] else []
     if every[1:]:
         lines += [
@@ -127,8 +131,11 @@ def _row(preview: Preview, plan: Plan, index: int, worst: _WorstCase) -> list[st
         if percent and sizes.total() >= category.rules.peers:
             judged.append(f"{percent}% below the median")
         judged = judged or ["errors only, not speed"]
+    name = category.recipe.category.partition("/")[2]
+    if not worst.rounds:
+        return [name, "none", "0", "", "", ""]
     return [
-        category.recipe.category.partition("/")[2],
+        name,
         ", ".join(f"{number} x {size}" for size, number in sizes.most_common(3)),
         f"{worst.rounds}+" if _searches(category) else str(worst.rounds),
         format_duration(estimate.seconds(plan, index)),
@@ -160,7 +167,8 @@ def _networks(spec: CertificationSpec, preview: Preview, plan: Plan) -> list[str
     found = []
     for index, recipe in enumerate(category.recipe for category in plan.categories):
         devices = [f"{number} x {resource}" for resource, number in recipe.nic_resources.items()]
-        devices += [f"{claim.count} x {claim.device_class}" for claim in recipe.claims.values()]
+        nics = (claim for name, claim in recipe.claims.items() if name != GPU_CLAIM)
+        devices += [f"{claim.count} x {claim.device_class}" for claim in nics]
         if "/dev/infiniband" in recipe.mounts:
             devices.append("the host's /dev/infiniband")
         named = (
@@ -186,7 +194,10 @@ def _checks(preview: Preview, on_cluster: bool) -> list[str]:
 
 def _longest(certification: Certification, plan: Plan, worst: list[_WorstCase]) -> list[str]:
     wall, gpu = sum(each.seconds for each in worst), sum(each.gpu_seconds for each in worst)
-    all_gpus = len(plan.nodes) * max(each.recipe.gpus_per_node for each in plan.categories)
+    all_gpus = max(
+        (len(plan.nodes) - len(each.excluded)) * each.recipe.gpus_per_node
+        for each in plan.categories
+    )
     further = max(map(_per_group, filter(_searches, plan.categories)), default=0)
     deadline = seconds(certification.spec.deadline or "0s")
     if deadline and (further or deadline < wall):

@@ -18,10 +18,11 @@ _SUPERSEDED = "before these runs began. That does not count here, as a setting m
 _STANDS = "which no later pass clears. Merge that run too, or delete it if it was a mistake."
 
 
-def apply(history: History, whole: History, named: Sequence[Report]) -> list[str]:
+def apply(history: History, whole: History, named: Sequence[Report], settled: bool) -> list[str]:
     """Voids the passes of each node whose failure stands, and returns the warnings.
 
     `history` is that of the `named` runs, and `whole` also has the runs that were left out.
+    The failures that no longer count get a warning only if `settled` is true.
     """
     began, own = min(run.start_time for run in named), set(map(id, named))
     found: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
@@ -42,6 +43,7 @@ def apply(history: History, whole: History, named: Sequence[Report]) -> list[str
         f"{listing({variant for variant, _ in failures}, 3)} on "
         f"{hostlist((name for _, name in failures), 60)}, {ending}"
         for (ending, run), failures in sorted(found.items(), key=lambda it: it[0][0] != _STANDS)
+        if settled or ending == _STANDS
     ]
 
 

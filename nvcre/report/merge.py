@@ -63,6 +63,8 @@ class Terms:
     """Such as `30d` or `12h`. Default: 90d."""
     expected_nodes: int | None = None
     withdrawn: Set[str] = frozenset()
+    warns_of_settled: bool = True
+    """Whether to warn of an omitted run's failure even if that failure no longer counts."""
 
     @property
     def oldest(self) -> datetime:
@@ -283,7 +285,7 @@ def _history(
     others = [r for r in cluster.others if r.verdict and r.nodes and (r.platform, r.gpu) == fleet]
     if others:
         whole = _up_to_now(_in_order([*runs, *others]), terms, cluster)
-        warnings = left_out.apply(history, whole, runs)
+        warnings = left_out.apply(history, whole, runs, terms.warns_of_settled)
     for name, node in history.nodes.items():
         if unfit := cluster.unfit.get(name):
             node.void(unfit.reason, unfit.message)
@@ -375,7 +377,11 @@ def _check(report: Report, first: Report) -> None:
             f"{report.name} has not ended. Wait for it with `nvcre report --watch`."
         )
     if not (report.nodes and report.categories):
-        raise DocumentError(f"{report.name} has no results for nodes. Its own report says why.")
+        refused = "was refused, so it " if report.verdict == Verdict.REFUSED else ""
+        raise DocumentError(
+            f"{report.name} {refused}has no results for nodes. Its own report says why. Leave "
+            f"{report.name} out, and name only runs that tested nodes."
+        )
     are_checks = report.local and first.local
     if report.platform != first.platform and not are_checks:
         fleets = (f"{each.name} tested {each.gpu} on {each.platform}" for each in (first, report))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from nvcre.api.node import Device, LastPass, NodeReport, OpenFinding, SerialHistory, Sighting
 from nvcre.api.parts import REPLACE_IT, FailedPart
-from nvcre.api.reasons import NodeReason
+from nvcre.api.reasons import ExclusionReason, NodeReason
 from nvcre.api.report import Node, Report
 from nvcre.api.status import NodeState
 from nvcre.api.text import count, rounded
@@ -37,6 +37,7 @@ def build(name: str, reports: Iterable[Report], now: Machine | None = None) -> N
     if now:
         history.compare_with_cluster({name: now}, datetime.now(UTC))
     own, latest = history.nodes[name], history.machines[name]
+    own.open += _unfit_since_its_passes(history, own)
     same = [(run, node) for run, node in tested if is_same(node, latest)]
     fitted, findings = _fitted(same), list(_open_findings(own))
     passes = [each[-1] for each in own.passes.values()]
@@ -119,6 +120,32 @@ def _open_findings(history: NodeHistory) -> Iterator[OpenFinding]:
             run=source.run,
             time=source.time,
         )
+
+
+def _unfit_since_its_passes(history: History, own: NodeHistory) -> list[Entry]:
+    """Returns the tests that left the node out as broken, unless it has passed since.
+
+    A history lets an earlier pass stand in for such a test, but that pass predates the fault.
+    """
+    passes = [each[-1] for each in own.passes.values()]
+    return [
+        gap
+        for source in history.origin
+        for gap in source.entries(own.name)
+        if gap.is_gap
+        and gap.finding
+        and gap.finding.reason in entries.REPAIRABLE_GAPS
+        and gap not in own.open
+        and not any(
+            each.source.started > source.started
+            # A test without NICs says nothing of a missing one.
+            and (
+                gap.finding.reason != ExclusionReason.INSUFFICIENT_NICS
+                or each.test[0] == gap.test[0]
+            )
+            for each in passes
+        )
+    ]
 
 
 def _is_the_nodes_own(gap: Entry) -> bool:

@@ -76,7 +76,7 @@ def _table(rows: Sequence[Sequence[str]]) -> Element:
 
 def _header(report: Report) -> Element:
     verdict = words.verdict(report)
-    style = "incomplete" if report.uncleared else verdict.lower()
+    style = "incomplete" if report.uncleared else (report.verdict or "running").lower()
     if report.baseline and report.baseline.regressions:
         style = "failed"
     end = report.completion_time or report.report_time
@@ -178,7 +178,7 @@ def _category(report: Report, category: CategoryReport) -> Iterator[Element]:
     maps = list(charts.heat_maps(report, category))
     if not (category.speed or logs or maps):
         return
-    facts = [count(category.rounds, "round"), *(category.transport or [])]
+    facts = [count(category.rounds, "round"), *words.transports(report, category.transport)]
     yield tag("h2", category.label, tag("small", ", ".join(facts)))
     yield from maps
     if (speed := category.speed) and not maps:

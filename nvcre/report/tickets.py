@@ -110,6 +110,7 @@ class _Writer:
             fields += self._group(nodes)
         else:
             fields += self._machine(nodes[0])
+            fields += (("Part", device) for device in entry.first.tainted or ())
             fields += self._devices(entry, category, nodes[0])
         if not entry.devices and not (part and part.is_switch and part.index is not None):
             fields += self._speed(entry, category, nodes)

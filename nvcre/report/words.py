@@ -15,12 +15,14 @@ from nvcre.api.text import count, hostlist, listing, rounded
 from nvcre.engine import entries
 from nvcre.engine.criteria import THRESHOLD
 from nvcre.engine.entries import Entry
-from nvcre.judge.transport import is_rdma
+from nvcre.judge.path import P2P, is_amd
+from nvcre.judge.transport import SOCKET, is_rdma
 from nvcre.judge.wording import without_arithmetic
 from nvcre.report import old_formats
 from nvcre.report.terminal import NAMES_WIDTH, NodeMessage
 
 _WAITING = (ExclusionReason.NOT_RUN, NodeReason.UNFINISHED)
+_XGMI = "xGMI"
 
 
 class FindingRow(NamedTuple):
@@ -33,6 +35,9 @@ class FindingRow(NamedTuple):
 
 def verdict(report: Report) -> str:
     word = (report.verdict or "Running").upper()
+    unended = (each for each in report.categories if each.status in ("Running", "Pending"))
+    if report.set and report.categories and not report.verdict and not any(unended):
+        return "ENDED"  # A set gets its verdict when the whole run does.
     if report.baseline and report.baseline.regressions:
         return f"{word}, BUT SLOWER"
     return f"{word}, BUT NOT CLEARED" if report.uncleared else word
@@ -74,10 +79,23 @@ def hardware(report: Report) -> str:
     nodes = count(report.counts.total, f"{report.set or report.gpu.upper()} node".strip())
     network = FABRICS.get(report.fabric or "", report.fabric)
     if report.verdict and not report.is_format1:
-        used = {name for category in report.categories for name in category.transport or ()}
-        if not (network and any(map(is_rdma, used))):
+        used = set[str]()
+        for category in report.categories:
+            ways = transports(report, category.transport)
+            # A node that fell back to TCP has its own finding, and is not the fleet's network.
+            used.update(
+                set(ways) - {SOCKET} if any(map(is_rdma, category.transport or ())) else ways
+            )
+        if not (network and any(map(is_rdma, used - {_XGMI}))):
             network = listing(used)
     return f"{nodes}, {network}" if network else nodes
+
+
+def transports(report: Report, lists: Iterable[str] | None) -> list[str]:
+    """Returns each transport once. RCCL logs xGMI, which joins AMD's modules, as P2P."""
+    direct = _XGMI if is_amd(report.gpu.upper()) else P2P
+    names = (name for each in lists or () for name in each.split(", "))
+    return list(dict.fromkeys(direct if name == P2P else name for name in names))
 
 
 def reduced_links(report: Report) -> str:
@@ -131,18 +149,24 @@ def category_table(report: Report, brief: bool = False) -> list[list[str]]:
         passed = f"{category.passed}/{category.tested}"
         if category.status == "Running":
             passed = "running"
+        elif category.status == "Pending" and report.sign_off and category.speed:
+            passed = "not counted"
         elif category.status == "Pending":
             passed = "not run" if report.verdict else "waiting"
-        cells = _speed_cells(category.speed, category.criteria, brief)
+        cells = _speed_cells(report, category.speed, category.criteria, brief)
         rows.append([category.label, passed, *cells])
         if category.network_speed:
-            rows.append(["- in pairs", "", *_speed_cells(category.network_speed, {}, brief)])
+            rows.append(
+                ["- in pairs", "", *_speed_cells(report, category.network_speed, {}, brief)]
+            )
     if report.is_format1:
         return [row[:-2] for row in rows]
     return [[*row[:-2], row[-1]] for row in rows] if brief else rows
 
 
-def _speed_cells(speed: Speed | None, criteria: dict[str, str], brief: bool) -> list[str]:
+def _speed_cells(
+    report: Report, speed: Speed | None, criteria: dict[str, str], brief: bool
+) -> list[str]:
     if speed is None:
         return [""] * 5
     floor = criteria.get(f"{THRESHOLD}{speed.metric}", "none")
@@ -150,7 +174,7 @@ def _speed_cells(speed: Speed | None, criteria: dict[str, str], brief: bool) -> 
         floor = rounded(speed.floor) if speed.ceiling else f"{speed.floor:g}"
         floor += f" {speed.unit}" if brief else ""
     ceiling = f"{rounded(speed.ceiling)} ({speed.basis})" if speed.ceiling else ""
-    transport = ", ".join(speed.transport or ())
+    transport = ", ".join(transports(report, speed.transport))
     return [
         f"{rounded(speed.median)} {speed.unit}",
         rounded(speed.worst),
@@ -236,7 +260,9 @@ def _of_nodes(report: Report, state: NodeState, cause: dict[str, Entry]) -> Iter
         by_message[node.category or "", message].append(node)
     for (category, message), nodes in by_message.items():
         first, entry = nodes[0], cause.get(nodes[0].name)
-        slow = old_formats.is_about_speed(message) if report.is_format1 else first.reason in SLOW
+        # A pass that another test's failure has voided keeps that failure's reason.
+        is_slow = first.reason in SLOW and state != NodeState.UNTESTED
+        slow = old_formats.is_about_speed(message) if report.is_format1 else is_slow
         is_own = entry and entry.first.reason == first.reason != NodeReason.COMMON_CAUSE
         remedy = entry.remedy if entry and is_own else None
         names = [node.name for node in nodes]
