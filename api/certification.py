@@ -1,9 +1,11 @@
 """The Certification: what to test, and on which nodes."""
 
 from collections import Counter
+from collections.abc import Mapping
+from itertools import chain
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from nvcre.api.base import Model
 from nvcre.api.fields import Duration, LabelValue, NamespaceName, ObjectName, OwnLabelKey
@@ -16,6 +18,11 @@ Fabric = Literal["efa", "ib", "roce", "tcpxo"]
 FABRICS = {"efa": "EFA", "ib": "InfiniBand", "roce": "RoCE", "tcpxo": "TCPXO"}
 """Each fabric's name in messages."""
 MAX_CATEGORIES = 64
+
+
+def groups_may_overlap(entry: Mapping[str, object]) -> bool:
+    """Returns whether a node may be in several `nodeGroups`. The rails run such pairs in turn."""
+    return (entry.get("domain"), entry.get("variant")) == ("communication", "rails")
 
 
 class CategoryEntry(Model):
@@ -36,9 +43,12 @@ class CategoryEntry(Model):
 
     @field_validator("node_groups")
     @classmethod
-    def _are_disjoint(cls, groups: list[list[str]] | None) -> list[list[str]] | None:
-        seen = Counter(name for group in groups or () for name in group)
-        if twice := [name for name, times in seen.items() if times > 1]:
+    def _are_disjoint(
+        cls, groups: list[list[str]] | None, info: ValidationInfo
+    ) -> list[list[str]] | None:
+        lists = groups or []
+        at_once = lists if groups_may_overlap(info.data) else [list(chain.from_iterable(lists))]
+        if twice := [name for each in at_once for name, n in Counter(each).items() if n > 1]:
             raise ValueError(
                 f"{listing(twice, 3)} is listed twice; a node can be in only one group"
             )

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nvcre.api.findings import Finding
-from nvcre.api.reasons import SLOW, ExclusionReason, NodeReason
+from nvcre.api.reasons import SLOW, ExclusionReason, GroupReason, NodeReason
 from nvcre.api.records import Assessment, Exclusion, Plan
 from nvcre.api.result import Fault
 from nvcre.api.status import NodeState
@@ -18,6 +18,7 @@ from nvcre.engine.measurements import Measurement, blame_reason
 from nvcre.judge.reasons import REASONS
 
 _ONLY_SLOWS = SLOW | {"SlowGPU", "SpeedFell", "GPUThrottled", "LinkDegraded"}
+_HANGS = {"WorkloadStalled", GroupReason.JOB_TIMED_OUT}
 
 
 class KnownFaults:
@@ -108,6 +109,21 @@ def linked(categories: Sequence[Sequence[Finding]]) -> list[list[Finding]]:
     return [[new for old in own for new in changed.get(id(old), [old])] for own in categories]
 
 
+def behind_switch(doubt: Finding, others: Iterable[Finding]) -> Finding:
+    """Returns a NIC's doubt as an effect, if another finding of its node names its switch.
+
+    A run with only a few of a switch's nodes cannot tell the switch from their NICs.
+    """
+    if doubt.reason != NodeReason.NOT_ISOLATED or not (doubt.part and doubt.part.kind == "nic"):
+        return doubt
+    for cause in filter(_is_cause, others):
+        assert cause.part
+        is_on_its_way = cause.part.is_switch and cause.part.index in (None, doubt.part.index)
+        if is_on_its_way and _can_show_as(cause.symptom, doubt.symptom, in_network=True):
+            return _as_effect(doubt, cause, doubt.nodes)
+    return doubt
+
+
 def _split(failure: Finding, effects: list[Finding]) -> list[Finding]:
     """Returns what a failure becomes, once the known faults of some of its nodes explain it."""
     affected = {name for each in effects for name in each.nodes}
@@ -169,6 +185,8 @@ def _explains(cause: Finding, failure: Finding) -> bool:
         return False
     if failure.part and failure.part.is_switch and not cause.part.is_switch:
         return False
+    if cause.part.kind == "node" and {cause.symptom, failure.symptom} <= _HANGS:
+        return True  # A node that hangs as a whole does so in any test, with or without its NICs.
     in_network = cause.part.is_switch or cause.part.kind == "nic"
     if (in_network or cause.over_network) and not failure.over_network:
         return False

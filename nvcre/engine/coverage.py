@@ -64,6 +64,8 @@ class Passes:
         wanted = [member for member in requirement.together if member not in self.excused]
         full = [g.passed for g in path if not g.passed.probe and g.nodes.issuperset(wanted)]
         if requirement.together and not full:
+            if len(requirement.together) == 2:
+                return f"one group of {' and '.join(requirement.together)}"
             return f"one group of the {len(requirement.together)} nodes that failed together"
         if label := requirement.across:
             path = self._by_switch.get((label, self.topology.get(name, {}).get(label, "")), [])

@@ -9,6 +9,7 @@ from functools import cached_property
 from nvcre.api.findings import Finding, Requirement
 from nvcre.api.reasons import NodeReason
 from nvcre.api.status import NodeState, Verdict
+from nvcre.engine.causes import behind_switch
 from nvcre.engine.coverage import Passes
 
 Test = tuple[str, frozenset[tuple[str, str]]]
@@ -159,8 +160,13 @@ class NodeHistory:
     def current(self) -> dict[Test, list[Entry]]:
         """Returns for each test the open findings, or else the latest pass."""
         found: dict[Test, list[Entry]] = defaultdict(list)
+        findings = {id(each.finding): each.finding for each in self.open if each.finding}
+        linked = {key: behind_switch(each, findings.values()) for key, each in findings.items()}
         for each in self.open:
-            found[each.test].append(each)
+            finding = linked.get(id(each.finding))
+            found[each.test].append(
+                each if finding is each.finding else replace(each, finding=finding)
+            )
         return {test: passes[-1:] for test, passes in self.passes.items()} | found
 
     def _clear(self, entry: Entry, passes: Iterable[Entry]) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 
 from nvcre.api.findings import Finding, Limit, Requirement
 from nvcre.api.reasons import SLOW, NodeReason
@@ -83,13 +84,31 @@ class Requirements:
         if finding.part.label or finding.part.kind == "leaf":
             return [general]
         # Where no label names the uplinks, only a pair that crossed them shows the way.
-        members = set(finding.nodes)
-        pairs = {
-            tuple(sorted(min(groups, key=lambda group: members.issuperset(group.nodes)).nodes))
-            for name in finding.nodes
-            if (groups := self._failures_of[name])
-        }
-        return [general, *(general.model_copy(update={"together": list(p)}) for p in sorted(pairs))]
+        pairs = sorted(self._ways_across(finding))
+        return [general, *(general.model_copy(update={"together": list(p)}) for p in pairs)]
+
+    def _ways_across(self, finding: Finding) -> set[tuple[str, ...]]:
+        """Returns for each node behind a switch a group that crosses the switch.
+
+        A node that failed with any of them is beyond the switch. The best partner has no finding,
+        which could fail the pair again, and serves no other node, so that all can send at once.
+        """
+        members, found, used = set(finding.nodes), set[tuple[str, ...]](), set[str]()
+        unsound = {name for each in self._findings if each.is_failure for name in each.nodes}
+        pairs = (group.nodes for group in self._through(finding) if len(group.nodes) == 2)
+        sound = sorted({name for pair in pairs for name in pair} - unsound)
+
+        def rank(nodes: Sequence[str]) -> tuple[bool, bool, bool]:
+            others = set(nodes) - members
+            return not others, not used.isdisjoint(others), not unsound.isdisjoint(others)
+
+        for name in finding.nodes:
+            if own := [group.nodes for group in self._failures_of[name]]:
+                spare = ([name, other] for other in sound if other not in used)
+                best = min([*own, *islice(spare, 1)], key=rank)
+                found.add(tuple(sorted(best)))
+                used.update(best)
+        return found
 
     def _of_node(self, name: str, finding: Finding) -> list[Requirement]:
         """A failure that nothing explains may need its whole group, or the paths within it."""

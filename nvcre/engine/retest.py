@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 from math import ceil
 
 from nvcre.api.base import Object
+from nvcre.api.certification import groups_may_overlap
 from nvcre.api.findings import Requirement
 from nvcre.api.quantities import seconds
 from nvcre.api.records import Rules
@@ -148,7 +149,7 @@ def keep_groups(tests: Sequence[Retest], usable: Collection[str], topology: Topo
             failed = {tuple(each.together) for _, each in test.open}
             for group in sorted(failed, key=lambda group: (-len(group), group)):
                 present = [name for name in group if name in usable]
-                if present[1:] and taken.isdisjoint(present):
+                if present[1:] and (taken.isdisjoint(present) or groups_may_overlap(test.entry)):
                     groups.append(present)
                     taken.update(present)
         if groups:

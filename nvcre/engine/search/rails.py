@@ -1,7 +1,9 @@
 """The search of each rail at once: one schedule of pairs, with separate evidence for each rail."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import count
 
 from nvcre.api.base import Object
 from nvcre.api.findings import Finding
@@ -191,6 +193,7 @@ class RailSearch(Search):
             stage = "across" if self._history else "pairs"
         else:
             stage, planned = RETEST, self._by_labels() if self._labelled else self._by_names()
+        planned = [*planned, *self._named_pairs(planned)]
         groups = [[Group(nodes=pair) for pair in pairs] for pairs in planned]
         return pairings.joined(stage, groups) if any(groups) else None
 
@@ -209,12 +212,26 @@ class RailSearch(Search):
         if self._history:
             near = [group.nodes for group in self._history[0].groups]
         else:
-            near = self._retests(named_groups(self._category, set(present)))
+            near = self._retests(next(iter(self._named_pairs([])), []))
         if self._labelled:
             far = list(far_by_labels(near, self.fabric, self._rules, self.gone))
         else:
             far = far_by_names(near, present)
         return far if self._history else [near, *far]
+
+    def _named_pairs(self, planned: Sequence[Pairs]) -> list[Pairs]:
+        """Returns pairings of the pairs in `nodeGroups` that have neither run nor been planned."""
+        met = {frozenset(group.nodes) for each in self._history for group in each.groups}
+        met.update(frozenset(pair) for pairs in planned for pair in pairs)
+        found: defaultdict[int, Pairs] = defaultdict(list)
+        busy: defaultdict[int, set[str]] = defaultdict(set)
+        for pair in named_groups(self._category, set(self._present())):
+            if frozenset(pair) not in met:
+                met.add(frozenset(pair))
+                free = next(number for number in count() if busy[number].isdisjoint(pair))
+                found[free].append(pair)
+                busy[free].update(pair)
+        return list(found.values())
 
     def _by_labels(self) -> list[Pairs]:
         pairs, tested = self._retests([]), set[Element]()
