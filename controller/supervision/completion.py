@@ -249,7 +249,10 @@ class GroupWatch:
         if self._has_passed(since + patience):
             self.actions.wants_warnings |= any(pod.node and not pod.trouble for pod in waiting)
             if cause:
-                self.actions.blocked.append(cause)
+                until = f"{after(since, limit):%Y-%m-%d %H:%M:%S} UTC"
+                self.actions.blocked.append(
+                    f"{cause.rstrip('. ')}. The run waits until {until}, as startTimeout allows."
+                )
 
         if not self._has_passed(after(since, limit)):
             return None

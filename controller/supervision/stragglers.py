@@ -56,10 +56,11 @@ class Stragglers:
         ran = format_duration(round((view.now - max(starts)).total_seconds()))
         others = count(peers.count, "other group" if group.nodes[1:] else "other node")
         took = format_duration(max(1, round(peers.longest)))
+        test = recipe.category.partition("/")[2]
         result = Result(
             verdict=Outcome.FAILED,
             reason=GroupReason.JOB_TIMED_OUT,
-            message=f"The test was still running after {ran}, where {others} took {took} at most",
+            message=f"{test} was still running after {ran}, where {others} took {took} at most",
             fault=Fault.FABRIC if group.nodes[1:] else Fault.TOOL,
             remedy=_REMEDY,
         )

@@ -100,7 +100,10 @@ class Measurement:
 
     def finding(self, nodes: Sequence[str], state: NodeState, **fields: object) -> Finding:
         """Returns a finding that rests on this measurement. `fields` replace what it says."""
-        own: Object = {"reason": self.reason, "message": elide(self.message, 512)}
+        message = self.message
+        if not (self.failed or nodes[1:]):  # A lost node's own line has its name already.
+            message = message.removeprefix(f"{nodes[0]} ")
+        own: Object = {"reason": self.reason, "message": elide(message, 512)}
         own["remedy"] = None if self.shortfall else self.result.remedy
         if state == NodeState.FAILED:
             own["part"] = Part(kind="node", node=nodes[0])

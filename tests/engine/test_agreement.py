@@ -9,10 +9,12 @@ from collections import Counter
 
 import pytest
 
+from nvcre.api.records import Group, Rules
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.cli.rerun_plan import uncleared
 from nvcre.controller.ledger import read_node_results
 from nvcre.controller.supervision.actions import Ending, no_result
+from nvcre.engine.measurements import Measurement
 from nvcre.report.consistency import contradictions
 from nvcre.report.merge import merge
 from tests.cli.support import DCGM, all_reduce, gpu, hardware, simulate, spec_of
@@ -177,3 +179,10 @@ def test_each_node_keeps_its_own_figures_through_a_merge():
     name = "communication/nccl-all-reduce"
     assert [node.devices[name]["gemm"] for node in merged.nodes] == [[1, 2], [3, None]]
     assert merged.nodes[0].metrics[name] == {"own": 7}
+
+
+def test_the_message_of_a_lost_node_does_not_repeat_its_name():
+    group = Group(nodes=["a", "b"], result=no_result("NodeNotReady", "a NotReady"), culprit="a")
+    lost = Measurement.of(group, None, 100, Rules())
+    assert lost.finding(["a"], "Suspect").message == "NotReady"
+    assert lost.finding(["b"], "Untested").message == "a NotReady"

@@ -12,12 +12,15 @@ from nvcre.api.recipe import Installation
 from nvcre.api.records import Ledger
 from nvcre.api.result import Fault, Outcome, Result
 from nvcre.api.status import CertificationStatus
+from nvcre.checks.rails.reader import _LOST
 from nvcre.controller.admission.category import Request
 from nvcre.controller.admission.planner import admit_offline
 from nvcre.controller.admission.targets import TargetNodes
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.policy import trends
 from nvcre.engine import verdict
+from nvcre.judge.reasons import conclude
+from nvcre.report import text, tickets
 from nvcre.report.build import build
 from nvcre.report.consistency import contradictions
 from tests.cli.support import BLOCK, CATALOG, all_reduce, spec_of
@@ -154,3 +157,21 @@ def test_a_policy_does_not_record_a_bad_nics_speed_against_its_partners():
 
     assert speeds.pop("n0003") == [192.5]
     assert list(speeds.values()) == [[385]] * 15
+
+
+def test_a_node_that_hangs_alone_and_in_the_rails_has_one_finding_and_one_ticket(monkeypatch):
+    late = Result(verdict=Outcome.FAILED, reason="JobTimedOut", message="late", fault=Fault.TOOL)
+    silent = conclude(_LOST["silent"], 2)
+
+    def hanging(fleet, recipe, nodes, corrupt, usual=measure):
+        if "n0002" not in nodes:
+            return usual(fleet, recipe, nodes, corrupt)
+        return silent if nodes[1:] else late
+
+    monkeypatch.setitem(globals(), "measure", hanging)
+    report, _ = certify(spec_of(NVSWITCH, RAILS), RailFleet(8))
+
+    shown = text.uncoloured(report)
+    assert "FAILED    n0002  stopped answering in the test of the rails, with " in shown
+    assert "SUSPECT" not in shown
+    assert tickets.render(report).count("Fault: ") == 1

@@ -57,7 +57,7 @@ _Name = Annotated[str, Field(max_length=160)]
 _LOST = {
     "absent": Judgement("Interrupted", "The other node's program could not be reached in time."),
     "gone": Judgement("Interrupted", "The other node's program ended before the pair did."),
-    "silent": Judgement("WorkloadStalled", "The other node stopped answering."),
+    "silent": Judgement("WorkloadStalled", "One node of the pair stopped answering."),
 }
 _WHICH_END = re.compile(r" o[nf] end-\d(?:, end-\d)?(?:, but other hosts have it on)?")
 

@@ -16,7 +16,7 @@ from nvcre.api.reasons import NodeReason
 from nvcre.api.records import PlannedCategory, Round
 from nvcre.api.status import NodeState
 from nvcre.api.text import count, hostlist, rounded
-from nvcre.checks import speed_metric
+from nvcre.checks import check_of, speed_metric
 from nvcre.engine.causes import KnownFaults, partner_failed
 from nvcre.engine.measurements import Measurement, alike
 from nvcre.engine.search.faults import Faults, SwitchFault
@@ -161,7 +161,11 @@ class Search(ABC):
         partners = {pair.other(name) for pair in proof}
         are_good = rail is None or all(map(rail.is_clear, partners))
         tried = count(len(partners), "good partner" if are_good else "partner")
-        message = f"{worst.message}, with {tried}"
+        # A pair cannot tell which of its nodes fell silent, but the search now can.
+        is_of_rails = check_of(self._category.recipe).per_rail and worst.rail is None
+        fell_silent = is_of_rails and worst.reason == "WorkloadStalled"
+        symptom = "stopped answering in the test of the rails" if fell_silent else worst.message
+        message = f"{symptom}, with {tried}"
         finding = worst.finding([name], NodeState.FAILED, message=message, remedy=None)
         if worst.rail is not None:
             finding = self._of_nic(finding, worst)

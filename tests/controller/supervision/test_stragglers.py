@@ -53,7 +53,7 @@ def test_a_hung_node_is_ended_a_minute_after_its_peers():
 
     assert (early.ended, early.wake_at) == ({}, at(90))
     assert late.ended[0].result.message == (
-        "The test was still running after 1m25s, where 5 other nodes took 25s at most"
+        "nccl-loopback was still running after 1m25s, where 5 other nodes took 25s at most"
     )
     assert [pod.name for pod, _ in late.remove] == ["a"] and 0 in late.log_pods
 

@@ -63,6 +63,13 @@ def test_a_workflow_that_argo_calls_succeeded_passes_nothing():
     assert reason(phase="Succeeded") == "WorkflowEnded"
 
 
+def test_a_group_that_cannot_start_says_until_when_the_run_waits():
+    stuck = pod(0, phase="Pending", started=None, trouble="no such device")
+    until = at(PAIR.start_timeout_seconds)
+    (blocked,) = actions(stuck, now=61).blocked
+    assert f"no such device. The run waits until {until:%Y-%m-%d %H:%M:%S} UTC" in blocked
+
+
 def test_a_busy_argo_gets_a_minute_to_claim_a_workflow():
     assert actions(phase="", now=30).blocked == []
     assert "No Argo controller has claimed" in actions(phase="", now=61).blocked[0]
