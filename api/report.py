@@ -398,6 +398,8 @@ class SignOff(Stored):
     """Nodes that were tested but are left out of the sign-off."""
     findings: list[SignOffFinding] = []
     """The findings that are still open, and every failure that was cleared."""
+    left_out: list[str] | None = None
+    """The runs of this namespace that were left out, and found a failure that still stands."""
     warnings: list[str] = []
 
 

@@ -157,6 +157,9 @@ def _unclaimable(node: Node, name: str, recipe: Recipe, usage: Usage | None) -> 
         message += (
             f"{'; '.join(list(faults.values())[:3])}. Repair it, or name the node to retest it"
         )
+        tainted = tuple(f"{what} {each.identity}" for each in devices if each.name in faults)
+        remedy = f"Reset or replace that {what}. Only its DRA driver removes the taint."
+        return Exclusion(reason=reason, message=message, remedy=remedy, tainted=tainted)
     else:
         advice = ("" if devices else locked_out(node)) or f"check its {what}s and their DRA driver"
         message = f"has {count(len(usable), what)} in the ResourceSlices of {claim.driver} "

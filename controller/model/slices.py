@@ -64,6 +64,11 @@ class Device(NamedTuple):
             return self.matches(driver, wanted)
         return self.matches(driver, {k: v for k, v in (wanted or {}).items() if k not in _OF_LINK})
 
+    @property
+    def identity(self) -> str:
+        address = f", PCI address {self.get(PCI_ADDRESS)}" if self.get(PCI_ADDRESS) else ""
+        return f"{self.name} of {self.driver}{address}"
+
     def describe(self, taint: Taint) -> str:
         address = f" ({self.get(PCI_ADDRESS)})" if self.get(PCI_ADDRESS) else ""
         xid = f", for Xid {taint.value}" if taint.key.endswith("/xid") and taint.value else ""

@@ -30,6 +30,7 @@ from nvcre.controller.admission.cluster_reader import ClusterReader, read_nodes
 from nvcre.controller.model.nodes import Node
 from nvcre.controller.model.slices import TOPOLOGY
 from nvcre.controller.snapshot import take as snapshots
+from nvcre.judge.path import on_board
 from nvcre.report.terminal import one_line, section
 
 if TYPE_CHECKING:
@@ -135,7 +136,9 @@ def _describe(
         if defaults is None:
             note(f"Warning: the catalog does not know the GPU {architecture}.")
         typical = defaults.gpus_per_node if defaults else None
-        described.append({"name": title} | _of_set(each, typical, declared))
+        whole = [node for node in each.nodes if not gpus.shares_gpus(node)]
+        expected = gpus.as_built(whole, each.product, platform, every)
+        described.append({"name": title} | _of_set(each, expected, typical, declared))
     racks = _racks(nodes, [key] if key else [*platform.topology_keys, *TOPOLOGY, Layer().rack_key])
     if key and not racks:
         note(f"Warning: no GPU node has the label {key}.")
@@ -159,11 +162,13 @@ def _describe(
     }
 
 
-def _of_set(like: sets.MachineSet, typical: int | None, declared: set[str | None]) -> Object:
+def _of_set(
+    like: sets.MachineSet, expected: int, typical: int | None, declared: set[str | None]
+) -> Object:
     """Describes one set, with the counts that a run would require of its nodes."""
     nodes = [node for node in like.nodes if not node.cordoned]
     peers = [node for node in like.nodes if not gpus.shares_gpus(node)]
-    expected, nics = gpus.per_node(peers) or 0, list(_nics(nodes, peers, declared))
+    nics = list(_nics(nodes, peers, declared, expected if on_board(like.product) else 0))
     advice = [*_about_gpus(nodes, expected, typical), *filter(None, [like.doubt])]
     for nic in nics:
         short = _fewer(nic["otherCounts"], nic["perNode"])
@@ -227,9 +232,12 @@ def _network(nad: Object) -> Object:
 
 
 def _nics(
-    nodes: Sequence[Node], peers: Sequence[Node], declared: set[str | None]
+    nodes: Sequence[Node], peers: Sequence[Node], declared: set[str | None], board: int
 ) -> Iterator[Object]:
-    """Yields each NIC resource, and in the same form the RDMA devices of each DRA driver."""
+    """Yields each NIC resource, and in the same form the RDMA devices of each DRA driver.
+
+    `board` is the number of GPUs if they are modules on a board, and otherwise 0.
+    """
 
     def entry(resource: str, usual: int, counts: Mapping[str, int]) -> Object:
         others = {name: number for name, number in counts.items() if number != usual}
@@ -239,11 +247,13 @@ def _nics(
         return len(node.devices_like(driver, {"rdma": "true"}, None))
 
     offered = offers.usual_counts(nodes, peers or nodes)
+    offered = offers.as_built(offers.Offer(offered, board), nodes) if board else offered
     for name in sorted({resource for node in nodes for resource in node.allocatable}):
         if (name in declared or NIC_RESOURCE.search(name)) and not name.endswith(".IP"):
             yield entry(name, offered.get(name, 0), {n.name: n.count(name) for n in nodes})
     for driver in sorted({d.driver for n in nodes for d in n.devices if d.get("rdma") == "true"}):
         usual = offers.usual(published(node, driver) for node in peers or nodes)
+        usual = offers.nics_as_built(usual, board) if board else usual
         yield entry(driver, usual, {node.name: published(node, driver) for node in nodes})
 
 

@@ -76,11 +76,14 @@ def command(earlier: tuple[str, ...], name: str | None, **flags: Any) -> None:
         return
     manifest, retested, left = planned.manifest, set(planned.nodes), None
     manifest["spec"] |= taints
-    marked, kept_out = set[str](), list[FailedPart]()
+    marked, kept_out, omitted = set[str](), list[FailedPart](), list[str]()
 
     def with_uncleared(report: Report) -> Report:
         nonlocal left
-        left = _uncleared([*reports, report], terms)
+        with suppress(DocumentError):
+            merged = merge([*reports, report], terms)
+            left = rerun_plan.uncleared(merged)
+            omitted[:] = merged.sign_off.left_out or () if merged.sign_off else ()
         kept_out.extend(report.kept_out or ())
         if report.verdict != Verdict.PASSED:
             return report
@@ -103,11 +106,12 @@ def command(earlier: tuple[str, ...], name: str | None, **flags: Any) -> None:
         for part in (each.part for each in kept_out):
             note(f"Replace:  {part.name} in {part.node}. No retest clears the node before that.")
         again = set(left or ()).difference(each.part.node for each in kept_out)
+        every_run = [*omitted, *names, new]  # No retest clears a failure that it is not given.
         if again - tainted:
-            note(f"Retest:   nvcre rerun {where.arguments(*names, new, more=sign_off.given)}")
+            note(f"Retest:   nvcre rerun {where.arguments(*every_run, more=sign_off.given)}")
         if again & tainted:
             more = [*sign_off.given, "--node-names", hostlist(again & tainted)]
-            note(f"Retest:   nvcre rerun {where.arguments(*names, new, more=more)}")
+            note(f"Retest:   nvcre rerun {where.arguments(*every_run, more=more)}")
     elif status:
         note("This run did not pass, so it may not have cleared the earlier findings.")
     else:
@@ -191,14 +195,6 @@ async def _prepare(
     # The nodes' state will be out of date by the time that the rerun has ended.
     later = replace(terms, cluster=replace(state, machines=None, unfit={}))
     return later, planned, rerun_plan.to_name(merged, cluster)
-
-
-def _uncleared(reports: Sequence[Report], terms: Terms) -> list[str] | None:
-    """Returns the nodes that the runs leave uncleared, or None if they cannot be merged."""
-    try:
-        return rerun_plan.uncleared(merge(reports, terms))
-    except DocumentError:
-        return None
 
 
 async def _free_name(client: "Client", earlier: str) -> str:

@@ -49,6 +49,8 @@ class History:
         """The tests that are a harder form of another one, and ran because a finding needed it."""
         self.origin: dict[TestRun, Origin] = {}
         self.topology: dict[str, dict[str, str]] = defaultdict(dict)
+        self.left_out: set[str] = set()
+        """The runs that a rerun must be given too, as their failures void passes of these runs."""
         self._withdrawn = withdrawn
         self._runs_of: dict[str, list[tuple[Report, Node]]] = defaultdict(list)
         self._corrupt: dict[str, tuple[str | None, Entry]] = {}

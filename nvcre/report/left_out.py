@@ -38,6 +38,8 @@ def apply(history: History, whole: History, named: Sequence[Report], settled: bo
             found[ending, run].append((variant, name))
             if ending == _STANDS:
                 node.void(entry.finding.reason, f"failed {variant} in {run}, which was left out")
+                if "/" not in run:  # One command cannot name the runs of two namespaces.
+                    history.left_out.add(run)
     return [
         f"The run {run} was left out, and found a failure of "
         f"{listing({variant for variant, _ in failures}, 3)} on "

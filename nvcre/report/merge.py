@@ -137,6 +137,7 @@ def _of_several_kinds(
         "expected_nodes": terms.expected_nodes,
         "withdrawn": sorted(terms.withdrawn),
         "findings": [each for record in records for each in record.findings],
+        "left_out": sorted({run for record in records for run in record.left_out or ()}) or None,
         "warnings": [*warnings, *(each for record in records for each in record.warnings)],
     }
     return Report(
@@ -365,6 +366,7 @@ def _sign_off(
         expected_nodes=terms.expected_nodes,
         withdrawn=sorted(terms.withdrawn),
         findings=history.findings(labels),
+        left_out=sorted(history.left_out) or None,
         warnings=list(warnings),
     )
 

@@ -193,6 +193,8 @@ def _advice(report: Report, arguments: str) -> list[str]:
     beyond = (NodeReason.NOT_CLEARED, ExclusionReason.OTHER_ARCHITECTURE) if report.sign_off else ()
     unpassed = (f for each in report.categories for f in old_formats.unpassed_findings(each))
     if any(each.reason not in beyond for each in unpassed):
-        again = "check" if report.local else f"rerun {arguments.replace(' --merge', '')}"
+        omitted = report.sign_off.left_out or [] if report.sign_off else []
+        named = " ".join([*omitted, arguments.replace(" --merge", "")])
+        again = "check" if report.local else f"rerun {named}"
         advice.append(f"Retest:   nvcre {again}")
     return advice

@@ -39,3 +39,12 @@ def test_a_majority_that_lost_a_gpu_does_not_outvote_the_sound_node():
 
     assert only["expectedGpusPerNode"] == 8
     assert [line.partition(".")[0] for line in only["advice"]] == ["h100-[1-3]: 7 GPUs, not 8"]
+
+
+def test_a_board_of_gpus_is_expected_whole_though_every_node_has_lost_one():
+    objects = dra.cluster(dra.H100)
+    for name in "h100-1", "h100-2", "h100-4", "h100-5":
+        dra.devices(objects, name).pop()
+    (only,) = described(objects)["sets"]
+
+    assert [line.partition(".")[0] for line in only["advice"]] == ["h100-[1-5]: 7 GPUs, not 8"]

@@ -8,7 +8,7 @@ import click
 from nvcre.api.parts import REPLACE_IT, FailedPart, Reading
 from nvcre.cli.sign_off import cluster_of
 from nvcre.controller.node_marks.rules import RESULT
-from nvcre.report import one_node, tickets
+from nvcre.report import one_node, text, tickets
 from nvcre.report.merge import Cluster, Terms, merge
 from tests.cli.support import START, nvcre, play, save
 from tests.report.fleet import certify, machines
@@ -106,3 +106,5 @@ def test_a_slow_nic_in_an_earlier_run_that_was_left_out_stands():
 
     assert list(states(merged)) == ["n-0001"]
     assert "which no later pass clears" in merged.sign_off.warnings[0]
+    assert merged.sign_off.left_out == ["earlier"]
+    assert "Retest:   nvcre rerun earlier quick" in text.render(merged, "quick --merge")

@@ -14,7 +14,7 @@ from nvcre.cli import rerun_plan, summary
 from nvcre.cli.sign_off import cluster_of
 from nvcre.controller.admission.cluster_reader import read_nodes
 from nvcre.controller.snapshot.saved import SavedCluster
-from nvcre.report import one_node, text, words
+from nvcre.report import one_node, text, tickets, words
 from nvcre.report.merge import Cluster, Terms, merge
 from tests import simulation
 from tests.cli.support import START
@@ -75,6 +75,13 @@ def test_a_rerun_says_to_name_a_node_with_a_tainted_gpu_and_then_tolerates_the_t
         rerun_plan.plan(merged, nodes, (), "again")
     spec = rerun_plan.plan(merged, nodes, (), "again", ["b200-4"]).manifest["spec"]
     assert "gpu.nvidia.com/xid" in [each["key"] for each in spec["tolerations"]]
+
+
+def test_the_ticket_of_a_tainted_gpu_names_it():
+    (ticket,) = tickets.of_report(run(dra.cluster(dra.B200)))
+
+    assert "Part:     GPU gpu-3 of gpu.nvidia.com, PCI address 0000:48:00.0\n" in ticket.text
+    assert "Remedy:   Reset or replace that GPU." in ticket.text
 
 
 def test_a_pass_that_an_omitted_failure_voids_is_not_counted_and_not_called_slow():
