@@ -25,7 +25,7 @@ from nvcre.controller.kube import lease
 from nvcre.controller.kube.client import Client
 from nvcre.controller.preview import made_up_nodes
 from nvcre.controller.settings import Settings
-from nvcre.engine import groups
+from nvcre.engine import pairings
 
 _SETTINGS = Settings(load_catalog(), Installation(), marks_limit_percent=100)
 
@@ -35,7 +35,7 @@ def serve(kubeconfig: str, log: Path, leader_elect: bool, without: str | None) -
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
     logs.configure("info", as_json=True)
     _shorten_waits()
-    groups.NODES_PER_WORKFLOW = 2  # So that small rounds are split too.
+    pairings.NODES_PER_WORKFLOW = 2  # So that small rounds are split too.
     if without:
         getattr(guards, without.replace("-", "_"))()
     asyncio.run(main.run(_SETTINGS, main.ProcessOptions(kubeconfig, leader_elect=leader_elect)))

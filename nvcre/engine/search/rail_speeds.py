@@ -134,7 +134,7 @@ class RailSpeeds:
         self.oversubscriptions: list[Oversubscription] = []
         self._least: dict[int | None, float] = {None: 1}
         """By tier, the lowest level that passes."""
-        self._allow(pairs, labelled)
+        self._allow(pairs, fabric, labelled)
         self._whole = {pair: self._as_a_whole(pair) for each in self.pairings for pair in each}
 
     def of(self, rail: int | None) -> list[list[Measurement]]:
@@ -244,7 +244,7 @@ class RailSpeeds:
                 elif max(map(len, sides := fabric.path(*pair.group.nodes))) > 1:
                     pair.tier = len(sides[0][-1].above)
 
-    def _allow(self, pairs: Sequence[Pair], labelled: bool) -> None:
+    def _allow(self, pairs: Sequence[Pair], fabric: Fabric, labelled: bool) -> None:
         """A tier that is slow for all pairs is one finding. Its pairs are held to its speed."""
         declared = 1 / (self._plan.oversubscription or 1)
         sound = {name for pair in pairs if pair.level >= 1 for name in pair.group.nodes}
@@ -255,6 +255,9 @@ class RailSpeeds:
             across = [pair for pair in across if sound.issuperset(pair.group.nodes)]
             enough, few = (self._rules.partners, 0.1) if labelled else (self._rules.peers, 0.25)
             if len(across) < enough or sum(p.level >= 1 for p in across) >= few * len(across):
+                continue
+            at_tier = [p for p in pairs if p.tier == tier and sound.issuperset(p.group.nodes)]
+            if labelled and _may_be_one_switch(across, at_tier, fabric):
                 continue
             level = median(pair.level for pair in across)
             inside = median(_upper(pair.gbps) for pair in pairs if pair.level >= 1)
@@ -302,6 +305,17 @@ class RailSpeeds:
         message = f"{gbps:g} Gb/s, under the floor of {self._floor * rate:g}"
         result = SLOW if behind else SLOW.model_copy(update={"message": message})
         return Measurement(pair.group, result, failed=True, speed=gbps, shortfall=behind, rail=rail)
+
+
+def _may_be_one_switch(slow: Sequence[Pair], at_tier: Sequence[Pair], fabric: Fabric) -> bool:
+    """Returns whether all slow pairs cross one uplink, and no pair that avoids it was slow too."""
+    crossed = [set(fabric.crossed(pair.group.nodes)) for pair in slow]
+    for uplink in set.intersection(*crossed):
+        siblings = sum(each.above[0] is uplink.above[0] for each in fabric.uplinks)
+        others = (pair for pair in at_tier if uplink not in fabric.crossed(pair.group.nodes))
+        if siblings > 2 and not any(0 < pair.level < 1 for pair in others):
+            return True
+    return False
 
 
 def _by_rail(result: Result, metric: Metric) -> dict[int, float]:

@@ -71,6 +71,19 @@ def test_an_oversubscribed_fabric_passes_only_at_the_ratio_that_the_site_declare
     assert [each.part for each in run(fleet, oversubscription=1)[0].fabric_faults] == ["spine"]
 
 
+@pytest.mark.parametrize("size", [7, 8])
+def test_the_uplinks_that_every_loaded_pair_crosses_are_not_taken_for_oversubscription(size):
+    fleet = RailFleet(size, 2, uplinks={(2, rail): 0.5 for rail in range(8)})
+    for node in fleet.nodes[6:]:
+        fleet.unit[node.name] = 2
+        node.topology.update(fleet.nodes[4].topology)
+
+    found, _ = run(fleet)
+
+    assert in_state(found, "Suspect") == fleet.members(2)
+    assert len(in_state(found, "Passed")) == 4
+
+
 def test_with_labels_no_healthy_node_fails_under_noise_and_several_faults():
     score = Score()
     for fleet in fleets(LABELLED, each=6, bands=4):
