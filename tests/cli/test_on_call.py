@@ -3,6 +3,7 @@
 import json
 import re
 
+import structlog
 import yaml
 
 from sandbox import names as sandbox
@@ -44,6 +45,7 @@ def test_kubectl_alone_shows_the_fault_and_its_log(cluster, nodes):  # noqa: F81
     assert [each["result"] for each in json.loads(results)] == ["Passed", "Failed"]
     assert bad in pods and "ECC" in log and "ECC" in kept
 
+    structlog.reset_defaults()  # As in a new process, which logs to stderr.
     known = nvcre("node", bad)
     assert (known.exit_code, known.stdout.split()[:2]) == (1, [bad, "FAILED"])
     assert f"nvcre rerun night --node-names {bad} --wait" in known.stdout
