@@ -26,6 +26,7 @@ from nvcre.judge import message
 from sandbox import names as sandbox
 
 _LIMITS_KIB = {kinds.WORKFLOW: 1024, kinds.CONFIG_MAP: 1024, kinds.CERTIFICATION: 64}
+_RAILS = {"domain": "communication", "variant": "rails"}
 _CRASH = {sandbox.FAULT: sandbox.Fault.CRASH}
 
 
@@ -33,6 +34,7 @@ async def measure() -> AsyncIterator[object]:
     for shape, nodes, faults, manifest in (
         ("a pod a node, all failing", NODES_PER_WORKFLOW, _CRASH, certification("a", LOOPBACK)),
         ("pairs, all failing", NODES_PER_WORKFLOW, _CRASH, certification("a", NCCL, nodesPerJob=2)),
+        ("the rails, all failing", NODES_PER_WORKFLOW, _CRASH, certification("a", _RAILS)),
         ("one group", MAX_GROUP, {}, certification("a", NCCL)),
     ):
         async with large_rig(nodes, faults) as (cluster, client), verdicts(client) as watch:
