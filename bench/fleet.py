@@ -1,7 +1,6 @@
 """What nvcre adds to Argo's own time on a large fleet."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import datetime
 from itertools import pairwise
@@ -15,6 +14,7 @@ from bench.rig import (
     Stopwatch,
     certification,
     cluster_cpu,
+    cpu_since,
     large_rig,
     memory_mib,
     operator,
@@ -74,7 +74,7 @@ async def _through_nvcre(cluster: Cluster, client: Client, manifest: Object) -> 
             await client.create(manifest)
             await watch.moment("Passed", "large")
             seconds = await _workers_gone(client) - started
-            spent, peak = _spent(cluster, before), memory_mib(pid, "VmHWM")
+            spent, peak = cpu_since(cluster, before), memory_mib(pid, "VmHWM")
     gap = max(later - earlier for earlier, later in pairwise(renewals))
     goal = outcome(f"within its term of {TERM_SECONDS} s", gap < TERM_SECONDS)
     used = f"With nvcre: {spent}. The controller took {peak:.0f} MiB"
@@ -94,7 +94,7 @@ async def _directly(cluster: Cluster, client: Client, manifest: Object) -> tuple
             await client.create(obj)
         succeeded = await watch.moment("Succeeded", *workflows) - started
         seconds = await _workers_gone(client) - started
-        spent = _spent(cluster, before)
+        spent = cpu_since(cluster, before)
     return seconds, f"Directly: {spent}. The Workflows had succeeded after {succeeded:.0f} s."
 
 
@@ -110,8 +110,3 @@ async def _workers_gone(client: Client) -> float:
     finally:
         watch.cancel()
     return monotonic()
-
-
-def _spent(cluster: Cluster, before: Counter[str]) -> str:
-    seconds = (cluster_cpu(cluster) - before).most_common(6)
-    return "CPU seconds of " + ", ".join(f"{name} {each:.0f}" for name, each in seconds)

@@ -9,7 +9,7 @@ from time import monotonic
 import click
 
 from bench.figures import Figure, outcome
-from bench.rig import certification, large_rig, operator, verdicts
+from bench.rig import certification, cluster_cpu, cpu_since, large_rig, operator, verdicts
 from nvcre.api.records import Owner
 from nvcre.catalog.load import load_catalog
 from nvcre.controller.ledger import LedgerStore
@@ -27,11 +27,13 @@ print(asyncio.run(_through_nvcre(int(sys.argv[1])))[0])
 
 async def measure(nodes: int = NODES) -> AsyncIterator[object]:
     before = _at_baseline(nodes)
-    ours, rounds = await _now(nodes)
+    ours, times, spent = await _now(nodes)
+    rounds = len(times)
     yield Figure(
         f"quick on {nodes} simulated nodes, against {BASELINE}", [ours], [before], "s", 0.7
     )
     yield f"  It had {rounds} rounds, each with a pod a node. {outcome('at most 4', rounds <= 4)}"
+    yield f"  The rounds took {', '.join(f'{each:.0f}' for each in times)} s. {spent}."
 
 
 def _at_baseline(nodes: int) -> float:
@@ -44,17 +46,23 @@ def _at_baseline(nodes: int) -> float:
         return float(subprocess.check_output(command, cwd=folder).split()[-1])
 
 
-async def _now(nodes: int) -> tuple[float, int]:
-    """The seconds to the verdict, and the number of rounds."""
+async def _now(nodes: int) -> tuple[float, list[float], str]:
+    """The seconds to the verdict, those of each round, and which programs used the CPU."""
     manifest = certification("quick")
     manifest["spec"] |= load_catalog().profiles["quick"].spec
     async with large_rig(nodes) as (cluster, client), verdicts(client) as watch:
         with operator(cluster, "nvcre", "controller"):
             await client.create(certification("warm-up", {"domain": "no", "variant": "such"}))
             await watch.moment("Refused", "warm-up")
-            started = monotonic()
+            started, before = monotonic(), cluster_cpu(cluster)
             owner = Owner.of(await client.create(manifest))
             seconds = await watch.moment("Passed", "quick") - started
+            spent = cpu_since(cluster, before)
         ledger = await LedgerStore(client, owner).load()
     assert ledger
-    return seconds, len({(each.category, each.round) for each in ledger.batches.values()})
+    times = {
+        (each.category, each.round): (each.closed_at - each.recorded_at).total_seconds()
+        for _, each in sorted(ledger.batches.items())
+        if each.closed_at
+    }
+    return seconds, list(times.values()), spent

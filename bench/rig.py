@@ -73,6 +73,11 @@ def cluster_cpu(cluster: Cluster) -> Counter[str]:
     return Counter({name: cpu_seconds(pid) for name, pid in pids.items()})
 
 
+def cpu_since(cluster: Cluster, before: Counter[str]) -> str:
+    seconds = (cluster_cpu(cluster) - before).most_common(6)
+    return "CPU seconds of " + ", ".join(f"{name} {each:.0f}" for name, each in seconds)
+
+
 def memory_mib(pid: int, field: str = "VmRSS") -> float:
     """`VmHWM` is the peak."""
     (kib,) = re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
