@@ -131,7 +131,7 @@ class Score:
     def misses(self) -> list[str]:
         counts = self.counts
         met = {f"99% of {k}": counts[f"{k} named"] >= 0.99 * counts[k] for k in KINDS}
-        met["under 0.1% of healthy nodes failed"] = 1000 * counts["wronged"] < counts["healthy"]
+        met["no healthy node failed"] = not counts["wronged"]
         met[f"at most {ROUNDS} rounds"] = max(self.rounds) <= ROUNDS
         return [target for target, reached in met.items() if not reached]
 
