@@ -35,7 +35,8 @@ def serve(kubeconfig: str, log: Path, leader_elect: bool, without: str | None) -
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
     logs.configure("info", as_json=True)
     _shorten_waits()
-    pairings.NODES_PER_WORKFLOW = 2  # So that small rounds are split too.
+    # So that small rounds are split too.
+    pairings.NODES_PER_WORKFLOW = 2  # type: ignore[attr-defined]
     if without:
         getattr(guards, without.replace("-", "_"))()
     asyncio.run(main.run(_SETTINGS, main.ProcessOptions(kubeconfig, leader_elect=leader_elect)))
