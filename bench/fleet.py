@@ -6,6 +6,8 @@ from datetime import datetime
 from itertools import pairwise
 from time import monotonic
 
+import click
+
 from bench.figures import Figure, outcome
 from bench.rig import (
     LOOPBACK,
@@ -37,6 +39,7 @@ from nvcre.controller.kube.lease import TERM_SECONDS
 from sandbox.cluster import Cluster
 
 NODES = 2048
+_LONGEST_WAIT = 300
 
 
 async def measure(nodes: int = NODES, turns: int = 1) -> AsyncIterator[object]:
@@ -99,14 +102,19 @@ async def _directly(cluster: Cluster, client: Client, manifest: Object) -> tuple
 
 
 async def _workers_gone(client: Client) -> float:
-    """When no pod runs. Argo calls a Workflow succeeded while its workers still hold GPUs."""
+    """When no pod runs. Argo calls a Workflow succeeded while its workers still hold GPUs.
+
+    Argo alone takes many minutes to end 2,048 workers, so the wait has a limit.
+    """
     running = Cache(client, kinds.POD, lambda pod: True, fields="status.phase=Running")
     watch = asyncio.create_task(running.run())
     try:
-        async with asyncio.timeout(1800):
+        async with asyncio.timeout(_LONGEST_WAIT):
             await running.synced.wait()
             while running.items:
                 await asyncio.sleep(0.1)
+    except TimeoutError:
+        click.echo(f"  {len(running.items)} pods still ran, so this side's time is a lower bound.")
     finally:
         watch.cancel()
     return monotonic()
