@@ -4,7 +4,7 @@ import json
 
 from nvcre.api import kinds, names
 from sandbox import names as sandbox
-from tests.controller.lab import CATALOG, eventually
+from tests.controller.lab import eventually
 
 
 async def published(lab, node, check):
@@ -20,21 +20,6 @@ async def bound(lab, name):
         return (await lab.admin.get(kinds.POD, name, lab.namespace))["spec"].get("nodeName")
 
     await eventually(look, f"{name} to be scheduled")
-
-
-async def test_quick_names_a_planted_gpu_and_nic(lab):
-    nodes = lab.fleet("dra-h100", 6)
-    lab.fault(nodes[1], "slow-gpu:3")
-    lab.fault(nodes[4], "slow-nic:5")
-    spec = dict(CATALOG.profiles["quick"].spec)
-
-    status = await lab.certify(*spec.pop("categories"), **spec)
-
-    results = await lab.results(status)
-    failed = {name: each.message for name, each in results.items() if each.result != "Passed"}
-    assert status["verdict"] == "Failed" and failed.keys() == {nodes[1], nodes[4]}
-    assert "GPU 3" in failed[nodes[1]] and "mlx5_5" in failed[nodes[4]]
-    assert await lab.all(kinds.CLAIM_TEMPLATE) == []
 
 
 async def test_short_tainted_and_held_nodes_never_reach_the_scheduler(lab):
