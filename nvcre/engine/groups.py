@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import ceil
 
 from nvcre.api.recipe import Recipe
@@ -107,3 +107,16 @@ def _domains(nodes: Sequence[PlannedNode], key: str | None) -> list[list[str]]:
     for node in nodes:
         by_value[node.topology.get(key or "", "")].append(node.name)
     return [by_value[value] for value in sorted(by_value)]
+
+
+def connected(pairs: Iterable[Sequence[str]]) -> list[set[str]]:
+    """Returns the sets of nodes that the pairs join, directly or through others, largest first."""
+    sets: dict[str, set[str]] = {}
+    for first, second in pairs:
+        one = sets.get(first) or sets.setdefault(first, {first})
+        other = sets.get(second) or sets.setdefault(second, {second})
+        if one is not other:
+            small, large = (one, other) if len(one) < len(other) else (other, one)
+            large |= small
+            sets.update(dict.fromkeys(small, large))
+    return sorted({id(each): each for each in sets.values()}.values(), key=len, reverse=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from nvcre.api.reasons import GroupReason
 from nvcre.api.records import Group, PlannedCategory, Round
-from nvcre.engine.groups import NODES_PER_WORKFLOW
+from nvcre.engine.groups import NODES_PER_WORKFLOW, connected
 from nvcre.judge import schedule
 
 MAX_PAIRINGS = 8
@@ -69,15 +69,11 @@ def cells(groups: Sequence[Group]) -> list[Cell]:
     """Returns the cells of a round or a batch. A group that shares no node is its own cell."""
     if not any(group.pairing for group in groups):
         return [Cell(group.nodes, [at]) for at, group in enumerate(groups)]
-    members: dict[str, list[str]] = {}
-    for group in groups:
-        small, large = sorted((members.setdefault(n, [n]) for n in group.nodes), key=len)
-        if small is not large:
-            large += small
-            members.update(dict.fromkeys(small, large))
-    found: dict[str, list[int]] = defaultdict(list)
+    sets = connected(group.nodes for group in groups)
+    cell_of = {name: number for number, nodes in enumerate(sets) for name in nodes}
+    found: dict[int, list[int]] = defaultdict(list)
     for at, group in enumerate(groups):
-        found[members[group.nodes[0]][0]].append(at)
+        found[cell_of[group.nodes[0]]].append(at)
 
     def ranked(own: Sequence[int]) -> list[str]:
         """Follows the last pairing, so that the loads of its neighbouring pairs overlap."""

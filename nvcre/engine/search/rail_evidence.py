@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from nvcre.api.records import PlannedCategory
+from nvcre.engine.groups import connected
 from nvcre.engine.measurements import Measurement
 from nvcre.engine.search.evidence import Evidence
 from nvcre.engine.search.topology import Element, Fabric
@@ -107,25 +108,12 @@ class RailEvidence(Evidence):
         return [list(filter(counts, each)) for each in rounds]
 
 
-def joined(pairs: Iterable[Sequence[str]]) -> list[set[str]]:
-    """Returns the sets of nodes that the pairs join, directly or through others, largest first."""
-    sets: dict[str, set[str]] = {}
-    for first, second in pairs:
-        one = sets.get(first) or sets.setdefault(first, {first})
-        other = sets.get(second) or sets.setdefault(second, {second})
-        if one is not other:
-            small, large = (one, other) if len(one) < len(other) else (other, one)
-            large |= small
-            sets.update(dict.fromkeys(small, large))
-    return sorted({id(each): each for each in sets.values()}.values(), key=len, reverse=True)
-
-
 def _disconnected(pairs: Iterable[Measurement], cells: Sequence[set[str]]) -> list[set[str]]:
     """Returns the sets of nodes that no pass joins to the bulk of the fleet.
 
     The `cells` of a large fleet never meet. Each spans the fleet, so most of one is its bulk too.
     """
-    sets = joined(pair.nodes for pair in pairs if pair.passed)
+    sets = connected(pair.nodes for pair in pairs if pair.passed)
     wide = [cell for cell in cells if len(cell) >= _WIDE]
     rest = [s for s in sets if not any(len(s & cell) > _BULK * len(cell) for cell in wide)]
     return rest if len(rest) < len(sets) else sets[1:]

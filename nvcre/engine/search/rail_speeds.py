@@ -18,9 +18,9 @@ from nvcre.api.result import Outcome, Result
 from nvcre.api.text import count, rounded
 from nvcre.checks import check_of
 from nvcre.engine.causes import KnownFaults
-from nvcre.engine.groups import NODES_PER_WORKFLOW
+from nvcre.engine.groups import NODES_PER_WORKFLOW, connected
 from nvcre.engine.measurements import Measurement
-from nvcre.engine.search.rail_evidence import joined, passing_share
+from nvcre.engine.search.rail_evidence import passing_share
 from nvcre.engine.search.topology import Fabric
 from nvcre.judge import peers
 from nvcre.judge.reasons import Judgement, conclude
@@ -105,7 +105,7 @@ class RailSpeeds:
         self.opening = len(opening)
         """How many pairings the whole fleet ran, before any result chose the pairs."""
         is_dealt = not labelled and len(fabric.order) > NODES_PER_WORKFLOW
-        self.cells = joined(g.nodes for each in opening for g in each) if is_dealt else []
+        self.cells = connected(g.nodes for each in opening for g in each) if is_dealt else []
         """The sets of nodes that those pairings join, if one Workflow cannot hold them all."""
         pairs = [pair for each in self.pairings for pair in each if pair.gbps]
         self.width = median_high([len(pair.gbps) for pair in pairs] or [0])
