@@ -267,11 +267,9 @@ class Neighbours:
             raise Unavailable("it is not known yet which GPUs other pods hold") from None
 
     def usage(self, node: str) -> Usage:
-        usage = Usage()
+        usage = Usage(claims=tuple(self._claims_by_node.get(node, {}).values()))
         for pod in self._by_node.get(node, {}).values():
             usage.add(pod)
-        for claim in self._claims_by_node.get(node, {}).values():
-            usage.add_claim(claim)
         return usage
 
     def holder(self, node: str) -> str | None:

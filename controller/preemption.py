@@ -138,7 +138,7 @@ class Preemption:
             if pod.could_use(node):
                 others, vendor = self._cache.neighbours.usage(node.name), node.gpus.vendor
                 held = sum(driver == vendor.dra.driver for driver, _ in others.claimed)
-                held += int(others.amounts.get(vendor.resource, 0)) + promised.get(node.name, 0)
+                held += int(others.amount(vendor.resource)) + promised.get(node.name, 0)
                 if (needed := pod.gpus_on(node)) <= node.gpus.usable - held:
                     return node.name, needed
         return None

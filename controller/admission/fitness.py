@@ -91,7 +91,7 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
     needed, has = quantity(recipe.requests[resource]), quantity(node.allocatable.get(resource, "0"))
     if usage and recipe.preempts_below is not None:
         usage = usage.kept(recipe.preempts_below)
-    held = usage.amounts.get(resource, 0) if usage else 0
+    held = usage.amount(resource) if usage else 0
     if has - held >= needed:
         return None
 
@@ -114,10 +114,10 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
     found = f"has {format_quantity(resource, has)} {resource}"
     if usage and has >= needed:
         found = f"has {format_quantity(resource, has - held)} {resource} free"
-        if holders := set(usage.holders.get(resource, ())) - usage.slurmds:
+        if holders := usage.holders(resource):
             reason = ExclusionReason.GPUS_IN_USE if is_gpu else reason
             advice = f"end the pods that hold the rest: {listing(sorted(holders), 3)}"
-        elif usage.slurmds:
+        elif usage.has_slurmd:
             advice = "a Slurm worker holds the rest, so ask for less, or test it through Slurm"
     need = format_quantity(resource, needed)
     return Exclusion(reason=reason, message=f"{found} and needs {need}; {advice}")

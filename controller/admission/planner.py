@@ -83,9 +83,9 @@ async def admit(
         return await attempt(most_pods=QUICK_PODS)
     except ManyPods:
         # A busy cluster's pods are slow to read, and could only make a group smaller.
-        without_pods = await attempt(most_pods=0)
-        reasons = {each.reason for each in without_pods.preflight.refusals}
-        return without_pods if reasons - {Reason.TOO_MANY_NODES} else await attempt()
+        preflight = (await attempt(most_pods=0)).preflight
+    reasons = {each.reason for each in preflight.refusals}
+    return Admission(preflight) if reasons - {Reason.TOO_MANY_NODES} else await attempt()
 
 
 async def _admit(

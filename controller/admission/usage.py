@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from sys import intern
 from typing import NamedTuple
 
 from nvcre.api import kinds, names
@@ -43,49 +44,61 @@ class Holding(NamedTuple):
         return bool(self.slurm_use or _requests_gpus(self.requests))
 
 
-@dataclass
+@dataclass(slots=True)
 class Usage:
-    amounts: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
-    holders: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """The pods that hold each device resource."""
-    gpu_holders: set[str] = field(default_factory=set)
-    """The pods that hold GPUs of any maker, by a request, by a claim or for Slurm."""
-    claimed: dict[tuple[str, str], str] = field(default_factory=dict)
-    """The holder of each claimed device, by its driver and name."""
+    """What others use on one node. Admission holds one for every node, so it keeps few pods."""
+
+    amounts: dict[tuple[str, int], Decimal] = field(default_factory=dict)
+    """The sum of the requests, by resource and priority."""
+    pods: tuple[Holding, ...] = ()
+    """Only the pods that hold devices, or that belong to Slurm."""
+    claims: tuple[ResourceClaim, ...] = ()
     lent: set[tuple[str, str]] | None = None
     """The devices that any claim holds, nvcre's own included. Only admission knows them."""
-    by_priority: dict[int, "Usage"] = field(default_factory=dict)
-    slurmds: set[str] = field(default_factory=set)
-    slurm_use: str | None = None
     runtime_class: str | None = None
     """The RuntimeClass of the node's device plugin. Only admission reads it."""
 
     def add(self, pod: Holding) -> None:
-        self.slurm_use = self.slurm_use or pod.slurm_use
-        if pod.is_slurmd:
-            self.slurmds.add(pod.name)
-        if pod.holds_gpus:
-            self.gpu_holders.add(pod.name)
-        for usage in (self, self.by_priority.setdefault(pod.priority, Usage())):
-            for resource, amount in pod.requests.items():
-                usage.amounts[resource] += amount
-                if "/" in resource and amount:
-                    usage.holders[resource].append(pod.name)
-
-    def add_claim(self, claim: ResourceClaim) -> None:
-        self.claimed |= dict.fromkeys(claim.devices, claim.holder)
-        drivers = {driver for driver, _ in claim.devices}
-        if any(vendor.dra.driver in drivers for vendor in vendors().values()):
-            self.gpu_holders.add(claim.holder)
+        for resource, amount in pod.requests.items():
+            key = intern(resource), pod.priority
+            self.amounts[key] = self.amounts.get(key, 0) + amount
+        if pod.is_slurmd or pod.slurm_use or any("/" in name for name in pod.requests):
+            self.pods += (pod,)
 
     def kept(self, priority: int) -> "Usage":
-        """Returns the usage that a pod of this priority could not preempt."""
-        kept = Usage(slurmds=self.slurmds)
-        for each in (usage for own, usage in self.by_priority.items() if own >= priority):
-            for resource, amount in each.amounts.items():
-                kept.amounts[resource] += amount
-                kept.holders[resource] += each.holders.get(resource, ())
-        return kept
+        """Returns the requests that a pod of this priority could not preempt."""
+        return Usage(
+            {key: amount for key, amount in self.amounts.items() if key[1] >= priority},
+            tuple(pod for pod in self.pods if pod.priority >= priority),
+        )
+
+    def amount(self, resource: str) -> Decimal:
+        return sum((n for (name, _), n in self.amounts.items() if name == resource), Decimal())
+
+    def holders(self, resource: str) -> set[str]:
+        """Returns the pods that hold a device resource, other than Slurm's workers."""
+        holding = (pod for pod in self.pods if "/" in resource and pod.requests.get(resource))
+        return {pod.name for pod in holding if not pod.is_slurmd}
+
+    @property
+    def has_slurmd(self) -> bool:
+        return any(pod.is_slurmd for pod in self.pods)
+
+    @property
+    def slurm_use(self) -> str | None:
+        return next((pod.slurm_use for pod in self.pods if pod.slurm_use), None)
+
+    @property
+    def claimed(self) -> dict[tuple[str, str], str]:
+        """The holder of each claimed device, by its driver and name."""
+        return {device: claim.holder for claim in self.claims for device in claim.devices}
+
+    @property
+    def gpu_holders(self) -> set[str]:
+        """The pods that hold GPUs of any maker, by a request, by a claim or for Slurm."""
+        drivers = {vendor.dra.driver for vendor in vendors().values()}
+        by_claim = (c for c in self.claims if any(driver in drivers for driver, _ in c.devices))
+        return {c.holder for c in by_claim} | {pod.name for pod in self.pods if pod.holds_gpus}
 
 
 def holding_of(pod: Object) -> Holding:
@@ -116,7 +129,7 @@ async def usage_by_node(reader: ClusterReader, most_pods: int | None = None) -> 
     for claim in await allocated_claims(reader):
         lent[claim.node].update(claim.devices)
         if claim.node in nodes and not claim.is_ours:
-            usage[claim.node].add_claim(claim)
+            usage[claim.node].claims += (claim,)
     for each in reader.nodes:
         if each.devices and each.name in nodes:
             usage[each.name].lent = lent[each.name]

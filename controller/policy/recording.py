@@ -1,6 +1,7 @@
 """Updates the nodes' records after a run has ended, or after a change from outside."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nvcre.api import names
@@ -57,13 +58,13 @@ def outside_changes(state: PolicyState) -> dict[str, NodeRecord]:
         new = old or NodeRecord(policy=state.policy.key)
         if member.mark and member.failed and new.finding != (finding := _finding(member)):
             # Another Certification failed the node. Only later changes count as a repair.
-            seen = signals.model_copy(update={"request": new.seen.request if new.seen else ""})
+            seen = replace(signals, request=new.seen.request if new.seen else "")
             new = new.but(seen=seen, tested_at=member.mark.tested_at, finding=finding)
             new = new.but(passed=False, opens_gate=False, failures=max(1, new.failures))
         if new.opens_gate and not member.gated:
             new = new.but(opens_gate=False)
         if new.seen and signals.driver and not new.seen.driver:
-            new = new.but(seen=new.seen.model_copy(update={"driver": signals.driver}))
+            new = new.but(seen=replace(new.seen, driver=signals.driver))
         if new is not old:
             changed[name] = new
     return changed

@@ -3,6 +3,7 @@
 These records outlive upgrades, so fields may only be added.
 """
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 from pydantic import AwareDatetime, FiniteFloat
@@ -17,8 +18,12 @@ RECORDED = f"{names.GROUP}/recorded"
 """Set on a Certification once its results are recorded. It lists the failed and suspect nodes."""
 
 
-class Signals(Stored):
-    """The values that reveal a change of a Node. All but the driver are digests, or empty."""
+@dataclass(frozen=True, slots=True)
+class Signals:
+    """The values that reveal a change of a Node. All but the driver are digests, or empty.
+
+    The controller holds one for every Node, and a pydantic model would take five times the memory.
+    """
 
     uid: str
     system_uuid: str = ""

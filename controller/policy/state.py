@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -78,7 +78,7 @@ class NodeFacts(NamedTuple):
         driver = version[:63] if "." in version else ""
         if driver == self.signals.driver:
             return self
-        return self._replace(signals=self.signals.model_copy(update={"driver": driver}))
+        return self._replace(signals=replace(self.signals, driver=driver))
 
 
 def run_suffix(policy_uid: str, request: RunRequest) -> str:

@@ -129,7 +129,7 @@ async def test_requests_are_counted_as_the_scheduler_counts_them():
 
     usage = await usage_by_node(reader([node("a")], POD=[pod]))
 
-    assert usage["a"].amounts == {"cpu": 10}
+    assert usage["a"].amount("cpu") == 10
 
 
 @pytest.mark.parametrize(
