@@ -26,6 +26,8 @@ from nvcre.judge import message
 from sandbox import names as sandbox
 
 _LIMITS_KIB = {kinds.WORKFLOW: 1024, kinds.CONFIG_MAP: 1024, kinds.CERTIFICATION: 64}
+_NOISE = message.LIMIT_WITH_PARTS - 300
+"""The rest of the longest message is words and keys, which pack to next to nothing."""
 _RAILS = {"domain": "communication", "variant": "rails"}
 _CRASH = {sandbox.FAULT: sandbox.Fault.CRASH}
 
@@ -62,15 +64,15 @@ async def largest(client: Client) -> str:
 
 
 def _kib(obj: Object) -> float:
-    """A Workflow counts as Argo packs it, and as if every result in it were 1 KiB of noise."""
+    """A Workflow counts as Argo packs it, and as if every failed pod's message were noise."""
     if obj.get("kind") == kinds.WORKFLOW.name:
         status, noise = dict(obj["status"]), random.Random(0)
         nodes = status.pop("nodes", {})
         if packed := status.get("compressedNodes"):
             nodes = json.loads(gzip.decompress(base64.b64decode(packed)))
         for node in nodes.values():
-            if '"verdict"' in node.get("message", ""):
-                node["message"] = base64.b64encode(noise.randbytes(message.LIMIT * 3 // 4)).decode()
+            if (node["type"], node["phase"]) == ("Pod", "Failed"):
+                node["message"] = base64.b64encode(noise.randbytes(_NOISE * 3 // 4)).decode()
         status["compressedNodes"] = base64.b64encode(gzip.compress(_json(nodes), 6)).decode()
         obj = obj | {"status": status}
     return len(_json(obj)) / 1024

@@ -36,9 +36,17 @@ class NameTaken(Exception):
 
 
 async def release(client: Client, namespace: str, workflow: str) -> None:
-    """Removes nvcre's finalizer and leaves Argo's. nvcre's is first, as it was set at creation."""
-    first = {"path": "/metadata/finalizers/0"}
-    steps = [first | {"op": "test", "value": names.UNRECORDED}, first | {"op": "remove"}]
+    """Removes nvcre's finalizer and leaves Argo's. nvcre's is first, as it was set at creation.
+
+    It also clears `managedFields`, which the API server then stops keeping. They would list every
+    field of every step, and take half of the 1 MiB that Argo allows a Workflow.
+    """
+    first: Object = {"path": "/metadata/finalizers/0"}
+    steps = [
+        first | {"op": "test", "value": names.UNRECORDED},
+        first | {"op": "remove"},
+        {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
+    ]
     with suppress(NotFound, Invalid):
         await client.edit(kinds.WORKFLOW, workflow, namespace, steps)
 

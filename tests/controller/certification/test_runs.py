@@ -42,6 +42,8 @@ async def test_categories_run_in_order_to_a_pass(lab):
         return phases == ["Succeeded"] * 3
 
     await eventually(green, "three green Workflows")
+    # They would take half of the size that Argo allows a Workflow.
+    assert not any("managedFields" in each["metadata"] for each in await lab.all(kinds.WORKFLOW))
     assert "finalizers" not in (await lab.get())["metadata"]
     assert await lab.live_pods() == []
     for kind in (kinds.SECRET, kinds.SERVICE, kinds.COMPUTE_DOMAIN):
