@@ -25,7 +25,7 @@ from nvcre.controller.kube import lease
 from nvcre.controller.kube.client import Client
 from nvcre.controller.preview import made_up_nodes
 from nvcre.controller.settings import Settings
-from nvcre.engine import pairings
+from nvcre.engine import groups
 
 _SETTINGS = Settings(load_catalog(), Installation(), marks_limit_percent=100)
 
@@ -36,7 +36,7 @@ def serve(kubeconfig: str, log: Path, leader_elect: bool, without: str | None) -
     logs.configure("info", as_json=True)
     _shorten_waits()
     # So that small rounds are split too.
-    pairings.NODES_PER_WORKFLOW = 2  # type: ignore[attr-defined]
+    groups.NODES_PER_WORKFLOW = 2
     if without:
         getattr(guards, without.replace("-", "_"))()
     asyncio.run(main.run(_SETTINGS, main.ProcessOptions(kubeconfig, leader_elect=leader_elect)))

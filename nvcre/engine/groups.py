@@ -12,6 +12,12 @@ from nvcre.checks import check_of
 MAX_GROUP = 2048
 NODES_PER_WORKFLOW = 512
 """With every group failing, a Workflow of more nodes would outgrow Argo's object size limit."""
+_GROUPS_PER_WORKFLOW = 1024
+"""The rails' pairs share nodes. The results of more could outgrow the ConfigMap of their batch."""
+
+
+def fits_a_workflow(nodes: int, groups: int) -> bool:
+    return nodes <= NODES_PER_WORKFLOW and groups <= _GROUPS_PER_WORKFLOW
 
 
 def allows(recipe: Recipe, nodes: int) -> bool:

@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 
 from nvcre.api.reasons import GroupReason
 from nvcre.api.records import Group, PlannedCategory, Round
-from nvcre.engine.groups import NODES_PER_WORKFLOW, connected
+from nvcre.engine.groups import connected, fits_a_workflow
 from nvcre.judge import schedule
 
 MAX_PAIRINGS = 8
-PAIRS_PER_WORKFLOW = 1024
-"""The results of more pairs could outgrow the ConfigMap of their batch."""
 _FIRST_RULES = 4
 """The plans of earlier rules name a judge's image that reads only one pairing."""
 
@@ -47,7 +45,8 @@ def fitting(round_: Round, category: PlannedCategory, earlier: Sequence[Round]) 
     wanted = split(round_)[: MAX_PAIRINGS if can_share_pods(category, earlier) else 1]
     while True:
         groups = [group for pairing in wanted for group in pairing.groups]
-        if len(wanted) == 1 or all(_fits(len(c.nodes), len(c.groups)) for c in cells(groups)):
+        fits = (fits_a_workflow(len(cell.nodes), len(cell.groups)) for cell in cells(groups))
+        if len(wanted) == 1 or all(fits):
             return replace(round_, groups=groups)
         wanted.pop()
 
@@ -105,13 +104,9 @@ def by_workflow(groups: Sequence[Group]) -> list[list[Group]]:
     found: list[list[int]] = [[]]
     nodes = 0
     for cell in cells(groups):
-        if found[-1] and not _fits(nodes + len(cell.nodes), len(found[-1] + cell.groups)):
+        if found[-1] and not fits_a_workflow(nodes + len(cell.nodes), len(found[-1] + cell.groups)):
             found.append([])
             nodes = 0
         found[-1] += cell.groups
         nodes += len(cell.nodes)
     return [[groups[at] for at in sorted(own)] for own in found]
-
-
-def _fits(nodes: int, groups: int) -> bool:
-    return nodes <= NODES_PER_WORKFLOW and groups <= PAIRS_PER_WORKFLOW

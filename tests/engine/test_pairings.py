@@ -59,6 +59,6 @@ def test_the_fullest_workflows_of_2048_nodes_have_records_that_fit():
         own = result.model_copy(update={"devices": noise})
         return group.model_copy(update={"result": own}).model_dump_json(exclude_none=True)
 
-    assert [len(each) for each in workflows] == [pairings.PAIRS_PER_WORKFLOW] * 4
+    assert [len(each) for each in workflows] == [1024] * 4
     size = len(gzip.compress("".join(map(measured, first)).encode(), 6))
     assert size < 900_000 / 4, "32 rails, four times as many, must fit too"

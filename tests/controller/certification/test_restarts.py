@@ -13,7 +13,7 @@ from nvcre.api.errors import error_for
 from nvcre.api.recipe import Installation
 from nvcre.controller import ledger, queue
 from nvcre.controller.kube.client import Client
-from nvcre.engine import pairings
+from nvcre.engine import groups
 from tests.controller.lab import eventually
 
 
@@ -29,7 +29,7 @@ async def assert_ran_once(lab, status, workflows, pods):
 
 
 async def test_killed_after_every_write(lab, monkeypatch):
-    monkeypatch.setattr(pairings, "NODES_PER_WORKFLOW", 1)
+    monkeypatch.setattr(groups, "NODES_PER_WORKFLOW", 1)
     lab.fleet()
     kills, wrote = Counter(), asyncio.Event()
 
