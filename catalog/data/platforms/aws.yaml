@@ -31,6 +31,9 @@ gpusOfMachines:
   g6e.48xlarge: 8
   g6e.12xlarge: 4
   g6e.24xlarge: 4
+  g7e.12xlarge: 2
+  g7e.24xlarge: 4
+  g7e.48xlarge: 8
 # The counts of EFA devices below are for a preview with no cluster. A run takes all that there are.
 overlays:
   - when: {tests: [nccl], exceptArchitectures: [gb300, rtxpro6000]}
