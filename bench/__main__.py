@@ -9,10 +9,11 @@ from collections.abc import AsyncIterator, Callable
 import click
 import structlog
 
-from bench import estimate, fleet, idle, memory, planning, quick, refusal, sizes, startup
+from bench import estimate, failover, fleet, idle, memory, planning, quick, refusal, sizes, startup
 
 MAIN = ["estimate", "quick", "fleet", "memory", "rails"]
-OTHERS = ["startup", "planning", "judge", "refusal", "idle", "admission", "many-runs", "sizes"]
+OTHERS = ["startup", "planning", "judge", "refusal", "idle", "admission", "many-runs"]
+OTHERS += ["failover", "sizes"]
 _PROGRAMS = "judge", "rails"
 """These run as processes. A child's peak memory starts from its parent's, which must be small."""
 
@@ -35,6 +36,7 @@ def main(names: tuple[str, ...], nodes: int | None, turns: int) -> None:
         "idle": idle.measure,
         "admission": lambda: memory.measure(times_admission=True),
         "many-runs": memory.after_many_runs,
+        "failover": failover.measure,
         "sizes": sizes.measure,
     }
 
