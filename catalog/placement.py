@@ -51,14 +51,17 @@ def resources(
 
 
 def pod_requests(container: dict[str, dict[str, str]], launch: Launch) -> dict[str, str]:
-    """Returns all that a GPU pod requests, its judge included. A lone limit is also a request."""
+    """Returns all that a node needs free, for the judge too. A lone limit is also a request.
+
+    Any node may be the first of its group, and then has to hold the launcher as well.
+    """
     requests = container["limits"] | container["requests"]
-    if launch == "mpi":
-        return requests
-    return requests | {
-        name: f"{quantity(share) + quantity(requests[name]):f}" if name in requests else share
-        for name, share in JUDGE["requests"].items()
-    }
+    for helper in [JUDGE, LAUNCHER] if launch == "mpi" else [JUDGE]:
+        requests |= {
+            name: f"{quantity(share) + quantity(requests[name]):f}" if name in requests else share
+            for name, share in helper["requests"].items()
+        }
+    return requests
 
 
 def tolerations(

@@ -109,13 +109,15 @@ def _shortage(node: Node, resource: str, recipe: Recipe, usage: Usage | None) ->
         reason = ExclusionReason.INSUFFICIENT_NICS
         advice = "check the NICs' device plugin, or change mlnxPerNode or nicResourceName"
     else:
-        reason, advice = ExclusionReason.INSUFFICIENT_RESOURCES, "free some, or lower `resources`"
+        is_the_tests = any(resource in each for each in recipe.resources.values())
+        reason = ExclusionReason.INSUFFICIENT_RESOURCES
+        advice = "free some, or lower `resources`" if is_the_tests else "end a pod that requests it"
 
     found = f"has {format_quantity(resource, has)} {resource}"
     if usage and has >= needed:
         found = f"has {format_quantity(resource, has - held)} {resource} free"
+        reason = _in_use(is_gpu)
         if holders := usage.holders(resource):
-            reason = ExclusionReason.GPUS_IN_USE if is_gpu else reason
             advice = f"end the pods that hold the rest: {listing(sorted(holders), 3)}"
         elif usage.has_slurmd:
             advice = "a Slurm worker holds the rest, so ask for less, or test it through Slurm"
@@ -149,7 +151,7 @@ def _unclaimable(node: Node, name: str, recipe: Recipe, usage: Usage | None) -> 
     what, needs = "GPU" if is_gpu else "NIC", f"and needs {claim.count}"
     reason = ExclusionReason.INSUFFICIENT_GPUS if is_gpu else ExclusionReason.INSUFFICIENT_NICS
     if len(usable) >= claim.count:
-        reason = ExclusionReason.GPUS_IN_USE if is_gpu else reason
+        reason = _in_use(is_gpu)
         message = f"has {count(free, what)} free {needs}; end the pods whose claims hold the "
         message += f"rest: {listing(set(held.values()), 3)}"
     elif faults:
@@ -165,6 +167,11 @@ def _unclaimable(node: Node, name: str, recipe: Recipe, usage: Usage | None) -> 
         message = f"has {count(len(usable), what)} in the ResourceSlices of {claim.driver} "
         message += f"{needs}; {advice}"
     return Exclusion(reason=reason, message=message)
+
+
+def _in_use(is_gpu: bool) -> ExclusionReason:
+    """Returns the reason for what a node has and others hold. It calls for no repair."""
+    return ExclusionReason.GPUS_IN_USE if is_gpu else ExclusionReason.INSUFFICIENT_RESOURCES
 
 
 def _other_allocation(node: Node, wanted: Allocation) -> Exclusion | None:

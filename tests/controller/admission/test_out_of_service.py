@@ -9,7 +9,15 @@ from nvcre.api.target import Target
 from nvcre.controller.admission import fitness
 from nvcre.controller.admission.usage import Usage, holding_of
 from nvcre.controller.model.nodes import Node
-from tests.controller.admission.shapes import DCGM, TRAINING, admitted, nodes, offering, refused
+from tests.controller.admission.shapes import (
+    ALL_REDUCE,
+    DCGM,
+    TRAINING,
+    admitted,
+    nodes,
+    offering,
+    refused,
+)
 from tests.controller.builders import recipe
 
 ODD, POOL = "n-0001", "cloud.google.com/gke-nodepool"
@@ -190,3 +198,18 @@ def test_a_slinky_nodes_state_is_told(true, state):
     usage.add(holding_of(slurmd("n-0000", SLINKY, ALL_GPUS, *true)))
 
     assert f"and {state}." in fitness.unfit(Node.of(nodes()[0]), recipe(), usage).message
+
+
+@pytest.mark.parametrize(
+    ("resource", "advice"),
+    [("cpu", "end a pod that"), ("memory", "end a pod that"), ("rdma/ib", "slurm/worker-n-0000")],
+)
+def test_a_node_that_others_have_filled_is_left_out_of_mpi_and_needs_no_repair(resource, advice):
+    pool = nodes()
+    all_of_it = {resource: pool[0]["status"]["allocatable"][resource]}
+
+    category, _ = admitted([*pool, slurmd("n-0000", {}, all_of_it)], ALL_REDUCE)
+
+    ((name, why),) = category.excluded.items()
+    assert (name, why.reason, category.group_size) == ("n-0000", "InsufficientResources", 3)
+    assert advice in why.message
