@@ -129,11 +129,9 @@ class Run:
     async def _is_pulling(self, own: SetRun, index: int, now: datetime) -> bool:
         """Has a set's nodes pull the images of a category. Returns whether it has to wait."""
         nodes = [name for group in own.course.next_round({})[0].groups for name in group.nodes]
-        closed = (batch.closed_at for batch in own.ledger.batches.values() if batch.closed_at)
-        since = max(closed, default=own.ledger.plan.admitted_at)
         earlier = takewhile(lambda each: each is not own, self.sets)
         index += sum(len(each.ledger.plan.categories) for each in earlier)
-        own.pulling = await self._pulls.advance(index, nodes, since, now)
+        own.pulling = await self._pulls.advance(index, nodes, own.idle_since, now)
         if own.was_pulling and not own.pulling:
             await self._pulls.clear()  # After a restart, the earlier pods are not in memory.
         return bool(own.pulling)
@@ -150,7 +148,8 @@ class Run:
             phases.append(each.phase(own, blocked, at in begun))
             categories += own
             batches = each.ledger.batches_of(each.position)
-            ends.append(estimate.completion(each.ledger.plan, each.position, batches))
+            since = each.idle_since if each.pulling else None
+            ends.append(estimate.completion(each.ledger.plan, each.position, batches, since))
         end = max(filter(None, ends), default=self.writer.status.expected_completion_time)
         phase = verdict.of_sets(self.ledger.plan, phases)
         counts = [NodeCounts(total=len(each.ledger.plan.nodes)) for each in self.sets]

@@ -53,6 +53,12 @@ class SetRun:
         reasons = (each.reason for each in status.sets or () if place and each.name == place.name)
         return next(reasons, status.reason) == Reason.PULLING_IMAGES
 
+    @property
+    def idle_since(self) -> datetime:
+        """When its last round ended, or else when it was admitted."""
+        closed = (batch.closed_at for batch in self.ledger.batches.values() if batch.closed_at)
+        return max(closed, default=self.ledger.plan.admitted_at)
+
     async def follow(self, stop: Stop | None, now: datetime, new: bool) -> list[BatchActions]:
         """Advances the open batches, and removes the pods that have outlived theirs."""
         actions = []

@@ -48,16 +48,22 @@ def gpu_seconds(plan: Plan, index: int) -> float:
     return seconds(plan, index) * min(gpus, at_once or gpus)
 
 
-def completion(plan: Plan, index: int, batches: Sequence[Batch]) -> datetime | None:
+def completion(
+    plan: Plan, index: int, batches: Sequence[Batch], pulling_since: datetime | None = None
+) -> datetime | None:
     """Returns when the run should end, given the `batches` of the running category."""
-    if not batches:
+    category = plan.categories[index]
+    if batches:
+        last = batches[-1]
+        nodes = {n for b in batches if b.round == last.round for g in b.groups for n in g.nodes}
+        end = max(
+            after(batches[0].recorded_at, seconds(plan, index)),
+            after(last.recorded_at, _one_round(category, len(nodes), USUAL_RATE)),
+        )
+    elif pulling_since:
+        end = after(pulling_since, (category.pull_seconds or 0) + seconds(plan, index))
+    else:
         return None
-    category, last = plan.categories[index], batches[-1]
-    nodes = {n for b in batches if b.round == last.round for g in b.groups for n in g.nodes}
-    end = max(
-        after(batches[0].recorded_at, seconds(plan, index)),
-        after(last.recorded_at, _one_round(category, len(nodes), USUAL_RATE)),
-    )
     later = sum(
         seconds(plan, each) + (plan.categories[each].pull_seconds or 0)
         for each in range(index + 1, len(plan.categories))

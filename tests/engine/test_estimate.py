@@ -78,6 +78,8 @@ def test_an_image_counts_once_before_the_first_test_that_uses_it():
     assert pulls(plan) == [(None, 200), (40, 40), (None, None)]
     assert estimate.first_run(plan) - estimate.later_run(plan) == pytest.approx(240)
     assert estimate.completion(plan, 0, first) == after(START, int(estimate.later_run(plan) + 40))
+    while_pulling = after(START, int(estimate.later_run(plan) - estimate.seconds(plan, 0) + 40))
+    assert estimate.completion(plan, 1, [], START) == while_pulling
 
 
 def test_a_preview_gives_a_later_run_a_first_one_and_this_one():

@@ -28,6 +28,7 @@ async def test_a_slow_first_pull_holds_no_gpu_and_costs_no_start_timeout(lab):
     status = await lab.until(lambda status: status["reason"] == "PullingImages")
     pods = await pullers(lab)
     assert "0 of 2 nodes done" in condition(status, "InProgress")["message"]
+    assert status["expectedCompletionTime"] > status["startTime"]
     assert sorted(pod["spec"]["nodeName"] for pod in pods) == cold
     assert names.GPU not in str([pod["spec"]["containers"] for pod in pods])
     assert await lab.all(kinds.WORKFLOW) == []
