@@ -131,6 +131,8 @@ class SignOffFinding(Problem):
     """Whether that very device passed later. Absent if the later run did not identify it."""
     replaced_by: Part | None = None
     """The device that the later run found in its place."""
+    retested: str | None = None
+    """For a failed node, what a later run showed of it, and why that did not clear it."""
 
     @property
     def repair(self) -> str:

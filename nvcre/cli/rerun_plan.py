@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 FOLLOWS, RERUN_OF = f"{names.GROUP}/follows", f"{names.GROUP}/rerun-of"
 """Annotations of a rerun: every run that it was planned from, and the run that gave its spec."""
+_MOST_WARNINGS = 3
 _LACKS_DEVICES = ExclusionReason.INSUFFICIENT_GPUS, ExclusionReason.INSUFFICIENT_NICS
 
 
@@ -390,11 +391,15 @@ def _at_best(
 
 
 def _uncovered(test: Retest, best: Passes, ready: Set[str]) -> Iterator[str]:
-    nodes = defaultdict(set)
+    nodes: dict[str, set[str]] = defaultdict(set)
     for members, requirement in test.open:
         for name in members:
             if name in ready and (lack := best.gap(name, requirement)):
                 nodes[lack].add(name)
+    if len(nodes) > _MOST_WARNINGS:
+        nodes = {
+            f"more nodes or other settings, such as {min(nodes)}": set().union(*nodes.values())
+        }
     for lack, who in nodes.items():
         yield (
             f"even if {test.entry['variant']} passes, {hostlist(who, 80)} will stay uncleared: "

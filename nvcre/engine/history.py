@@ -108,6 +108,7 @@ class NodeHistory:
         unpassed = {each.test for each in entries if each.finding}
         passes = [each for each in entries if each.test not in unpassed]
         self.open = [e for e in self.open if e.test in unpassed or not self._clear(e, passes)]
+        self._note_hidden(entries)
         for each in entries:
             if each.is_gap:
                 self.require(each)
@@ -168,6 +169,19 @@ class NodeHistory:
                 each if finding is each.finding else replace(each, finding=finding)
             )
         return {test: passes[-1:] for test, passes in self.passes.items()} | found
+
+    def _note_hidden(self, later: Sequence[Entry]) -> None:
+        """Notes each failure whose retest blamed only a switch, and so could not be a pass."""
+        for entry in self.open:
+            again = [(e.source.run, e.finding) for e in later if e.test == entry.test and e.finding]
+            is_failed = entry.finding and entry.finding.result == NodeState.FAILED
+            if is_failed and again and all(f.part and f.part.is_switch for _, f in again):
+                self.doubts[entry] = (
+                    f"was tested again in {again[0][0]}, which blamed only a switch. Repair that "
+                    "switch and retest before you work on the node again"
+                )
+            elif again:
+                self.doubts.pop(entry, None)
 
     def _clear(self, entry: Entry, passes: Iterable[Entry]) -> bool:
         if (covering := self._covering(entry, passes)) is None:

@@ -128,15 +128,17 @@ class History:
 
     def findings(self, labels: Mapping[Test, str]) -> list[SignOffFinding]:
         """Returns the open findings, and the failures that were cleared."""
-        alike: dict[object, tuple[Entry, Cleared | None, dict[str, str]]] = {}
+        alike: dict[object, tuple[Entry, Cleared | None, str | None, dict[str, str]]] = {}
         for name, node in self.nodes.items():
             cleared = [(each.entry, each) for each in node.cleared]
             for entry, end in [*cleared, *((each, None) for each in node.open)]:
                 assert entry.finding
                 what = entry.finding.result, entry.finding.reason, entry.finding.text
                 ending = end and (end.by, end.at, end.replaced)
-                key = id(entry.requirement), entry.test, what, ending
-                _, _, machines = alike.setdefault(key, (entry, end, {}))
+                stands = not end and entry.finding.result == NodeState.FAILED
+                doubt = node.doubts.get(entry) if stands else None
+                key = id(entry.requirement), entry.test, what, ending, doubt
+                *_, machines = alike.setdefault(key, (entry, end, doubt, {}))
                 tested = self.origin[entry.source].nodes.get(name) or self.machines[name]
                 machines[name] = tested.system_uuid or tested.provider_id or ""
         found = [
@@ -152,9 +154,10 @@ class History:
                 cleared_by=end and end.by,
                 cleared_at=end and end.at,
                 replaced=machines if end and end.replaced else None,
+                retested=doubt and f"The node {doubt}.",
                 **(self._repair(entry, end) if end else {}),
             )
-            for entry, end, machines in alike.values()
+            for entry, end, doubt, machines in alike.values()
             if (finding := entry.finding)
         ]
         return sorted(found, key=lambda each: (each.time, each.nodes[0]))

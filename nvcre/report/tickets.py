@@ -244,15 +244,17 @@ class _Writer:
 
     def _origin(self, entry: Entry, category: CategoryReport, node: Node) -> Iterator[_Field]:
         report, sign_off = self._report, self._report.sign_off
-        run, time = report.name, category.completion_time or report.completion_time
+        run, time, later = report.name, category.completion_time or report.completion_time, None
         for each in sign_off.findings if sign_off else ():
             if not each.cleared_by and each.message == entry.first.text and node.name in each.nodes:
-                run, time = each.run, each.time
+                run, time, later = each.run, each.time, each.retested
         when = words.minute(time or report.start_time)
         yield "Found", f"{when}, by {entry.category} in the run {run}"
         part = entry.first.part
         if also := sorted({name for name, cause in self._effects if part and cause.is_same(part)}):
             yield "", f"The same fault also failed {', '.join(also)}."
+        if later:
+            yield "Since", later
 
     @cached_property
     def _effects(self) -> list[tuple[str, Part]]:
@@ -264,8 +266,11 @@ class _Writer:
     def _retest(self, entry: Entry) -> str:
         if self._report.local:
             return f"nvcre check, on {hostlist(entry.nodes)}"
-        everyone = len(entry.nodes) == len(self._nodes)
-        only = "" if everyone else f" --node-names {shlex.quote(hostlist(entry.nodes))}"
+        # Some findings are cleared only by a pass with certain partners.
+        demands = (one for f in entry.findings for own in f.requirements().values() for one in own)
+        nodes = {*entry.nodes, *(name for each in demands for name in each.together)}
+        everyone = nodes >= self._nodes.keys()
+        only = "" if everyone else f" --node-names {shlex.quote(hostlist(nodes))}"
         return f"nvcre rerun {self._runs}{only} --wait"
 
 

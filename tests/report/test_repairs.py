@@ -1,5 +1,7 @@
 """One cause is one finding, and one rerun clears a repair, though no label names the switches."""
 
+import re
+
 import pytest
 from pydantic import ValidationError
 
@@ -9,6 +11,7 @@ from nvcre.cli import rerun_plan
 from nvcre.controller.model.nodes import Node
 from nvcre.report import tickets
 from nvcre.report.merge import Terms, merge
+from nvcre.report.terminal import expand_hostlist
 from sandbox.names import SWITCH
 from tests.report.fleet import certify, machines
 from tests.report.test_whole import shown
@@ -90,6 +93,37 @@ def test_an_open_uplink_explains_the_nics_that_a_smaller_rerun_suspects():
     assert not both.parts
     assert "the uplinks are slow" in shown(both)
     assert "NIC 1" not in shown(both) + tickets.render(both)
+
+
+def test_the_retest_on_an_uplinks_ticket_clears_it():
+    reports = [first_run(UPLINK)]
+    (nodes,) = re.findall(r"--node-names '(.*)'", tickets.render(merged(reports)))
+
+    assert merged(rerun(reports, {}, expand_hostlist(nodes))).verdict == "Passed"
+
+
+def test_a_nic_that_was_repaired_behind_a_bad_uplink_is_not_sent_for_repair_blindly():
+    reports = rerun([first_run(UPLINK | {5: "uplink:5,slow-nic:1"})], UPLINK)
+    note = "was tested again in again-1, which blamed only a switch"
+
+    assert merged(reports).counts.failed == 1
+    assert f"n-0005: {note}" in shown(merged(reports))
+    assert f"The node {note}" in tickets.render(merged(reports))
+
+    still_slow = rerun(reports, UPLINK | {5: "uplink:5,slow-nic:1"})
+    assert note not in shown(merged(still_slow))
+    assert merged(rerun(reports, {})).verdict == "Passed"
+
+
+def test_a_rerun_that_leaves_out_many_partners_warns_once():
+    cluster = {node.name: node for node in map(Node.of, on_leaves({})[0])}
+    whole = merged([first_run(UPLINK)])
+
+    (warning,) = rerun_plan.plan(
+        whole, cluster, named(range(8, NODES)) | named(range(4)), "a"
+    ).warnings
+
+    assert "n-[0004-0007] will stay uncleared" in warning
 
 
 def test_only_the_rails_may_have_a_node_in_two_groups():
