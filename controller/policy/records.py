@@ -22,7 +22,7 @@ RECORDED = f"{names.GROUP}/recorded"
 class Signals:
     """The values that reveal a change of a Node. All but the driver are digests, or empty.
 
-    The controller holds one for every Node, and a pydantic model would take five times the memory.
+    The controller holds one for every Node, and a pydantic model would take far more memory.
     """
 
     uid: str

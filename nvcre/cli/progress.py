@@ -206,7 +206,7 @@ def _current(status: CertificationStatus) -> tuple[str, str, bool]:
         groups = count(sum(each.groups or 0 for each in steps.values()), "group")
         return step, f"{step}, {done} of {groups} done{_left(status)}", True
     line = status.phase.message if status.phase else _NO_STATUS
-    # A message that changes only in its numbers is not a new step.
     left = _left(status) if status.reason == Reason.PULLING_IMAGES else ""
     shown = line.removesuffix(".") + left if left else line
+    # A message that changes only in its numbers is not a new step.
     return re.sub(r"\d+", "", line), shown, status.reason in _ROUTINE
